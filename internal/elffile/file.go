@@ -1,0 +1,46 @@
+// Package elffile reads ELF files without loading them: only the bytes that are asked for are read, since a
+// target's libraries can be gigabytes. The files are untrusted, and may shrink while they are open.
+package elffile
+
+import (
+	"debug/elf"
+	"fmt"
+	"io"
+)
+
+// A File is an ELF image. It is safe for concurrent use.
+type File struct {
+	*elf.File
+	r io.ReaderAt
+}
+
+// New reads the headers of the image in r, which must stay open while the File is used.
+func New(r io.ReaderAt) (*File, error) {
+	f, err := elf.NewFile(r)
+	if err != nil {
+		return nil, fmt.Errorf("read ELF headers: %w", err)
+	}
+	return &File{File: f, r: r}, nil
+}
+
+// Bias returns what to add to the file's addresses to get those of a process that maps the executable part of
+// the file at fileOffset to start.
+func (f *File) Bias(start, fileOffset uint64) (uint64, bool) {
+	for _, p := range f.Progs {
+		pageStart := p.Off &^ (max(p.Align, 1) - 1)
+		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && pageStart <= fileOffset && fileOffset < p.Off+p.Filesz {
+			return start - fileOffset + p.Off - p.Vaddr, true
+		}
+	}
+	return 0, false
+}
+
+// ReadMemory fills b with the file's bytes for addr, as far as the segment that holds addr goes.
+func (f *File) ReadMemory(b []byte, addr uint64) (int, error) {
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && addr-p.Vaddr < p.Filesz {
+			return p.ReadAt(b, int64(addr-p.Vaddr))
+		}
+	}
+	return 0, fmt.Errorf("address %#x is not in the file", addr)
+}

@@ -1,0 +1,77 @@
+package target
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"sync"
+)
+
+// A Job is a process and all its descendants, old and new. It is safe for concurrent use.
+type Job struct {
+	Root *Process
+
+	mu      sync.Mutex
+	members map[int]*Process
+}
+
+// NewJob finds the process with that pid and its descendants.
+func NewJob(pid int) (*Job, error) {
+	root, err := Open(pid)
+	if err != nil {
+		return nil, err
+	}
+	j := &Job{Root: root, members: map[int]*Process{pid: root}}
+	j.Refresh()
+	return j, nil
+}
+
+// Processes returns the members as last seen, by pid. A process keeps its pointer while it is a member.
+func (j *Job) Processes() []*Process {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.SortedFunc(maps.Values(j.members), func(a, b *Process) int { return a.PID - b.PID })
+}
+
+// Member returns the member with that pid, or nil.
+func (j *Job) Member(pid int) *Process {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.members[pid]
+}
+
+// Add makes a descendant a member, for a collector that hears of it before Refresh does.
+func (j *Job) Add(pid int) (*Process, error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if p := j.members[pid]; p != nil {
+		return p, nil
+	}
+	p, err := Open(pid)
+	if err == nil {
+		j.members[pid] = p
+	}
+	return p, err
+}
+
+// Refresh drops the members that have ended and adds new descendants. An orphan stays a member.
+func (j *Job) Refresh() {
+	for queue := j.Processes(); len(queue) > 0; queue = queue[1:] {
+		p := queue[0]
+		if !p.Alive() {
+			j.mu.Lock()
+			delete(j.members, p.PID)
+			j.mu.Unlock()
+			continue
+		}
+		for _, pid := range p.children() {
+			// xtop is itself a descendant when the target is the shell that started it.
+			if pid == os.Getpid() || j.Member(pid) != nil {
+				continue
+			}
+			if child, err := j.Add(pid); err == nil {
+				queue = append(queue, child)
+			}
+		}
+	}
+}

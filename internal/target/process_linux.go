@@ -1,0 +1,224 @@
+package target
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/fault"
+)
+
+// A Process is a running process. It is safe for concurrent use.
+type Process struct {
+	PID     int
+	started uint64       // tells the process from a later one with its pid
+	reader  atomic.Int64 // a live thread: the first one has no address space once it has exited
+}
+
+// Open finds a running process.
+func Open(pid int) (*Process, error) {
+	stat, err := readStat(fmt.Sprintf("/proc/%d/stat", pid))
+	if err != nil {
+		return nil, fault.New("List the running ones with: xtop", "pid %d: %w", pid, err)
+	}
+	p := &Process{PID: pid, started: stat.started}
+	p.reader.Store(int64(pid))
+	return p, nil
+}
+
+// Path returns the path of one of the process's files in /proc, through a thread that is alive.
+func (p *Process) Path(name string) string {
+	return fmt.Sprintf("/proc/%d/%s", p.liveThread(), name)
+}
+
+func (p *Process) liveThread() int {
+	tid := int(p.reader.Load())
+	if stat, err := p.Stat(tid); err == nil && !stat.Dead() {
+		return tid
+	}
+	tids, _ := p.Threads()
+	for _, other := range tids {
+		if stat, err := p.Stat(other); err == nil && !stat.Dead() {
+			p.reader.Store(int64(other))
+			return other
+		}
+	}
+	return p.PID
+}
+
+// Alive reports whether any thread of the process still runs.
+func (p *Process) Alive() bool {
+	stat, err := p.Stat(p.PID)
+	return err == nil && stat.started == p.started && (!stat.Dead() || stat.Threads > 1)
+}
+
+// Threads lists the ids of the process's threads.
+func (p *Process) Threads() ([]int, error) {
+	return numberedEntries(fmt.Sprintf("/proc/%d/task", p.PID))
+}
+
+// Stat reads the state of one thread.
+func (p *Process) Stat(tid int) (Stat, error) {
+	return readStat(fmt.Sprintf("/proc/%d/task/%d/stat", p.PID, tid))
+}
+
+// Totals reads the state of the first thread, with the CPU time of all.
+func (p *Process) Totals() (Stat, error) {
+	return readStat(fmt.Sprintf("/proc/%d/stat", p.PID))
+}
+
+// Info reads the process's name, command and rank as they are now.
+func (p *Process) Info() (Info, error) {
+	stat, err := p.Stat(p.PID)
+	if err != nil {
+		return Info{}, err
+	}
+	info := Info{PID: p.PID, PPID: stat.PPID, Name: stat.Name}
+	var dir unix.Stat_t
+	if unix.Stat(fmt.Sprintf("/proc/%d", p.PID), &dir) == nil {
+		info.UID = int(dir.Uid)
+	}
+	info.Command = p.list("cmdline")
+	info.Rank = rank(p.list("environ"))
+	return info, nil
+}
+
+// list reads a file of NUL-terminated strings; it is empty when the file is not ours to read.
+func (p *Process) list(name string) []string {
+	text, _ := os.ReadFile(p.Path(name))
+	if text = bytes.TrimRight(text, "\x00"); len(text) == 0 {
+		return nil
+	}
+	return strings.Split(string(text), "\x00")
+}
+
+// Mappings reads the process's address space, in order of address.
+func (p *Process) Mappings() ([]Mapping, error) {
+	text, err := os.ReadFile(p.Path("maps"))
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, fault.New(fmt.Sprintf("Try: sudo xtop attach %d", p.PID), "pid %d is not ours to read: %w", p.PID, fs.ErrPermission)
+	}
+	if err != nil {
+		return nil, gone(err)
+	}
+	return parseMappings(text), nil
+}
+
+// ReadMemory fills b from addr. It returns the number of bytes read, and an error if that is not len(b).
+func (p *Process) ReadMemory(b []byte, addr uint64) (int, error) {
+	if len(b) == 0 {
+		return 0, nil
+	}
+	local := []unix.Iovec{{Base: unsafe.SliceData(b)}}
+	local[0].SetLen(len(b))
+	remote := []unix.RemoteIovec{{Base: uintptr(addr), Len: len(b)}}
+	n, err := unix.ProcessVMReadv(int(p.reader.Load()), local, remote, 0)
+	if errors.Is(err, unix.ESRCH) {
+		n, err = unix.ProcessVMReadv(p.liveThread(), local, remote, 0)
+	}
+	if err == nil && n < len(b) {
+		err = unix.EFAULT
+	}
+	if err != nil {
+		return max(n, 0), fmt.Errorf("read %d bytes at %#x: %w", len(b), addr, gone(err))
+	}
+	return n, nil
+}
+
+// OpenMapped opens the very file that m maps, never one that has taken its name since.
+func (p *Process) OpenMapped(m Mapping) (*os.File, error) {
+	var last error
+	// map_files reaches deleted files too, but only for root.
+	for _, name := range []string{fmt.Sprintf("map_files/%x-%x", m.Start, m.End), "root" + m.Path, "exe"} {
+		f, err := OpenRegular(p.Path(name))
+		if err != nil {
+			last = err
+			continue
+		}
+		// Overlay file systems report different devices in maps and stat, so only inodes are compared.
+		var stat unix.Stat_t
+		if strings.HasPrefix(name, "map_files") || unix.Fstat(int(f.Fd()), &stat) == nil && stat.Ino == m.Inode {
+			return f, nil
+		}
+		f.Close()
+		last = fs.ErrNotExist
+	}
+	return nil, fmt.Errorf("open %s of pid %d: %w", m.Path, p.PID, last)
+}
+
+// OpenRegular opens a path that a target controls for reading. Opening a device or a pipe has effects, so it
+// looks at the file first.
+func OpenRegular(path string) (*os.File, error) {
+	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return nil, &fs.PathError{Op: "open", Path: path, Err: errors.New("not a regular file")}
+	}
+	return os.Open("/proc/self/fd/" + strconv.Itoa(fd))
+}
+
+// All lists the pids of the machine's processes.
+func All() ([]int, error) { return numberedEntries("/proc") }
+
+// children lists the processes that p's threads have started.
+func (p *Process) children() []int {
+	var pids []int
+	tids, _ := p.Threads()
+	for _, tid := range tids {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/children", p.PID, tid))
+		for field := range strings.FieldsSeq(string(text)) {
+			if pid, err := strconv.Atoi(field); err == nil {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}
+
+func numberedEntries(path string) ([]int, error) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil, gone(err)
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(0)
+	if err != nil {
+		return nil, gone(err)
+	}
+	var ids []int
+	for _, name := range names {
+		if id, err := strconv.Atoi(name); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+func readStat(path string) (Stat, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Stat{}, gone(err)
+	}
+	return parseStat(text)
+}
+
+// gone turns the ways in which the kernel says that a process has ended into ErrGone.
+func gone(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) {
+		return ErrGone
+	}
+	return err
+}

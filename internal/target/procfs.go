@@ -1,0 +1,95 @@
+package target
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"xtop/recorder"
+)
+
+// Stat is the scheduler's account of a thread or process.
+type Stat struct {
+	Name    string
+	State   byte // R running, S sleeping, D in the kernel, T or t stopped, Z or X dead
+	PPID    int
+	CPU     time.Duration
+	Threads int
+	RSS     int64 // bytes
+	started uint64
+}
+
+// Dead reports whether the thread has exited.
+func (s Stat) Dead() bool { return s.State == 'Z' || s.State == 'X' }
+
+const clockTick = 10 * time.Millisecond // USER_HZ is 100 on every Linux that we run on
+
+// parseStat reads "pid (name) state ppid …". The name may hold any byte, parentheses too.
+func parseStat(text []byte) (Stat, error) {
+	opening, closing := bytes.IndexByte(text, '('), bytes.LastIndexByte(text, ')')
+	fields := strings.Fields(string(text[closing+1:]))
+	if opening < 0 || closing < opening || len(fields) < 22 {
+		return Stat{}, errors.New("malformed stat file")
+	}
+	field := func(number int) int64 { // numbered as in proc_pid_stat(5)
+		value, _ := strconv.ParseInt(fields[number-3], 10, 64)
+		return value
+	}
+	return Stat{
+		Name:    string(text[opening+1 : closing]),
+		State:   fields[0][0],
+		PPID:    int(field(4)),
+		CPU:     time.Duration(field(14)+field(15)) * clockTick,
+		Threads: int(field(20)),
+		started: uint64(field(22)),
+		RSS:     field(24) * int64(os.Getpagesize()),
+	}, nil
+}
+
+// parseMappings reads lines of "start-end rwxp offset major:minor inode path".
+func parseMappings(text []byte) []Mapping {
+	var mappings []Mapping
+	for line := range strings.Lines(string(text)) {
+		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
+		if len(fields) < 5 || len(fields[1]) < 3 {
+			continue
+		}
+		start, end, _ := strings.Cut(fields[0], "-")
+		major, minor, _ := strings.Cut(fields[3], ":")
+		m := Mapping{
+			Start: hex(start), End: hex(end), Offset: hex(fields[2]), Device: hex(major)<<32 | hex(minor),
+			Write: fields[1][1] == 'w', Exec: fields[1][2] == 'x',
+		}
+		m.Inode, _ = strconv.ParseUint(fields[4], 10, 64)
+		if len(fields) == 6 {
+			m.Path, m.Deleted = strings.CutSuffix(strings.TrimLeft(fields[5], " "), " (deleted)")
+			m.Path = strings.Clone(m.Path) // a kept mapping must not keep the whole text
+		}
+		if m.Start < m.End {
+			mappings = append(mappings, m)
+		}
+	}
+	return mappings
+}
+
+func hex(text string) uint64 {
+	value, _ := strconv.ParseUint(text, 16, 64)
+	return value
+}
+
+// rank finds a process's rank in the variables that torchrun, MPI and Slurm set, the innermost launcher's first.
+func rank(environment []string) int {
+	for _, name := range []string{"RANK=", "OMPI_COMM_WORLD_RANK=", "PMI_RANK=", "SLURM_PROCID="} {
+		for _, entry := range environment {
+			if text, ok := strings.CutPrefix(entry, name); ok {
+				if value, err := strconv.Atoi(text); err == nil && value >= 0 {
+					return value
+				}
+			}
+		}
+	}
+	return recorder.NoRank
+}

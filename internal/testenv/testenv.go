@@ -1,0 +1,149 @@
+// Package testenv builds and starts the real programs that tests profile, and skips tests whose needs are missing.
+package testenv
+
+import (
+	"bufio"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// Nobody is the user and group id under which tests try xtop without privileges.
+const Nobody = 65534
+
+// Path returns the absolute path of a file named relative to the repository's root.
+func Path(tb testing.TB, name string) string {
+	tb.Helper()
+	dir, err := os.Getwd()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return filepath.Join(dir, name)
+		}
+	}
+	tb.Fatal("the test does not run inside the repository")
+	return ""
+}
+
+// Tool returns the path of the first of the named programs that is installed, or skips the test.
+func Tool(tb testing.TB, names ...string) string {
+	tb.Helper()
+	for _, name := range names {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	tb.Skipf("needs %s on PATH", names[0])
+	return ""
+}
+
+// Root skips the test unless it runs as root.
+func Root(tb testing.TB) {
+	tb.Helper()
+	if os.Geteuid() != 0 {
+		tb.Skip("needs root")
+	}
+}
+
+// Dir returns a temporary directory that Nobody can use too.
+func Dir(tb testing.TB) string {
+	tb.Helper()
+	dir := tb.TempDir()
+	if err := os.Chmod(filepath.Dir(dir), 0o755); err != nil {
+		tb.Fatal(err)
+	}
+	if err := os.Chmod(dir, 0o777); err != nil {
+		tb.Fatal(err)
+	}
+	return dir
+}
+
+// Compile builds source, a file under testdata/, with a compiler that takes -o, and returns the output's path.
+func Compile(tb testing.TB, compiler, source string, flags ...string) string {
+	tb.Helper()
+	name := filepath.Base(source)
+	out := filepath.Join(Dir(tb), name[:len(name)-len(filepath.Ext(name))])
+	args := append([]string{Path(tb, filepath.Join("testdata", source)), "-o", out}, flags...)
+	if text, err := exec.Command(Tool(tb, compiler), args...).CombinedOutput(); err != nil {
+		tb.Fatalf("%s %v: %v\n%s", compiler, args, err, text)
+	}
+	return out
+}
+
+// AsNobody makes cmd run without privileges. A test that does not run as root has none already.
+func AsNobody(cmd *exec.Cmd) *exec.Cmd {
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: Nobody, Gid: Nobody}}
+	}
+	return cmd
+}
+
+// A Program is a running test program.
+type Program struct {
+	PID   int
+	lines chan string
+}
+
+// Start runs cmd in a process group of its own, which ends with the test, and waits for it to print "ready".
+func Start(tb testing.TB, cmd *exec.Cmd) *Program {
+	tb.Helper()
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid = true
+	if cmd.Stderr == nil {
+		cmd.Stderr = os.Stderr
+	}
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	if err := cmd.Start(); err != nil {
+		tb.Fatal(err)
+	}
+	p := &Program{PID: cmd.Process.Pid, lines: make(chan string, 4096)}
+	tb.Cleanup(func() {
+		_ = syscall.Kill(-p.PID, syscall.SIGKILL)
+		_ = cmd.Wait()
+	})
+	go func() {
+		defer close(p.lines)
+		for lines := bufio.NewScanner(stdout); lines.Scan(); {
+			p.lines <- lines.Text()
+		}
+	}()
+	if line := p.Line(tb); line != "ready" {
+		tb.Fatalf("%s printed %q, want \"ready\"", cmd.Path, line)
+	}
+	return p
+}
+
+// Line returns the next line of the program's output.
+func (p *Program) Line(tb testing.TB) string {
+	tb.Helper()
+	select {
+	case line, ok := <-p.lines:
+		if !ok {
+			tb.Fatalf("pid %d ended", p.PID)
+		}
+		return line
+	case <-time.After(time.Minute):
+		tb.Fatalf("pid %d printed nothing for a minute", p.PID)
+		return ""
+	}
+}
+
+// Eventually waits until done reports true, and fails the test if a minute passes first.
+func Eventually(tb testing.TB, what string, done func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			tb.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}

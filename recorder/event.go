@@ -1,0 +1,105 @@
+// Package recorder holds xtop's event model and its file format. Collectors emit events into a Sink; views read
+// them back through package query, from a finished recording or from one that is still being written.
+package recorder
+
+import "time"
+
+// Time is an instant in nanoseconds on the recording host's CLOCK_MONOTONIC. Zero means unknown.
+type Time int64
+
+// Add returns the instant d after t.
+func (t Time) Add(d time.Duration) Time { return t + Time(d) }
+
+// Sub returns the time from u to t.
+func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
+
+// An Event is a pointer to one of this package's event types.
+type Event interface{ isEvent() }
+
+// A Sink takes events, in any order of time.
+type Sink interface {
+	// Emit may be called from many goroutines. It never waits for I/O, and keeps neither the event nor its
+	// slices, so the caller may reuse them.
+	Emit(Event)
+}
+
+// A Sample is a thread found running.
+type Sample struct {
+	Time     Time
+	PID, TID int
+	Period   time.Duration // the CPU time that the sample stands for
+	Stack    Stack
+}
+
+// NoRank is the rank of a process that is not part of a distributed job.
+const NoRank = -1
+
+// A Process describes a member of the job. A later event for the same pid replaces it.
+type Process struct {
+	Time      Time
+	PID, PPID int
+	Name      string
+	Command   []string
+	Rank      int
+}
+
+// An Exit is the end of a process.
+type Exit struct {
+	Time Time
+	PID  int
+	// Status is the exit code, or 128 plus the number of the fatal signal. Only a parent can know it.
+	Status      int
+	StatusKnown bool
+}
+
+// A Thread names a thread. A later event for the same thread replaces it.
+type Thread struct {
+	Time     Time
+	PID, TID int
+	Name     string
+}
+
+// ProbeState says whether a collector works.
+type ProbeState string
+
+// The states of a probe.
+const (
+	ProbeOK          ProbeState = "ok"
+	ProbeDegraded    ProbeState = "degraded"    // collecting, with the shortfall in Cause
+	ProbeWaiting     ProbeState = "waiting"     // nothing to collect from yet
+	ProbeOff         ProbeState = "off"         // not asked for
+	ProbeUnavailable ProbeState = "unavailable" // cannot run here
+)
+
+// A ProbeStatus is the state of a collector from Time on.
+type ProbeStatus struct {
+	Time   Time
+	Name   string // as in --probes
+	State  ProbeState
+	Detail string // a few words for the header: "99 Hz, eBPF"
+	Cause  string
+	Remedy string
+}
+
+// A Loss counts events that a collector dropped since its last Loss for that reason.
+type Loss struct {
+	Time   Time
+	Probe  string
+	Reason string
+	Count  int64
+}
+
+// A Notice is something that happened once and that the user should know of, such as a GPU's Xid error.
+type Notice struct {
+	Time  Time
+	Probe string
+	Text  string
+}
+
+func (*Sample) isEvent()      {}
+func (*Process) isEvent()     {}
+func (*Exit) isEvent()        {}
+func (*Thread) isEvent()      {}
+func (*ProbeStatus) isEvent() {}
+func (*Loss) isEvent()        {}
+func (*Notice) isEvent()      {}
