@@ -6,12 +6,14 @@ import (
 	"debug/elf"
 	"fmt"
 	"io"
+	"sync"
 )
 
 // A File is an ELF image. It is safe for concurrent use.
 type File struct {
 	*elf.File
-	r io.ReaderAt
+	r       io.ReaderAt
+	dynamic func() map[elf.DynTag]uint64
 }
 
 // New reads the headers of the image in r, which must stay open while the File is used.
@@ -20,7 +22,9 @@ func New(r io.ReaderAt) (*File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read ELF headers: %w", err)
 	}
-	return &File{File: f, r: r}, nil
+	file := &File{File: f, r: r}
+	file.dynamic = sync.OnceValue(file.readDynamic)
+	return file, nil
 }
 
 // Bias returns what to add to the file's addresses to get those of a process that maps the executable part of

@@ -1,0 +1,138 @@
+package elffile
+
+import (
+	"debug/elf"
+	"iter"
+)
+
+// maxSymbols bounds the work on a table; the largest programs have a few million.
+const maxSymbols = 16 << 20
+
+// A Symbol is an entry of a symbol table, without its name.
+type Symbol struct {
+	Addr, Size uint64
+	NameOffset uint32
+	Section    elf.SectionIndex
+	Type       elf.SymType
+	Bind       elf.SymBind
+}
+
+// A SymbolTable is .symtab or .dynsym, left in the file. That of a file which lacks it is empty.
+type SymbolTable struct {
+	file           *File
+	entries, names Span
+}
+
+// Symtab returns the full symbol table, which stripped files lack.
+func (f *File) Symtab() SymbolTable { return f.sectionTable(elf.SHT_SYMTAB) }
+
+// Dynsym returns the dynamic symbol table, also of a file without section headers.
+func (f *File) Dynsym() SymbolTable {
+	if t := f.sectionTable(elf.SHT_DYNSYM); t.Len() > 0 {
+		return t
+	}
+	tags := f.dynamic()
+	if tags[elf.DT_SYMTAB] == 0 {
+		return SymbolTable{file: f}
+	}
+	t := SymbolTable{f, f.SpanAt(tags[elf.DT_SYMTAB]), f.SpanAt(tags[elf.DT_STRTAB])}
+	t.entries.Size = min(t.entries.Size, uint64(f.hashedSymbols())*uint64(t.entrySize()))
+	return t
+}
+
+func (f *File) sectionTable(kind elf.SectionType) SymbolTable {
+	s := f.SectionByType(kind)
+	if s == nil || int(s.Link) >= len(f.Sections) {
+		return SymbolTable{file: f}
+	}
+	return SymbolTable{f, SpanOf(s), SpanOf(f.Sections[s.Link])}
+}
+
+func (t SymbolTable) entrySize() int { return 8 + 2*t.file.wordSize() }
+
+// Len returns the number of entries that the table claims.
+func (t SymbolTable) Len() int { return int(min(t.entries.Size/uint64(t.entrySize()), maxSymbols)) }
+
+// All yields the entries with their index.
+func (t SymbolTable) All() iter.Seq2[int, Symbol] {
+	return func(yield func(int, Symbol) bool) {
+		for i, b := range t.file.Records(t.entries, t.entrySize()) {
+			if i == maxSymbols || !yield(i, t.decode(b)) {
+				return
+			}
+		}
+	}
+}
+
+// At reads one entry.
+func (t SymbolTable) At(index uint32) (Symbol, bool) {
+	b := make([]byte, t.entrySize())
+	n, _ := t.file.Reader(t.entries).ReadAt(b, int64(index)*int64(len(b)))
+	return t.decode(b), n == len(b)
+}
+
+// Name reads the name at a Symbol's NameOffset.
+func (t SymbolTable) Name(offset uint32) string {
+	return StringAt(t.file.Reader(t.names), uint64(offset))
+}
+
+func (t SymbolTable) decode(b []byte) Symbol {
+	order := t.file.ByteOrder
+	if len(b) == elf.Sym32Size {
+		return Symbol{
+			NameOffset: order.Uint32(b), Addr: uint64(order.Uint32(b[4:])), Size: uint64(order.Uint32(b[8:])),
+			Type: elf.ST_TYPE(b[12]), Bind: elf.ST_BIND(b[12]), Section: elf.SectionIndex(order.Uint16(b[14:])),
+		}
+	}
+	return Symbol{
+		NameOffset: order.Uint32(b), Addr: order.Uint64(b[8:]), Size: order.Uint64(b[16:]),
+		Type: elf.ST_TYPE(b[4]), Bind: elf.ST_BIND(b[4]), Section: elf.SectionIndex(order.Uint16(b[6:])),
+	}
+}
+
+// find looks for a definition by streaming over the names and then the entries. A global one wins.
+func (t SymbolTable) find(name string) (found Symbol, ok bool) {
+	const maxCandidates = 1 << 16
+	// Linkers store a name as the tail of a longer one, so a match need not follow a NUL.
+	candidates := map[uint32]bool{}
+	for offset := range t.file.Search(t.names, []byte(name+"\x00")) {
+		if candidates[uint32(offset)] = true; len(candidates) == maxCandidates {
+			break
+		}
+	}
+	if len(candidates) == 0 {
+		return Symbol{}, false
+	}
+	for _, s := range t.All() {
+		if !s.defined() || !candidates[s.NameOffset] {
+			continue
+		}
+		if s.Bind != elf.STB_LOCAL {
+			return s, true
+		}
+		if !ok {
+			found, ok = s, true
+		}
+	}
+	return found, ok
+}
+
+func (s Symbol) defined() bool { return s.Section != elf.SHN_UNDEF && s.Type != elf.STT_FILE }
+
+// Lookup returns the address of a symbol that the file defines. It does not answer for an indirect function,
+// whose address is that of its resolver.
+func (f *File) Lookup(name string) (addr uint64, ok bool) {
+	s, ok := f.LookupSymbol(name)
+	if !ok || s.Type == elf.STT_GNU_IFUNC {
+		return 0, false
+	}
+	return s.Addr, true
+}
+
+// LookupSymbol finds a definition among the dynamic symbols, which is quick, and then by reading all of .symtab.
+func (f *File) LookupSymbol(name string) (Symbol, bool) {
+	if s, ok := f.LookupDynamic(name); ok {
+		return s, true
+	}
+	return f.Symtab().find(name)
+}
