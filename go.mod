@@ -15,6 +15,7 @@ require (
 	github.com/creack/pty v1.1.24
 	github.com/ianlancetaylor/demangle v0.0.0-20260724033716-83e58baca724
 	github.com/klauspost/compress v1.20.5
+	github.com/mikelolasagasti/xz v1.0.1
 	github.com/spf13/cobra v1.10.2
 	golang.org/x/arch v0.33.0
 	golang.org/x/sync v0.24.0
