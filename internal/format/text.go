@@ -1,0 +1,38 @@
+package format
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Text makes a target's text safe to print. Control characters, line separators, direction overrides and bytes that
+// are not UTF-8 become escapes such as \n and \x1b, so that different names stay different. It is idempotent.
+func Text(s string) string {
+	if utf8.ValidString(s) && !strings.ContainsFunc(s, steersTerminal) {
+		return s
+	}
+	var out strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		switch {
+		case r == '\n':
+			out.WriteString(`\n`)
+		case r == '\t':
+			out.WriteString(`\t`)
+		case size == 1 && (r == utf8.RuneError || steersTerminal(r)):
+			fmt.Fprintf(&out, `\x%02x`, s[0])
+		case steersTerminal(r):
+			fmt.Fprintf(&out, `\u%04x`, r)
+		default:
+			out.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+func steersTerminal(r rune) bool {
+	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
