@@ -18,8 +18,9 @@ require (
 	github.com/mikelolasagasti/xz v1.0.1
 	github.com/spf13/cobra v1.10.2
 	golang.org/x/arch v0.33.0
-	golang.org/x/sync v0.24.0
+	golang.org/x/sync v0.25.0
 	golang.org/x/sys v0.50.0
+	golang.org/x/text v0.45.0
 	pgregory.net/rapid v1.3.0
 )
 
