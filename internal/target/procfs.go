@@ -19,6 +19,7 @@ type Stat struct {
 	CPU     time.Duration
 	Threads int
 	RSS     int64 // bytes
+	Kernel  bool  // a kernel thread, with no program
 	started uint64
 }
 
@@ -26,6 +27,30 @@ type Stat struct {
 func (s Stat) Dead() bool { return s.State == 'Z' || s.State == 'X' }
 
 const clockTick = 10 * time.Millisecond // USER_HZ is 100 on every Linux that we run on
+
+const kernelThreadFlag = 0x200000 // PF_KTHREAD
+
+// Status is the text of a status file: lines of "Name:<tab>value". A missing field is empty, or zero.
+type Status string
+
+// Field returns the value of a field.
+func (s Status) Field(name string) string {
+	for line := range strings.Lines(string(s)) {
+		if key, value, _ := strings.Cut(line, ":"); key == name {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+// Number returns the value of a decimal field.
+func (s Status) Number(name string) int {
+	value, _ := strconv.Atoi(s.Field(name))
+	return value
+}
+
+// Bits returns the value of a hexadecimal field.
+func (s Status) Bits(name string) uint64 { return hex(s.Field(name)) }
 
 // parseStat reads "pid (name) state ppid …". The name may hold any byte, parentheses too.
 func parseStat(text []byte) (Stat, error) {
@@ -44,6 +69,7 @@ func parseStat(text []byte) (Stat, error) {
 		PPID:    int(field(4)),
 		CPU:     time.Duration(field(14)+field(15)) * clockTick,
 		Threads: int(field(20)),
+		Kernel:  field(9)&kernelThreadFlag != 0,
 		started: uint64(field(22)),
 		RSS:     field(24) * int64(os.Getpagesize()),
 	}, nil

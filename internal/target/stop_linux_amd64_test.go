@@ -1,0 +1,160 @@
+package target_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os/exec"
+	"syscall"
+	"testing"
+
+	"xtop/internal/target"
+	"xtop/internal/testenv"
+)
+
+func nothing(*target.Stopped) error { return nil }
+
+// stopAll stops each thread once, and returns how many stops came off and how many met a signal.
+func stopAll(t *testing.T, p *target.Process) (stopped, signalled int) {
+	t.Helper()
+	tids, _ := p.Threads()
+	for _, tid := range tids {
+		err := p.Stop(tid, func(s *target.Stopped) error {
+			stopped++
+			if s.Signalled {
+				signalled++
+			}
+			return nil
+		})
+		if err != nil && !errors.Is(err, target.ErrGone) && !errors.Is(err, target.ErrUnresponsive) {
+			t.Fatal(err)
+		}
+	}
+	return stopped, signalled
+}
+
+func mustStop(t *testing.T, p *target.Process, while func(*target.Stopped) error) {
+	t.Helper()
+	testenv.Eventually(t, "a stop", func() bool {
+		err := p.Stop(p.PID, while)
+		if err != nil && !errors.Is(err, target.ErrUnresponsive) {
+			t.Fatal(err)
+		}
+		return err == nil
+	})
+}
+
+func TestStopGivesRegistersAndDetaches(t *testing.T) {
+	a := startAwkward(t, "idle")
+	a.awaitState(t, 'S')
+	var pc uint64
+	var during target.Stat
+	mustStop(t, a.Process, func(s *target.Stopped) error {
+		regs, err := s.Regs()
+		pc = regs.PC
+		during, _ = a.Stat(s.TID)
+		return err
+	})
+	var code [2]byte
+	if _, err := a.ReadMemory(code[:], pc-2); err != nil || code != [2]byte{0x0f, 0x05} {
+		t.Errorf("before the pc lies % x (%v), want a syscall instruction", code, err)
+	}
+	if status, _ := a.Status(a.PID); during.State != 't' || status.Field("TracerPid") != "0" {
+		t.Errorf("state %c during the stop, tracer %s after it", during.State, status.Field("TracerPid"))
+	}
+	if err := a.Stop(1, nothing); !errors.Is(err, target.ErrGone) {
+		t.Errorf("stopping another process's thread: %v", err)
+	}
+}
+
+func TestStopSurvives(t *testing.T) {
+	for _, mode := range []string{"signals", "exec", "churn"} {
+		t.Run(mode, func(t *testing.T) {
+			a := startAwkward(t, mode)
+			for total := 0; total < 600; {
+				stopped, _ := stopAll(t, a.Process)
+				total += stopped
+			}
+			// Lines written during the stops come first, so go well past them.
+			for _, line := range a.program.Fresh(t, 3) {
+				if line != "ok" {
+					t.Fatal(line)
+				}
+			}
+		})
+	}
+}
+
+func TestStopLeavesAStoppedJobStopped(t *testing.T) {
+	a := startAwkward(t, "idle")
+	_ = syscall.Kill(a.PID, syscall.SIGSTOP)
+	a.awaitState(t, 'T')
+	signalled := false
+	mustStop(t, a.Process, func(s *target.Stopped) error { signalled = s.Signalled; return nil })
+	if !signalled {
+		t.Error("the stop is not marked as the job's own")
+	}
+	a.awaitState(t, 'T')
+	_ = syscall.Kill(a.PID, syscall.SIGCONT)
+	a.awaitState(t, 'S')
+}
+
+func TestStopGivesUpOnAThreadInTheKernel(t *testing.T) {
+	for _, hold := range []bool{false, true} {
+		a := startAwkward(t, "vfork")
+		a.awaitState(t, 'D')
+		for range 2 {
+			if err := a.Stop(a.PID, func(*target.Stopped) error { panic("ran late") }); !errors.Is(err, target.ErrUnresponsive) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		if hold {
+			release := target.HoldStops()
+			if status, _ := a.Status(a.PID); status.Field("TracerPid") != "0" {
+				t.Error("still traced while stops are held")
+			}
+			if err := a.Stop(a.PID, nothing); !errors.Is(err, target.ErrHeld) {
+				t.Errorf("got %v while stops are held", err)
+			}
+			release()
+		}
+		_, _ = io.WriteString(a.input, "x")
+		if line := a.program.Line(t); line != "resumed" {
+			t.Fatal(line)
+		}
+		mustStop(t, a.Process, nothing)
+	}
+}
+
+func TestStopKeepsAChildsExitStatus(t *testing.T) {
+	program := awkward(t)
+	for round := range 20 {
+		cmd := exec.Command(program, "exit")
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		p := open(t, cmd.Process.Pid)
+		ended := make(chan error)
+		go func() { ended <- errors.Join(p.WaitExit(context.Background()), cmd.Wait()) }()
+		killed := false
+		for p.Alive() {
+			_ = p.Stop(p.PID, func(*target.Stopped) error {
+				if round%2 == 1 {
+					killed = syscall.Kill(p.PID, syscall.SIGKILL) == nil
+				}
+				return nil
+			})
+		}
+		want := map[bool]string{false: "exit status 42", true: "signal: killed"}[killed]
+		if err := <-ended; err == nil || err.Error() != want {
+			t.Fatalf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func BenchmarkStop(b *testing.B) {
+	a := startAwkward(b, "idle")
+	for b.Loop() {
+		_ = a.Stop(a.PID, nothing)
+	}
+}

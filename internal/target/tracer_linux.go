@@ -1,0 +1,149 @@
+package target
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// A tracer is an OS thread that serves one stop at a time: the kernel takes ptrace requests only from the thread
+// that attached. A tracee that is not stopped cannot be detached, so a tracer gets rid of one by exiting. The kernel
+// then cancels the pending stop, or hands a dead tracee back to its parent with its exit status.
+type tracer struct {
+	tid      int
+	requests chan *request
+}
+
+var self = os.Getpid()
+
+func newTracer() *tracer {
+	t := &tracer{requests: make(chan *request, 1)}
+	started := make(chan struct{})
+	go t.run(started)
+	<-started
+	return t
+}
+
+func (t *tracer) run(started chan struct{}) {
+	runtime.LockOSThread()
+	if unix.Gettid() == self { // Go never ends the first thread; occupy it until another is found
+		go t.run(started)
+		<-started
+		runtime.UnlockOSThread()
+		return
+	}
+	t.tid = unix.Gettid()
+	close(started)
+	var r *request
+	defer func() {
+		go func() {
+			for unix.Tgkill(self, t.tid, 0) == nil {
+				time.Sleep(100 * time.Microsecond)
+			}
+			r.finish(false)
+		}()
+	}()
+	for r = range t.requests {
+		var attached bool
+		if attached, r.err = r.serve(); attached {
+			return
+		}
+		r.finish(true)
+	}
+}
+
+// serve makes one stop, and reports whether the thread is still attached.
+func (r *request) serve() (attached bool, err error) {
+	if errors.Is(unix.Tgkill(r.process.PID, r.tid, 0), unix.ESRCH) { // the id may be another process's by now
+		return false, ErrGone
+	}
+	if errno := ptrace(unix.PTRACE_SEIZE, r.tid, 0, 0); errno != 0 {
+		return false, r.process.refusal(r.tid, errno)
+	}
+	if ptrace(unix.PTRACE_INTERRUPT, r.tid, 0, 0) != 0 {
+		return true, ErrGone
+	}
+	event, err := r.await()
+	if err != nil {
+		return true, err
+	}
+	thread := Stopped{TID: int(event.pid), Signalled: event.status != unix.PTRACE_EVENT_STOP<<8|int32(unix.SIGTRAP)}
+	if thread.capture() != nil {
+		return true, ErrGone
+	}
+	if thread.TID != r.tid { // it ran exec, and has taken the first thread's id
+		err = ErrGone
+	} else if r.state.CompareAndSwap(waiting, served) {
+		err = r.while(&thread)
+	}
+	var signal uintptr
+	if event.status>>8 == 0 { // a signal on its way in
+		signal = uintptr(event.status)
+	}
+	return ptrace(unix.PTRACE_DETACH, thread.TID, 0, signal) != 0, err
+}
+
+// childEvent is siginfo_t as waitid fills it.
+type childEvent struct {
+	_, _, code int32
+	_          [0]uintptr
+	pid        int32
+	_          uint32
+	status     int32
+	_          [112]byte
+}
+
+// await waits for the tracer's one tracee to stop.
+//
+// It only looks (WNOWAIT): collecting a stop erases the signal that the kernel would deliver if xtop died, and
+// collecting the exit of xtop's own child takes its status. It names no id, since exec changes a thread's;
+// __WCLONE and __WNOTHREAD leave out everything but the tracee.
+func (r *request) await() (childEvent, error) {
+	const look = unix.WEXITED | unix.WSTOPPED | unix.WNOWAIT | unix.WNOTHREAD
+	const trapped, stopped = 4, 5 // CLD_TRAPPED, CLD_STOPPED
+	var event childEvent
+	info := (*unix.Siginfo)(unsafe.Pointer(&event))
+	for r.state.Load() != abandoned {
+		err := unix.Waitid(unix.P_ALL, 0, info, look|unix.WCLONE, nil)
+		if errors.Is(err, unix.ECHILD) { // before Linux 4.7, __WCLONE leaves out a first thread too
+			err = unix.Waitid(unix.P_PID, r.tid, info, look|unix.WALL, nil)
+		}
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err == nil && (event.code == trapped || event.code == stopped):
+			return event, nil
+		default:
+			return event, ErrGone
+		}
+	}
+	return event, fmt.Errorf("thread %d: %w", r.tid, ErrUnresponsive)
+}
+
+// wakeSignal has no other use in xtop, and Go's handler ignores it.
+const wakeSignal = unix.Signal(61)
+
+// wake makes the tracer's waitid return.
+func (t *tracer) wake() {
+	makeWakeSignalInterrupt()
+	_ = unix.Tgkill(self, t.tid, wakeSignal)
+}
+
+// Go installs every handler with SA_RESTART, under which waitid would carry on.
+var makeWakeSignalInterrupt = sync.OnceFunc(func() {
+	const restart, maskSize = 0x10000000, 8
+	var action struct{ handler, flags, restorer, mask uint64 }
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(wakeSignal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
+	action.flags &^= restart
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(wakeSignal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+})
+
+func ptrace(request, tid int, addr, data uintptr) unix.Errno {
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, data, 0, 0)
+	return errno
+}
