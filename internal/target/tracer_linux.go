@@ -111,7 +111,8 @@ func (r *request) await() (childEvent, error) {
 	info := (*unix.Siginfo)(unsafe.Pointer(&event))
 	for r.state.Load() != abandoned {
 		err := unix.Waitid(unix.P_ALL, 0, info, look|unix.WCLONE, nil)
-		if errors.Is(err, unix.ECHILD) { // before Linux 4.7, __WCLONE leaves out a first thread too
+		// Before Linux 4.7, __WCLONE leaves out a first thread too. The request fails unless it is still our tracee.
+		if errors.Is(err, unix.ECHILD) && ptrace(unix.PTRACE_INTERRUPT, r.tid, 0, 0) == 0 {
 			err = unix.Waitid(unix.P_PID, r.tid, info, look|unix.WALL, nil)
 		}
 		switch {
