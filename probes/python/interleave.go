@@ -1,0 +1,146 @@
+package python
+
+import (
+	"slices"
+
+	"xtop/internal/unwind"
+	"xtop/recorder"
+)
+
+// A run is the calls that one C call of the evaluator executes.
+type run struct {
+	calls []RawFrame
+	// anchor is an address in the evaluator's C frame, or 0 when the version has none.
+	anchor uint64
+	// place is the index of the native frame that the calls go just inside of; past the last for outside of all.
+	place int
+}
+
+// Interleave appends to out the native frames with the Python calls of raw in their places, leaf first, and marks
+// the interpreter's own. native[i] and named[i] are the same frame, and out must not overlap named.
+// It reports false when Python frames are missing; those that are known are still there.
+func (in *Interpreter) Interleave(native []unwind.Frame, named []recorder.Frame, raw []RawFrame, out []recorder.Frame) (frames []recorder.Frame, ok bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	whole := in.split(raw)
+	if len(in.runs) == 0 {
+		// Only the leaf can be an evaluator that has no frame.
+		missing := len(native) > 1 && slices.ContainsFunc(native[1:], func(f unwind.Frame) bool { return in.text.evaluates(f.PC) })
+		return append(out, named...), whole && (len(raw) > 0 || !missing)
+	}
+	if in.layout.Style == styleFrameObjects {
+		in.placeByCount(native, whole)
+	} else {
+		in.placeByAnchor(native)
+	}
+	runs := in.runs
+	for i := 0; i <= len(named); i++ {
+		for ; len(runs) > 0 && runs[0].place <= i; runs = runs[1:] {
+			for _, call := range runs[0].calls {
+				if symbol := in.namer.symbol(call); symbol != nil {
+					out = append(out, recorder.Frame{Symbol: symbol})
+				}
+			}
+		}
+		if i < len(named) {
+			frame := named[i]
+			frame.Interpreter = in.text.owns(native[i].PC)
+			out = append(out, frame)
+		}
+	}
+	return out, whole
+}
+
+// split sets in.runs, leaf first, and reports whether raw goes all the way to the thread's first call.
+func (in *Interpreter) split(raw []RawFrame) (whole bool) {
+	in.runs = in.runs[:0]
+	start := 0
+	end := func(i int, anchor uint64) {
+		if start < i {
+			in.runs = append(in.runs, run{calls: raw[start:i], anchor: anchor})
+		}
+	}
+	for i, record := range raw {
+		switch {
+		case record.Tag == tagEvaluator:
+			end(i, record.Addr)
+			start = i + 1
+		case !record.isCall():
+			end(i, 0)
+			return false
+		case in.layout.Style == styleFrameObjects:
+			end(i+1, 0)
+			start = i + 1
+		}
+	}
+	end(len(raw), 0)
+	return true
+}
+
+// placeByAnchor puts each run at the interpreter's native frame that holds its anchor, whatever that function is
+// called. A run that has none began after the native stack was taken or lies beyond its cut.
+func (in *Interpreter) placeByAnchor(native []unwind.Frame) {
+	outer := len(native)
+	for r := len(in.runs) - 1; r >= 0; r-- {
+		run := &in.runs[r]
+		if i := holder(native[:outer], run.anchor); i >= 0 && in.text.owns(native[i].PC) {
+			outer = i
+		} else if !beyondCut(native, run.anchor) {
+			// It goes to the next evaluator, or stays with its caller if there is none.
+			if i := in.lastEvaluator(native[:outer]); i >= 0 && (run.anchor == 0 || native[i].SP >= run.anchor || outer == len(native)) {
+				outer = i
+			}
+		}
+		run.place = outer
+	}
+	// Where Python's root is missing, so is the anchor of the outermost run: it is in the evaluator before the next.
+	if last := len(in.runs) - 1; in.runs[last].anchor == 0 && last > 0 {
+		in.runs[last].place = in.runs[last-1].place
+	}
+}
+
+// holder returns the index of the outermost frame whose part of the stack holds addr, or -1.
+func holder(native []unwind.Frame, addr uint64) int {
+	for i, f := range slices.Backward(native) {
+		if f.SP <= addr && addr < f.CFA {
+			return i
+		}
+	}
+	return -1
+}
+
+func isCut(native []unwind.Frame) bool { return len(native) == 0 || native[len(native)-1].CFA == 0 }
+
+func beyondCut(native []unwind.Frame, addr uint64) bool {
+	return len(native) == 0 || addr == 0 || addr >= native[len(native)-1].SP
+}
+
+func (in *Interpreter) lastEvaluator(native []unwind.Frame) int {
+	for i, f := range slices.Backward(native) {
+		if in.text.evaluates(f.PC) {
+			return i
+		}
+	}
+	return -1
+}
+
+// placeByCount gives each evaluator one call. It counts from the root, because the innermost evaluator may not
+// have linked its frame, unless either root is missing.
+func (in *Interpreter) placeByCount(native []unwind.Frame, whole bool) {
+	in.evaluators = in.evaluators[:0]
+	for i, f := range native {
+		if in.text.evaluates(f.PC) {
+			in.evaluators = append(in.evaluators, i)
+		}
+	}
+	shift := len(in.evaluators) - len(in.runs)
+	if !whole || shift < 0 && isCut(native) {
+		shift = 0
+	}
+	for r := range in.runs {
+		in.runs[r].place = len(native)
+		if e := max(r+shift, 0); e < len(in.evaluators) {
+			in.runs[r].place = in.evaluators[e]
+		}
+	}
+}
