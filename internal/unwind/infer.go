@@ -1,0 +1,229 @@
+package unwind
+
+import (
+	"math"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"xtop/internal/unwind/internal/cfi"
+)
+
+// Some code has neither unwind tables nor frame pointers: musl, the PLTs that lld makes, start-up files, assembly.
+// Its rule is inferred by following the instructions and counting what they do to the stack pointer, either on to
+// the function's return or from its start.
+
+const (
+	maxFollowed    = 2048 // instructions, over all the paths tried for one rule
+	maxPrologueGap = 1024 // bytes from a function's start to the address
+	maxEpilogue    = 4    // instructions, in generated code
+	functionAlign  = 16
+	callAlign      = 16 // of the stack pointer at a call
+)
+
+var calleeSaved = map[x86asm.Reg]uint8{
+	x86asm.RBX: regBX, x86asm.RBP: regFP, x86asm.R12: 12, x86asm.R13: 13, x86asm.R14: 14, x86asm.R15: 15,
+}
+
+// A path is the effect of the instructions followed so far.
+type path struct {
+	pc     uint64
+	base   uint8 // the stack pointer is now this register's first value, plus offset
+	offset int64
+	lost   bool // the stack pointer can no longer be told
+	linked bool // the frame pointer was set, to offset link
+	link   int64
+
+	pushed, popped [regPC]slot // where each register was first pushed, and last popped from
+}
+
+type slot struct {
+	offset int64
+	used   bool
+}
+
+type follower struct {
+	read   cfi.Reader
+	budget int
+	code   [512]byte
+	addr   uint64 // of code
+	size   int
+}
+
+func (f *follower) fetch(pc uint64) (x86asm.Inst, bool) {
+	const longest = 15
+	if pc-f.addr >= uint64(f.size) || pc-f.addr+longest > uint64(len(f.code)) {
+		f.addr, f.size = pc, f.read(f.code[:], pc)
+	}
+	f.budget--
+	return decode(f.code[pc-f.addr : f.size])
+}
+
+// follow explores the paths from start until accept takes one, which it sees before each instruction.
+func (f *follower) follow(start uint64, accept func(*path, x86asm.Inst) bool) bool {
+	seen := map[uint64]bool{}
+	for pending := []path{{pc: start, base: regSP}}; len(pending) > 0; {
+		p := pending[len(pending)-1]
+		pending = pending[:len(pending)-1]
+		for going := true; going && !seen[p.pc] && f.budget > 0; {
+			seen[p.pc] = true
+			inst, ok := f.fetch(p.pc)
+			if accept(&p, inst) {
+				return true
+			}
+			p.pc += uint64(inst.Len)
+			going = ok && p.execute(inst)
+			if to, jumps := inst.Args[0].(x86asm.Rel); jumps && inst.Op != x86asm.CALL {
+				taken := p
+				taken.pc += uint64(to)
+				pending = append(pending, taken)
+			}
+		}
+	}
+	return false
+}
+
+// execute applies an instruction, and reports whether the next one runs after it.
+func (p *path) execute(inst x86asm.Inst) bool {
+	reg, _ := inst.Args[0].(x86asm.Reg)
+	switch {
+	case ends(inst.Op):
+		return false
+	case inst.Op == x86asm.PUSH || inst.Op == x86asm.PUSHFQ:
+		p.offset -= wordSize
+		if n, ok := calleeSaved[reg]; ok && !p.pushed[n].used && !p.lost {
+			p.pushed[n] = slot{p.offset, true}
+		}
+	case inst.Op == x86asm.POP || inst.Op == x86asm.POPFQ:
+		p.pop(reg)
+	case inst.Op == x86asm.LEAVE:
+		p.fromFramePointer(0)
+		p.pop(x86asm.RBP)
+	case inst.Op == x86asm.MOV && reg == x86asm.RBP && inst.Args[1] == x86asm.RSP:
+		p.linked, p.link = !p.lost, p.offset
+	case reg == x86asm.RSP && inst.Op != x86asm.CMP:
+		p.setStackPointer(inst)
+	}
+	return true
+}
+
+func ends(op x86asm.Op) bool {
+	return op == x86asm.RET || op == x86asm.JMP || op == x86asm.HLT || op == x86asm.UD2 || op == x86asm.INT
+}
+
+func (p *path) pop(reg x86asm.Reg) {
+	// What this path pushed itself is not on the stack yet, and still in its register.
+	if n, ok := calleeSaved[reg]; ok && !p.pushed[n].used {
+		p.popped[n] = slot{p.offset, true}
+	}
+	p.offset += wordSize
+}
+
+func (p *path) fromFramePointer(offset int64) {
+	p.lost = false
+	if p.linked {
+		p.offset = p.link + offset
+	} else {
+		p.base, p.offset, p.popped = regFP, offset, [regPC]slot{}
+	}
+}
+
+func (p *path) setStackPointer(inst x86asm.Inst) {
+	amount, constant := inst.Args[1].(x86asm.Imm)
+	address, _ := inst.Args[1].(x86asm.Mem)
+	switch {
+	case inst.Op == x86asm.ADD && constant:
+		p.offset += int64(amount)
+	case inst.Op == x86asm.SUB && constant:
+		p.offset -= int64(amount)
+	case inst.Op == x86asm.MOV && inst.Args[1] == x86asm.RBP:
+		p.fromFramePointer(0)
+	case inst.Op == x86asm.LEA && address.Base == x86asm.RBP && address.Index == 0:
+		p.fromFramePointer(int64(int32(address.Disp)))
+	default:
+		p.lost = true
+	}
+}
+
+// leaves reports whether an instruction leaves the function: a return, or a jump through the GOT.
+func leaves(inst x86asm.Inst) bool {
+	through, _ := inst.Args[0].(x86asm.Mem)
+	return inst.Op == x86asm.RET && inst.Args[0] == nil || inst.Op == x86asm.JMP && through.Base == x86asm.RIP
+}
+
+// inferredRule is the rule of a frame whose CFA is base plus offset. The slots are at offsets from the CFA less shift.
+func inferredRule(base uint8, offset int64, returned bool, slots *[regPC]slot, shift int64) (rule, bool) {
+	// A path that runs on past a call that never returns, into the next function, is caught by its alignment.
+	if offset < wordSize || offset > math.MaxInt32 || returned && offset%callAlign != 0 {
+		return rule{}, false
+	}
+	r := frameOf(base, int32(offset))
+	r.flags = inferred
+	for reg, s := range slots {
+		if s.used {
+			r.save(uint8(reg), s.offset-shift)
+		}
+	}
+	return r, true
+}
+
+func (f *follower) fromEpilogue(addr uint64, returned bool) (r rule, ok bool) {
+	f.follow(addr, func(p *path, inst x86asm.Inst) bool {
+		if leaves(inst) && !p.lost {
+			r, ok = inferredRule(p.base, p.offset+wordSize, returned, &p.popped, p.offset+wordSize)
+		}
+		return ok
+	})
+	return r, ok
+}
+
+func (f *follower) fromPrologue(start, addr uint64) (r rule, ok bool) {
+	f.follow(start, func(p *path, _ x86asm.Inst) bool {
+		switch {
+		case p.pc != addr || p.base != regSP:
+		case !p.lost:
+			r, ok = inferredRule(regSP, wordSize-p.offset, true, &p.pushed, wordSize)
+		case p.linked:
+			r, ok = inferredRule(regFP, wordSize-p.link, false, &p.pushed, wordSize)
+		}
+		return ok
+	})
+	return r, ok
+}
+
+// mayStartFunction reports whether the code before addr ends in a return, a jump, a call or padding.
+func mayStartFunction(read cfi.Reader, addr uint64) bool {
+	code := readAround(read, addr)
+	for size := 1; size < reach; size++ {
+		inst, ok := decode(code[reach-size : reach])
+		if ok && inst.Len == size && (ends(inst.Op) || inst.Op == x86asm.NOP || inst.Op == x86asm.CALL) {
+			return true
+		}
+	}
+	return false
+}
+
+func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
+	f := &follower{read: read, budget: maxFollowed}
+	if r, ok := f.fromEpilogue(addr, returned); ok {
+		return r
+	}
+	// The function never returns. Its start is not recorded, so try the places where one could be.
+	f.budget = maxFollowed
+	for start := (addr - 1) &^ (functionAlign - 1); addr-start <= maxPrologueGap && f.budget > 0; start -= functionAlign {
+		if mayStartFunction(read, start) {
+			if r, ok := f.fromPrologue(start, addr); ok {
+				return r
+			}
+		}
+	}
+	return rule{}
+}
+
+// generatedRule is the rule of a return address in generated code. Compilers at run time keep frame pointers, but
+// trampolines, such as those of "python -X perf", just call and return.
+func generatedRule(read cfi.Reader, addr uint64) rule {
+	f := &follower{read: read, budget: maxEpilogue}
+	r, _ := f.fromEpilogue(addr, true)
+	r.flags |= afterCall // the code may have been replaced since, so it is not held against the address
+	return r
+}

@@ -1,0 +1,115 @@
+package unwind
+
+import "encoding/binary"
+
+const (
+	pageSize      = 4 << 10
+	firstLiveRead = 32 << 10
+	maxLiveRead   = 256 << 10
+	maxLiveReads  = 512 // for one walk: more than MaxFrames need unless they are huge
+	joinedFrames  = 2
+)
+
+// memory serves a walk from the snapshot's copy, and beyond it from the live process, a block at a time.
+type memory struct {
+	ranges  []Range
+	live    Memory
+	stopped bool
+
+	current Range // the range or block that served the last read
+	block   Range
+	buffer  []byte
+	reads   int
+
+	// stale is set once something has been read later than the snapshot was taken.
+	stale bool
+	// returns are the last return addresses on this stack, which the live stack must still hold.
+	returns [joinedFrames]struct{ addr, value uint64 }
+}
+
+func (m *memory) reset(s *Snapshot) {
+	*m = memory{ranges: s.Ranges, live: s.Live, stopped: s.Stopped, buffer: m.buffer}
+}
+
+func (r *Range) slice(addr, size uint64) []byte {
+	if offset, length := addr-r.Addr, uint64(len(r.Data)); offset < length && size <= length-offset {
+		return r.Data[offset : offset+size]
+	}
+	return nil
+}
+
+// Word reads eight bytes.
+func (m *memory) Word(addr uint64) (uint64, bool) {
+	b := m.current.slice(addr, wordSize)
+	if b == nil {
+		if b = m.bytes(addr, wordSize); b == nil {
+			return 0, false
+		}
+	}
+	return binary.LittleEndian.Uint64(b), true
+}
+
+// copied is Word without the live process.
+func (m *memory) copied(addr uint64) (uint64, bool) {
+	for i := range m.ranges {
+		if b := m.ranges[i].slice(addr, wordSize); b != nil {
+			return binary.LittleEndian.Uint64(b), true
+		}
+	}
+	return 0, false
+}
+
+// bytes returns up to a page of memory, valid until the next read, or nil.
+func (m *memory) bytes(addr, size uint64) []byte {
+	for i := range m.ranges {
+		if b := m.ranges[i].slice(addr, size); b != nil {
+			m.current = m.ranges[i]
+			return b
+		}
+	}
+	if m.live == nil || addr < pageSize || !m.stopped && !m.stale && !m.joins() {
+		return nil
+	}
+	b := m.liveBytes(addr, size)
+	m.stale = m.stale || b != nil && !m.stopped
+	return b
+}
+
+// joins reports whether the live stack still has the calls that the copy ends with.
+func (m *memory) joins() bool {
+	for _, r := range m.returns {
+		if r.addr == 0 {
+			continue
+		}
+		if b := m.liveBytes(r.addr, wordSize); b == nil || binary.LittleEndian.Uint64(b) != r.value {
+			m.live = nil
+			return false
+		}
+	}
+	return true
+}
+
+func (m *memory) noteReturn(addr, value uint64) {
+	m.returns[0] = m.returns[1]
+	m.returns[1].addr, m.returns[1].value = addr, value
+}
+
+func (m *memory) switchStack() { clear(m.returns[:]) }
+
+func (m *memory) liveBytes(addr, size uint64) []byte {
+	if m.block.slice(addr, size) == nil && m.reads < maxLiveReads {
+		if m.buffer == nil {
+			m.buffer = make([]byte, maxLiveRead)
+		}
+		// The read ends early where the stack does.
+		start := addr &^ (pageSize - 1)
+		n, _ := m.live.ReadMemory(m.buffer[:min(firstLiveRead<<min(m.reads, 8), maxLiveRead)], start)
+		m.block, m.current = Range{start, m.buffer[:n]}, Range{}
+		m.reads++
+	}
+	// A block can overlap the copy, which must win, so only a stopped thread's becomes current.
+	if m.stopped {
+		m.current = m.block
+	}
+	return m.block.slice(addr, size)
+}

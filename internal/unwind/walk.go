@@ -1,0 +1,245 @@
+package unwind
+
+import (
+	"xtop/internal/unwind/internal/cfi"
+	"xtop/recorder"
+)
+
+// MaxFrames is the depth at which a stack is cut.
+const MaxFrames = 16384
+
+// A Region is a range of executable memory.
+type Region struct {
+	Start, End uint64
+	Bias       uint64 // subtracted from an address to get the table's
+	Table      *Table // nil when the code cannot be read
+}
+
+// Code is the executable memory of a process.
+type Code interface {
+	// Region returns the region that holds pc, or nil.
+	Region(pc uint64) *Region
+}
+
+// A Walker unwinds stacks, one at a time. The zero value is ready; once its tables have seen the addresses, a walk
+// allocates nothing.
+type Walker struct {
+	memory memory
+	regs   [cfi.Columns]uint64
+	code   Code
+	region *Region
+
+	returned bool   // regs[regPC] is a return address
+	guessed  bool   // a step was not taken from tables, so the rest must prove itself
+	growing  bool   // the last step left morestack
+	goCall   uint64 // the stack pointer of the call into C that a callback came from
+}
+
+// Walk appends the snapshot's call path to frames[:0], leaf first. The path is complete only if it ends at a root.
+func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder.Cut) {
+	*w = Walker{memory: w.memory, regs: s.Regs.R, code: code}
+	w.regs[regPC] = s.Regs.PC
+	w.memory.reset(s)
+	frames, trusted, cut := w.walk(frames[:0])
+	if cut != recorder.Complete {
+		// What was read late counts only if it reaches a root, or as far as the limit allows.
+		if w.memory.stale && cut != recorder.CutTooDeep {
+			frames, cut = frames[:trusted], recorder.CutStackCopy
+		}
+		frames[len(frames)-1].CFA = 0
+	}
+	w.code, w.region = nil, nil
+	w.memory.reset(&Snapshot{})
+	return frames, cut
+}
+
+// walk also returns how many of the frames come from the snapshot's own instant.
+func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut) {
+	for len(frames) < MaxFrames {
+		pc, sp := w.regs[regPC], w.regs[regSP]
+		if w.returned {
+			pc--
+		}
+		r, known := w.rule(pc)
+		if len(frames) > 0 && !w.plausible(&r, known) {
+			if known || w.guessed {
+				return frames, trusted, recorder.CutNoUnwindInfo
+			}
+			return frames, trusted, recorder.CutUnknownCode
+		}
+		frames = append(frames, Frame{PC: pc, SP: sp, Signal: r.has(signalFrame)})
+		if !w.memory.stale {
+			trusted = len(frames)
+		}
+		if !known {
+			return frames, trusted, recorder.CutUnknownCode
+		}
+		root, cut := w.step(&r)
+		if root {
+			frames[len(frames)-1].CFA = sp + wordSize
+		}
+		if root || cut != recorder.Complete {
+			return frames, trusted, cut
+		}
+		frames[len(frames)-1].CFA = w.regs[regSP]
+	}
+	return frames, trusted, recorder.CutTooDeep
+}
+
+func (w *Walker) rule(pc uint64) (r rule, known bool) {
+	if w.region == nil || pc < w.region.Start || pc >= w.region.End {
+		if w.region = w.code.Region(pc); w.region == nil {
+			return rule{}, false
+		}
+	}
+	if w.region.Table == nil {
+		return rule{flags: afterCall}, true
+	}
+	return w.region.Table.rule(w.regs[regPC]-w.region.Bias, w.returned), true
+}
+
+// plausible reports whether the last step led to a caller.
+func (w *Walker) plausible(r *rule, known bool) bool {
+	switch {
+	case !known:
+		return false
+	case w.growing:
+		w.growing = false
+		return r.kind == ruleOffsets && r.cfaOffset == wordSize // a prologue, before the frame exists
+	case !w.returned || !w.guessed && !w.memory.stale:
+		return true
+	}
+	// Roots and signal trampolines are returned to without having called.
+	return r.has(afterCall|signalFrame) || r.kind == ruleRoot
+}
+
+// step moves the registers to the caller.
+func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
+	sp := w.regs[regSP]
+	if r.has(switches) {
+		w.memory.switchStack()
+	}
+	switch r.kind {
+	case ruleOffsets:
+		cut = w.stepOffsets(r, w.regs[r.cfaReg]+uint64(r.cfaOffset))
+	case ruleRoot:
+		return true, recorder.Complete
+	case ruleRow:
+		cut = w.stepRow(r.row)
+	case ruleSignalContext:
+		cut = w.stepSignal()
+	case ruleFramePointer:
+		cut = w.stepFramePointer(r)
+	case ruleGoCallback:
+		cut = w.leaveCallback(r)
+	case ruleGoCall:
+		cut = w.leaveC(r)
+	case ruleGoGrow:
+		root, cut = w.leaveMorestack()
+	}
+	w.returned = !r.has(interrupter)
+	w.guessed = w.guessed || r.has(inferred)
+	// A caller's frame is above its callee's. Only a leaf that holds its return address in a register has none.
+	if cut == recorder.Complete && !r.has(switches) && (w.regs[regSP] < sp || w.regs[regSP] == sp && r.kind != ruleRow) {
+		cut = recorder.CutNoUnwindInfo
+	}
+	return root, cut
+}
+
+func (w *Walker) stepOffsets(r *rule, cfa uint64) recorder.Cut {
+	for _, s := range r.saved[:r.count] {
+		w.restore(&w.regs[s.reg], cfa+uint64(s.words)*wordSize)
+	}
+	caller, ok := w.memory.Word(cfa - wordSize)
+	if !ok {
+		return recorder.CutStackCopy
+	}
+	w.memory.noteReturn(cfa-wordSize, caller)
+	w.regs[regSP], w.regs[regPC] = cfa, caller
+	return recorder.Complete
+}
+
+// restore loads a saved register. In an epilogue the rule still names a slot that has been popped; a copy seldom
+// holds it, and the register is right already.
+func (w *Walker) restore(reg *uint64, addr uint64) {
+	const redZone = 128
+	if w.regs[regSP]-addr-1 < redZone && !w.memory.stopped {
+		if value, ok := w.memory.copied(addr); ok {
+			*reg = value
+		}
+	} else if value, ok := w.memory.Word(addr); ok {
+		*reg = value
+	}
+}
+
+func (w *Walker) stepFramePointer(r *rule) recorder.Cut {
+	const maxFrame = 8 << 20
+	w.guessed = true
+	fp := w.regs[regFP]
+	if fp%wordSize != 0 || fp-w.regs[regSP] > maxFrame && !r.has(switches) {
+		return recorder.CutNoUnwindInfo
+	}
+	linked := linkedFrame()
+	return w.stepOffsets(&linked, fp+2*wordSize)
+}
+
+func (w *Walker) stepSignal() recorder.Cut {
+	context := w.regs[regSP] + contextOffset
+	for i, reg := range contextRegs {
+		value, ok := w.memory.Word(context + uint64(i)*wordSize)
+		if !ok {
+			return recorder.CutStackCopy
+		}
+		w.regs[reg] = value
+	}
+	return recorder.Complete
+}
+
+func (w *Walker) stepRow(row *cfi.Row) recorder.Cut {
+	cfa, cut := w.evaluate(&row.CFA)
+	if cut != recorder.Complete {
+		return cut
+	}
+	caller := w.regs
+	caller[regSP] = cfa
+	cut = recorder.CutNoUnwindInfo // until the return address is found
+	for i := range row.Regs {
+		r := &row.Regs[i]
+		value, failed := w.evaluate(r, cfa)
+		inMemory := failed == recorder.Complete && (r.Kind == cfi.AtOffset || r.Kind == cfi.AtExpression)
+		switch {
+		case r.Column == row.ReturnReg && inMemory:
+			var ok bool
+			if caller[regPC], ok = w.memory.Word(value); !ok {
+				return recorder.CutStackCopy
+			}
+			cut = recorder.Complete
+		case r.Column == row.ReturnReg:
+			caller[regPC], cut = value, failed
+		case inMemory:
+			w.restore(&caller[r.Column], value)
+		default:
+			caller[r.Column] = value
+		}
+	}
+	w.regs = caller
+	return cut
+}
+
+// evaluate returns a rule's value, or the address of it.
+func (w *Walker) evaluate(r *cfi.Rule, cfa ...uint64) (uint64, recorder.Cut) {
+	switch r.Kind {
+	case cfi.AtOffset, cfi.IsOffset:
+		return cfa[0] + uint64(r.Offset), recorder.Complete
+	case cfi.InRegister:
+		if r.Reg < cfi.Columns {
+			return w.regs[r.Reg] + uint64(r.Offset), recorder.Complete
+		}
+	case cfi.AtExpression, cfi.IsExpression:
+		if value, ok := cfi.Eval(r.Expr, &w.regs, &w.memory, cfa...); ok {
+			return value, recorder.Complete
+		}
+		return 0, recorder.CutStackCopy
+	}
+	return 0, recorder.CutNoUnwindInfo
+}

@@ -1,0 +1,117 @@
+package unwind
+
+import (
+	"bytes"
+
+	"golang.org/x/arch/x86/x86asm"
+
+	"xtop/internal/unwind/internal/cfi"
+)
+
+// This file and infer.go hold what is particular to x86-64. Files of other machines have no rules.
+
+const wordSize = 8
+
+// DWARF's register numbers.
+const (
+	regBX  = 3
+	regFP  = 6
+	regSP  = 7
+	regR12 = 12
+	regG   = 14 // Go's current goroutine
+	regPC  = 16
+)
+
+// A signal handler returns to its trampoline with the stack pointer at a ucontext, whose saved registers start
+// contextOffset bytes in.
+const contextOffset = 40
+
+var contextRegs = [...]uint8{8, 9, 10, 11, 12, 13, 14, 15, 5, 4, regFP, regBX, 1, 0, 2, regSP, regPC}
+
+// Instructions that are recognised by their bytes.
+var (
+	endBranch     = []byte{0xf3, 0x0f, 0x1e, 0xfa}
+	signalReturns = [][]byte{
+		{0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05}, // mov $SYS_rt_sigreturn, %rax; syscall
+		{0xb8, 15, 0, 0, 0, 0x0f, 0x05},             // the same with %eax
+	}
+	entryStarts = [][]byte{
+		{0x31, 0xed},       // xor %ebp, %ebp
+		{0x48, 0x31, 0xed}, // xor %rbp, %rbp
+		{0x48, 0x89, 0xe7}, // mov %rsp, %rdi: the loader
+	}
+	threadStart = []byte{0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1} // musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9
+)
+
+const reach = 16
+
+// surroundings are the code bytes on both sides of an address, which is that of index reach.
+type surroundings [2 * reach]byte
+
+func readAround(read cfi.Reader, addr uint64) surroundings {
+	var s surroundings
+	if read(s[:], addr-reach) <= reach { // the start of a segment
+		read(s[reach:], addr)
+	}
+	return s
+}
+
+// inSignalReturn reports whether the address is in the trampoline that signal handlers return to. Only glibc
+// describes its own.
+func (s *surroundings) inSignalReturn(returned bool) bool {
+	for _, code := range signalReturns {
+		atStart, atSyscall := bytes.HasPrefix(s[reach:], code), bytes.HasSuffix(s[:reach+2], code)
+		if atStart || !returned && (atSyscall || bytes.HasSuffix(s[:reach], code)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *surroundings) startsThread() bool { return bytes.HasSuffix(s[:reach], threadStart) }
+
+func (s *surroundings) followsCall() bool {
+	for size := 2; size <= 7; size++ {
+		code := s[reach-size : reach]
+		if code[0] != 0xe8 && code[0] != 0xff {
+			continue
+		}
+		if inst, ok := decode(code); ok && inst.Op == x86asm.CALL && inst.Len == size {
+			return true
+		}
+	}
+	return false
+}
+
+func decode(code []byte) (x86asm.Inst, bool) {
+	if bytes.HasPrefix(code, endBranch) {
+		return x86asm.Inst{Op: x86asm.NOP, Len: len(endBranch)}, true
+	}
+	inst, err := x86asm.Decode(code, 64)
+	return inst, err == nil && inst.Op != 0
+}
+
+// inEntryCode reports whether addr is in the instructions that the kernel starts a program or its loader at. A
+// library's entry address means nothing, so the code must look the part.
+func inEntryCode(read cfi.Reader, entry, addr uint64) bool {
+	code := make([]byte, 128)
+	if addr-entry >= uint64(len(code)) {
+		return false
+	}
+	code = code[:read(code, entry)]
+	looksRight := false
+	for _, start := range entryStarts {
+		looksRight = looksRight || bytes.HasPrefix(bytes.TrimPrefix(code, endBranch), start)
+	}
+	for at := 0; looksRight; {
+		if uint64(at) >= addr-entry {
+			return true
+		}
+		inst, ok := decode(code[at:])
+		if !ok || inst.Op == x86asm.JMP || inst.Op == x86asm.RET || inst.Op == x86asm.HLT {
+			break
+		}
+		at += inst.Len
+	}
+	return false
+}
