@@ -32,6 +32,9 @@ type path struct {
 	lost   bool // the stack pointer can no longer be told
 	linked bool // the frame pointer was set, to offset link
 	link   int64
+	called bool // the last instruction was a call
+	// doubt is the offset at a call that ends where a function could, and so may never return.
+	doubt slot
 
 	pushed, popped [regPC]slot // where each register was first pushed, and last popped from
 }
@@ -59,14 +62,17 @@ func (f *follower) fetch(pc uint64) (x86asm.Inst, bool) {
 }
 
 // follow explores the paths from start until accept takes one, which it sees before each instruction.
-func (f *follower) follow(start uint64, accept func(*path, x86asm.Inst) bool) bool {
+func (f *follower) follow(start path, accept func(*path, x86asm.Inst) bool) bool {
 	seen := map[uint64]bool{}
-	for pending := []path{{pc: start, base: regSP}}; len(pending) > 0; {
+	for pending := []path{start}; len(pending) > 0; {
 		p := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
 		for going := true; going && !seen[p.pc] && f.budget > 0; {
 			seen[p.pc] = true
 			inst, ok := f.fetch(p.pc)
+			if p.called && !p.doubt.used && p.base == regSP && (inst.Op == x86asm.NOP || p.pc%functionAlign == 0) {
+				p.doubt = slot{p.offset, true}
+			}
 			if accept(&p, inst) {
 				return true
 			}
@@ -85,6 +91,7 @@ func (f *follower) follow(start uint64, accept func(*path, x86asm.Inst) bool) bo
 // execute applies an instruction, and reports whether the next one runs after it.
 func (p *path) execute(inst x86asm.Inst) bool {
 	reg, _ := inst.Args[0].(x86asm.Reg)
+	p.called = inst.Op == x86asm.CALL
 	switch {
 	case ends(inst.Op):
 		return false
@@ -123,7 +130,7 @@ func (p *path) fromFramePointer(offset int64) {
 	if p.linked {
 		p.offset = p.link + offset
 	} else {
-		p.base, p.offset, p.popped = regFP, offset, [regPC]slot{}
+		p.base, p.offset, p.popped, p.doubt = regFP, offset, [regPC]slot{}, slot{}
 	}
 }
 
@@ -151,9 +158,8 @@ func leaves(inst x86asm.Inst) bool {
 }
 
 // inferredRule is the rule of a frame whose CFA is base plus offset. The slots are at offsets from the CFA less shift.
-func inferredRule(base uint8, offset int64, returned bool, slots *[regPC]slot, shift int64) (rule, bool) {
-	// A path that runs on past a call that never returns, into the next function, is caught by its alignment.
-	if offset < wordSize || offset > math.MaxInt32 || returned && offset%callAlign != 0 {
+func inferredRule(base uint8, offset int64, slots *[regPC]slot, shift int64) (rule, bool) {
+	if offset < wordSize || offset > math.MaxInt32 {
 		return rule{}, false
 	}
 	r := frameOf(base, int32(offset))
@@ -167,9 +173,11 @@ func inferredRule(base uint8, offset int64, returned bool, slots *[regPC]slot, s
 }
 
 func (f *follower) fromEpilogue(addr uint64, returned bool) (r rule, ok bool) {
-	f.follow(addr, func(p *path, inst x86asm.Inst) bool {
-		if leaves(inst) && !p.lost {
-			r, ok = inferredRule(p.base, p.offset+wordSize, returned, &p.popped, p.offset+wordSize)
+	f.follow(path{pc: addr, base: regSP, called: returned}, func(p *path, inst x86asm.Inst) bool {
+		// A path that ran on into the next function gives itself away by the alignment of the doubtful call.
+		cfa := p.offset + wordSize
+		if leaves(inst) && !p.lost && (!p.doubt.used || (cfa-p.doubt.offset)%callAlign == 0) {
+			r, ok = inferredRule(p.base, cfa, &p.popped, cfa)
 		}
 		return ok
 	})
@@ -177,13 +185,13 @@ func (f *follower) fromEpilogue(addr uint64, returned bool) (r rule, ok bool) {
 }
 
 func (f *follower) fromPrologue(start, addr uint64) (r rule, ok bool) {
-	f.follow(start, func(p *path, _ x86asm.Inst) bool {
+	f.follow(path{pc: start, base: regSP}, func(p *path, _ x86asm.Inst) bool {
 		switch {
 		case p.pc != addr || p.base != regSP:
 		case !p.lost:
-			r, ok = inferredRule(regSP, wordSize-p.offset, true, &p.pushed, wordSize)
+			r, ok = inferredRule(regSP, wordSize-p.offset, &p.pushed, wordSize)
 		case p.linked:
-			r, ok = inferredRule(regFP, wordSize-p.link, false, &p.pushed, wordSize)
+			r, ok = inferredRule(regFP, wordSize-p.link, &p.pushed, wordSize)
 		}
 		return ok
 	})
@@ -208,15 +216,21 @@ func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
 		return r
 	}
 	// The function never returns. Its start is not recorded, so try the places where one could be.
+	// A start that leaves the stack misaligned is more likely a label, but compilers do that for calls to leaves.
 	f.budget = maxFollowed
+	var misaligned rule
 	for start := (addr - 1) &^ (functionAlign - 1); addr-start <= maxPrologueGap && f.budget > 0; start -= functionAlign {
-		if mayStartFunction(read, start) {
-			if r, ok := f.fromPrologue(start, addr); ok {
-				return r
-			}
+		if !mayStartFunction(read, start) {
+			continue
+		}
+		switch r, ok := f.fromPrologue(start, addr); {
+		case ok && r.cfaOffset%callAlign == 0:
+			return r
+		case ok && r.cfaOffset > misaligned.cfaOffset:
+			misaligned = r
 		}
 	}
-	return rule{}
+	return misaligned
 }
 
 // generatedRule is the rule of a return address in generated code. Compilers at run time keep frame pointers, but

@@ -1,0 +1,138 @@
+package stacks
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"sort"
+	"sync"
+
+	"xtop/internal/target"
+	"xtop/internal/unwind"
+	"xtop/recorder"
+)
+
+// A space is a process's address space as it was once seen. It does not change.
+type space struct {
+	process  *Process
+	mappings []target.Mapping
+	regions  []*region // the executable ones
+	// seen is the last time at which the process was known to have these mappings, or 0. replaced is when it was
+	// found to have others, or 0 if it has not been.
+	seen, replaced recorder.Time
+	otherProgram   bool // the process has run exec since
+}
+
+// A region is an executable mapping. Its file is opened when an address is first found in it.
+type region struct {
+	mapping target.Mapping
+	once    sync.Once
+	unwind.Region
+	module *module
+	label  *recorder.Symbol // stands for all of its code when there is no module
+}
+
+func sameCode(a, b target.Mapping) bool {
+	return a.Start == b.Start && a.End == b.End && a.Offset == b.Offset && a.Device == b.Device && a.Inode == b.Inode &&
+		(a.Inode != 0 || a.Path == b.Path)
+}
+
+// newSpace reuses the regions that old, which may be empty, has too.
+func newSpace(p *Process, mappings []target.Mapping, old *space) *space {
+	s := &space{process: p, mappings: mappings}
+	for _, m := range mappings {
+		if !m.Exec {
+			continue
+		}
+		r := old.at(m.Start)
+		if r == nil || !sameCode(r.mapping, m) {
+			r = &region{mapping: m}
+		}
+		s.regions = append(s.regions, r)
+	}
+	return s
+}
+
+func (s *space) at(pc uint64) *region {
+	i := sort.Search(len(s.regions), func(i int) bool { return s.regions[i].mapping.End > pc })
+	if i < len(s.regions) && s.regions[i].mapping.Start <= pc {
+		return s.regions[i]
+	}
+	return nil
+}
+
+func (s *space) maps(addr uint64) bool {
+	i := sort.Search(len(s.mappings), func(i int) bool { return s.mappings[i].End > addr })
+	return i < len(s.mappings) && s.mappings[i].Start <= addr
+}
+
+// Region returns the code at pc, or nil.
+func (s *space) Region(pc uint64) *unwind.Region {
+	if r := s.loadedAt(pc); r != nil {
+		return &r.Region
+	}
+	return nil
+}
+
+func (s *space) loadedAt(pc uint64) *region {
+	r := s.at(pc)
+	if r != nil {
+		r.once.Do(func() { s.load(r) })
+	}
+	return r
+}
+
+func (s *space) load(r *region) {
+	m, t := r.mapping, s.process.target
+	r.Start, r.End = m.Start, m.End
+	if found := s.process.resolver.modules.find(origin{t, m}, s.mappings); found != nil {
+		if bias, ok := found.elf.Bias(m.Start, m.Offset); ok {
+			r.module, r.Table, r.Bias = found, found.table, bias
+			return
+		}
+	}
+	if t != nil {
+		r.Table = unwind.NewGeneratedTable(t)
+	}
+	r.label = &recorder.Symbol{Kind: recorder.FrameNative, Name: labelOf(m)}
+}
+
+func labelOf(m target.Mapping) string {
+	switch {
+	case m.Path == "" || m.Path == "//anon":
+		return fmt.Sprintf("[generated code at %#x]", m.Start)
+	case m.Path[0] == '[':
+		return m.Path
+	}
+	return "[" + path.Base(m.Path) + "]"
+}
+
+// lacksFileOf reports whether a file's code in old is gone from s.
+func (s *space) lacksFileOf(old *space) bool {
+	return slices.ContainsFunc(old.regions, func(r *region) bool {
+		same := s.at(r.mapping.Start)
+		return r.mapping.Inode != 0 && (same == nil || !sameCode(same.mapping, r.mapping))
+	})
+}
+
+// with returns the mappings of s once m has been mapped over them.
+func (s *space) with(m target.Mapping) []target.Mapping {
+	mappings := make([]target.Mapping, 0, len(s.mappings)+2)
+	for _, old := range s.mappings {
+		if old.Start < m.Start {
+			old.End = min(old.End, m.Start)
+			mappings = append(mappings, old)
+		}
+	}
+	mappings = append(mappings, m)
+	for _, old := range s.mappings {
+		if old.End <= m.End {
+			continue
+		}
+		if old.Start < m.End {
+			old.Start, old.Offset = m.End, old.Offset+m.End-old.Start
+		}
+		mappings = append(mappings, old)
+	}
+	return mappings
+}
