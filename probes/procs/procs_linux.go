@@ -1,0 +1,175 @@
+package procs
+
+import (
+	"context"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"xtop/internal/target"
+	"xtop/recorder"
+)
+
+const (
+	// glance is how often members are checked for having ended or changed. Scans for new ones cost far more.
+	glance       = 100 * time.Millisecond
+	scanInterval = time.Second
+	// A process is described again after twice as long each time, up to this: exec follows fork at once, as a rule.
+	longestRecheck = 8 * time.Second
+	// forgetAfter leaves collectors the time to drain what a process left in their rings.
+	forgetAfter = 3 * time.Second
+)
+
+// Config says what to watch.
+type Config struct {
+	Job  *target.Job
+	Sink recorder.Sink
+	// Forget is called a little after a process has gone.
+	Forget func(pid int)
+	// RootStatus returns the exit status of the job's root once that has ended. It is nil unless xtop started it.
+	RootStatus func() int
+}
+
+// A Watcher follows one job.
+type Watcher struct {
+	config  Config
+	self    *target.Process
+	members map[int]*member
+	gone    []departure
+	usage   usage
+
+	mu     sync.Mutex
+	active map[thread]struct{} // seen since the last glance
+}
+
+type member struct {
+	process *target.Process
+	info    target.Info
+	recheck backoff
+	cpu     time.Duration
+	threads map[int]*threadName
+}
+
+type departure struct {
+	pid int
+	at  recorder.Time
+}
+
+// backoff spaces the readings of something that mostly changes when it is new.
+type backoff struct {
+	next recorder.Time
+	wait time.Duration
+}
+
+func (b *backoff) due(now recorder.Time) bool {
+	if now < b.next {
+		return false
+	}
+	b.next = now.Add(b.wait)
+	b.wait = min(2*b.wait+glance, longestRecheck)
+	return true
+}
+
+// New returns a Watcher, which does nothing until it is run.
+func New(config Config) *Watcher {
+	return &Watcher{config: config, members: map[int]*member{}, active: map[thread]struct{}{}}
+}
+
+// Run emits events until ctx or the whole job ends.
+func (w *Watcher) Run(ctx context.Context) {
+	w.self, _ = target.Open(os.Getpid())
+	ticker := time.NewTicker(glance)
+	defer ticker.Stop()
+	var nextScan recorder.Time
+	for {
+		now, last := recorder.Now(), ctx.Err() != nil
+		scan := now >= nextScan || last || w.rootJustEnded()
+		if scan {
+			w.config.Job.Refresh()
+			nextScan = now.Add(scanInterval - glance/2)
+		}
+		w.follow(now)
+		w.nameThreads(now)
+		if len(w.members) == 0 {
+			return
+		}
+		if scan {
+			w.readUsage(now)
+			w.forgetGone(now)
+		}
+		if last {
+			return
+		}
+		select {
+		case <-ctx.Done():
+		case <-ticker.C:
+		}
+	}
+}
+
+func (w *Watcher) rootJustEnded() bool {
+	root := w.config.Job.Root
+	m := w.members[root.PID]
+	return m != nil && m.process == root && !root.Alive()
+}
+
+// follow brings the members in line with the job's, which other collectors add to as well.
+func (w *Watcher) follow(now recorder.Time) {
+	job := w.config.Job
+	for pid, m := range w.members {
+		if job.Member(pid) != m.process {
+			w.depart(m, now)
+		}
+	}
+	for _, p := range job.Processes() {
+		m := w.members[p.PID]
+		if m == nil {
+			m = &member{process: p, info: target.Info{Rank: recorder.NoRank}, threads: map[int]*threadName{}}
+			w.members[p.PID] = m
+		}
+		if m.recheck.due(now) {
+			w.describe(m, now)
+		}
+	}
+}
+
+func (w *Watcher) describe(m *member, now recorder.Time) {
+	info, err := m.process.Info()
+	if err != nil || len(info.Command) == 0 && m.info.PID != 0 { // a dying process has no command line
+		return
+	}
+	// setproctitle overwrites the environment that the rank is read from.
+	if info.Rank == recorder.NoRank {
+		info.Rank = m.info.Rank
+	}
+	if parent := w.members[info.PPID]; parent != nil && info.Rank == recorder.NoRank {
+		info.Rank = parent.info.Rank
+	}
+	old := m.info
+	m.info = info
+	if old.PID == 0 || info.Name != old.Name || info.Rank != old.Rank || !slices.Equal(info.Command, old.Command) {
+		w.config.Sink.Emit(&recorder.Process{
+			Time: now, PID: info.PID, PPID: info.PPID, Name: info.Name, Command: info.Command, Rank: info.Rank,
+		})
+	}
+}
+
+func (w *Watcher) depart(m *member, now recorder.Time) {
+	exit := &recorder.Exit{Time: now, PID: m.process.PID}
+	if m.process == w.config.Job.Root && w.config.RootStatus != nil {
+		exit.Status, exit.StatusKnown = w.config.RootStatus(), true
+	}
+	w.config.Sink.Emit(exit)
+	delete(w.members, exit.PID)
+	w.gone = append(w.gone, departure{exit.PID, now})
+}
+
+func (w *Watcher) forgetGone(now recorder.Time) {
+	for len(w.gone) > 0 && now.Sub(w.gone[0].at) >= forgetAfter {
+		if pid := w.gone[0].pid; w.members[pid] == nil {
+			w.config.Forget(pid)
+		}
+		w.gone = w.gone[1:]
+	}
+}
