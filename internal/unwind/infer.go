@@ -198,16 +198,15 @@ func (f *follower) fromPrologue(start, addr uint64) (r rule, ok bool) {
 	return r, ok
 }
 
-// mayStartFunction reports whether the code before addr ends in a return, a jump, a call or padding.
-func mayStartFunction(read cfi.Reader, addr uint64) bool {
-	code := readAround(read, addr)
+// followsEnd reports whether the code before the address ends in a return, a jump or padding.
+func (s *surroundings) followsEnd() bool {
 	for size := 1; size < reach; size++ {
-		inst, ok := decode(code[reach-size : reach])
-		if ok && inst.Len == size && (ends(inst.Op) || inst.Op == x86asm.NOP || inst.Op == x86asm.CALL) {
+		inst, ok := decode(s[reach-size : reach])
+		if ok && inst.Len == size && (ends(inst.Op) || inst.Op == x86asm.NOP) {
 			return true
 		}
 	}
-	return false
+	return [wordSize]byte(s[reach-wordSize:]) == [wordSize]byte{} // the gap between sections
 }
 
 func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
@@ -215,18 +214,20 @@ func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
 	if r, ok := f.fromEpilogue(addr, returned); ok {
 		return r
 	}
-	// The function never returns. Its start is not recorded, so try the places where one could be.
-	// A start that leaves the stack misaligned is more likely a label, but compilers do that for calls to leaves.
+	// The function never returns. Its start is not recorded, so try the places where one could be. One that leaves
+	// the stack misaligned is more likely a label, but compilers do that around calls to leaves.
 	f.budget = maxFollowed
 	var misaligned rule
 	for start := (addr - 1) &^ (functionAlign - 1); addr-start <= maxPrologueGap && f.budget > 0; start -= functionAlign {
-		if !mayStartFunction(read, start) {
+		code := readAround(read, start)
+		afterEnd := code.followsEnd()
+		if !afterEnd && !code.followsCall() {
 			continue
 		}
 		switch r, ok := f.fromPrologue(start, addr); {
 		case ok && r.cfaOffset%callAlign == 0:
 			return r
-		case ok && r.cfaOffset > misaligned.cfaOffset:
+		case ok && afterEnd && r.cfaOffset > misaligned.cfaOffset:
 			misaligned = r
 		}
 	}
