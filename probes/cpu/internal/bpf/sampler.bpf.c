@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//
+// Samples the threads of one job on a timer for each CPU. It needs Linux 5.15, and uses bounded loops and global
+// functions only, so that it verifies in milliseconds.
+
+//go:build ignore
+
+#include <asm/ptrace.h>
+
+#include "stack.h"
+
+#define PY_READ(dst, size, addr) bpf_probe_read_user(dst, size, (void *)(addr))
+#include "../../../python/walk.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+#define YOUNG_SAMPLES 8
+
+struct member {
+    __u64 born;
+    __u64 first_program;
+    __u64 program;
+    __u32 parent;
+    __u32 samples; // of this program, up to YOUNG_SAMPLES
+};
+
+struct interpreter {
+    __u64 born;
+    __u64 program;
+    struct py_layout layout;
+};
+
+// A per-CPU value holds at most 32 kB.
+#define PYTHON_FRAMES (PY_MAX_FRAMES - 1)
+
+struct python_frames {
+    struct head head;
+    struct py_frame frames[PYTHON_FRAMES];
+};
+
+_Static_assert(sizeof(struct member) == 32, "member in records.go");
+_Static_assert(sizeof(struct interpreter) == 48, "interpreter in records.go");
+
+// The job's processes, by pid. The loader adds those that exist, and removes those that have ended.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 16384);
+    __type(key, __u32);
+    __type(value, struct member);
+} members SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 2048);
+    __type(key, __u32);
+    __type(value, struct interpreter);
+} interpreters SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct python_frames);
+} python_scratch SEC(".maps");
+
+struct {
+    __u64 samples;
+    __u64 children;
+} lost = {};
+
+SEC("raw_tracepoint/sched_process_fork")
+int on_fork(struct bpf_raw_tracepoint_args *ctx) {
+    __u64 child = ctx->args[1];
+    if (kernel_u64(child + offsets.group_leader) != child) {
+        return 0;
+    }
+    __u32 pid = thread_id(child);
+    __u32 parent = process_id(ctx->args[0]);
+    if (!bpf_map_lookup_elem(&members, &parent)) {
+        bpf_map_delete_elem(&members, &pid); // a stranger may have been given a member's pid
+        return 0;
+    }
+    __u64 program = kernel_u64(child + offsets.self_exec_id);
+    struct member member = {.born = bpf_ktime_get_ns(), .first_program = program, .program = program, .parent = parent};
+    if (bpf_map_update_elem(&members, &pid, &member, BPF_ANY)) {
+        __sync_fetch_and_add(&lost.children, 1);
+    }
+    return 0;
+}
+
+// read_registers takes the user registers that were saved on entry to the kernel, by this interrupt or earlier.
+static __always_inline void read_registers(struct sample *sample) {
+    struct pt_regs r;
+    bpf_probe_read_kernel(&r, sizeof r, (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
+    __u64 *to = sample->regs;
+    sample->pc = r.rip;
+    to[0] = r.rax, to[1] = r.rdx, to[2] = r.rcx, to[3] = r.rbx;
+    to[4] = r.rsi, to[5] = r.rdi, to[6] = r.rbp, to[7] = r.rsp;
+    to[8] = r.r8, to[9] = r.r9, to[10] = r.r10, to[11] = r.r11;
+    to[12] = r.r12, to[13] = r.r13, to[14] = r.r14, to[15] = r.r15;
+}
+
+// send_python returns 1 when the process is Python and its frames must be read from outside.
+__noinline int send_python(__u64 tls) {
+    __u32 zero = 0;
+    struct scratch *s = this_scratch();
+    struct python_frames *out = bpf_map_lookup_elem(&python_scratch, &zero);
+    if (!s || !out) {
+        return 0;
+    }
+    struct interpreter *python = bpf_map_lookup_elem(&interpreters, &s->sample.pid);
+    if (!python || python->born != s->sample.born || python->program != s->sample.program) {
+        return 0;
+    }
+    if (!python->layout.pthread_state) {
+        return 1;
+    }
+    s->sample.flags |= FLAG_PYTHON_CAPTURED;
+    __u64 count = py_walk(&python->layout, py_thread_state(&python->layout, tls, 0), out->frames, PYTHON_FRAMES);
+    asm volatile("" : "+r"(count));
+    if (count == 0 || count > PYTHON_FRAMES) {
+        return 0;
+    }
+    out->head = s->sample.head;
+    out->head.kind = KIND_PYTHON;
+    if (bpf_ringbuf_output(&ring, out, sizeof out->head + (count * sizeof *out->frames), BPF_RB_NO_WAKEUP)) {
+        s->overflowed = 1;
+    }
+    return 0;
+}
+
+// describe fills in who was sampled, and returns whether the program is young.
+static __always_inline int describe(struct sample *sample, struct member *member, __u64 task) {
+    sample->head = (struct head){.kind = KIND_SAMPLE, .cpu = bpf_get_smp_processor_id(), .time = bpf_ktime_get_ns()};
+    __u32 tid = thread_id(task);
+    sample->tid = tid ? tid : sample->pid; // a thread gives up its id shortly before it ends
+    sample->parent = member->parent;
+    sample->born = member->born;
+    sample->program = kernel_u64(task + offsets.self_exec_id);
+    sample->flags = member->parent && sample->program != member->first_program ? FLAG_EXECED : 0;
+    bpf_get_current_comm(sample->name, sizeof sample->name);
+    if (member->program != sample->program) {
+        member->program = sample->program;
+        member->samples = 0;
+    }
+    if (member->samples >= YOUNG_SAMPLES) {
+        return 0;
+    }
+    member->samples++;
+    return 1;
+}
+
+SEC("perf_event")
+int on_timer(void *ctx) {
+    __u64 task = bpf_get_current_task();
+    __u32 pid = process_id(task);
+    struct member *member = bpf_map_lookup_elem(&members, &pid);
+    struct scratch *s = this_scratch();
+    if (!member || !s) {
+        return 0;
+    }
+    struct sample *sample = &s->sample;
+    sample->pid = pid;
+    s->overflowed = 0;
+    int urgent = describe(sample, member, task);
+    long kernel_bytes = bpf_get_stack(ctx, sample->kernel, sizeof sample->kernel, 0);
+    sample->kernel_frames = kernel_bytes > 0 ? (__u64)kernel_bytes / 8 : 0;
+
+    read_registers(sample);
+    if (!kernel_u64(task + offsets.mm)) {
+        sample->pc = 0; // it is exiting, and its stack is gone
+    }
+    if (sample->pc) {
+        send_stacks(task, sample->regs[7], sample->regs[12], sample->regs[14]);
+        urgent |= send_python(kernel_u64(task + offsets.fsbase));
+    }
+
+    // Waking the reader costs more than the sample, so it mostly comes by on a timer.
+    urgent |= bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(&ring, BPF_RB_RING_SIZE) / 4;
+    if (s->overflowed ||
+        bpf_ringbuf_output(&ring, sample, sizeof *sample, urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP)) {
+        __sync_fetch_and_add(&lost.samples, 1);
+    }
+    return 0;
+}

@@ -1,0 +1,98 @@
+package collect
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"xtop/internal/fault"
+	"xtop/internal/target"
+	"xtop/recorder"
+)
+
+// Reasons for losses that several sources share.
+const (
+	LostBufferFull = "the sample buffer was full"
+	LostUnseen     = "threads ran too briefly to be sampled"
+)
+
+// Status reports the state of the cpu probe, if it has changed.
+func (c *Collector) Status(state recorder.ProbeState, detail, cause, remedy string) {
+	c.report(recorder.ProbeStatus{Name: "cpu", State: state, Detail: detail, Cause: cause, Remedy: remedy})
+}
+
+func (c *Collector) report(status recorder.ProbeStatus) {
+	if c.statuses[status.Name] != status {
+		c.statuses[status.Name] = status
+		status.Time = recorder.Now()
+		c.Sink.Emit(&status)
+	}
+}
+
+// Unavailable reports that there are no Python frames because no source works.
+func (c *Collector) Unavailable(err error) {
+	if c.NoPython {
+		c.reportPython()
+		return
+	}
+	_, remedy := fault.Split(err)
+	c.report(recorder.ProbeStatus{
+		Name: "python", State: recorder.ProbeUnavailable, Cause: "Python frames come with CPU samples", Remedy: remedy,
+	})
+}
+
+func (c *Collector) reportPython() {
+	status := recorder.ProbeStatus{Name: "python", State: recorder.ProbeOK}
+	if c.NoPython {
+		status.State = recorder.ProbeOff
+		c.report(status)
+		return
+	}
+	versions := map[string]bool{}
+	var failure error
+	failed := 0
+	for _, p := range c.processes {
+		if p.Stacks == nil || p.samples == 0 {
+			continue
+		}
+		if version, err := p.Stacks.PythonStatus(); version != "" {
+			versions[version] = true
+		} else if err != nil && (failure == nil || p.PID < failed) {
+			failure, failed = err, p.PID
+		}
+	}
+	status.Detail = strings.Join(slices.Sorted(maps.Keys(versions)), ", ")
+	switch {
+	case failure != nil:
+		status.State = recorder.ProbeUnavailable
+		if len(versions) > 0 {
+			status.State = recorder.ProbeDegraded
+		}
+		status.Cause, status.Remedy = fault.Split(failure)
+	case len(versions) > 0:
+	case c.statuses["python"].Name != "":
+		return // the last word on interpreters that have ended stands
+	default:
+		status.State, status.Cause = recorder.ProbeWaiting, "no Python process has been sampled"
+	}
+	c.report(status)
+}
+
+// TrySudo is the remedy for a refusal. p may be nil.
+func TrySudo(p *target.Process) string {
+	switch {
+	case os.Geteuid() == 0:
+		return "In a container, add the capabilities BPF, PERFMON and SYS_PTRACE"
+	case p == nil:
+		return "Run xtop with sudo"
+	}
+	return fmt.Sprintf("Try: sudo xtop attach %d", p.PID)
+}
+
+// Setting returns a kernel setting such as "perf_event_paranoid", or "" when there is none.
+func Setting(name string) string {
+	text, _ := os.ReadFile("/proc/sys/kernel/" + name)
+	return strings.TrimSpace(string(text))
+}

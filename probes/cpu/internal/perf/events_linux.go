@@ -1,0 +1,206 @@
+package perf
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/fault"
+	"xtop/internal/target"
+	"xtop/probes/cpu/internal/collect"
+	"xtop/probes/cpu/internal/cputime"
+	"xtop/probes/cpu/internal/perfevent"
+)
+
+// attachRounds bounds the search for threads that start while others are being attached.
+const attachRounds = 3
+
+func sampling(period time.Duration, ringSize int, userOnly bool) unix.PerfEventAttr {
+	attr := perfevent.Timer(period)
+	attr.Sample_type = unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME | unix.PERF_SAMPLE_ID |
+		unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
+	attr.Sample_regs_user = registerMask
+	attr.Sample_stack_user = uint32(recordSize(ringSize) - recordOverhead)
+	attr.Wakeup = 1
+	attr.Bits |= unix.PerfBitExcludeCallchainUser | unix.PerfBitExcludeHv | unix.PerfBitSampleIDAll |
+		unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask | unix.PerfBitMmap | unix.PerfBitMmap2
+	if userOnly {
+		attr.Bits |= unix.PerfBitExcludeKernel
+	}
+	return attr
+}
+
+// permitted tries an event on p, or on xtop when p is nil, and reports whether it must leave the kernel out.
+func permitted(p *target.Process) (userOnly bool, err error) {
+	tids := []int{os.Getpid()}
+	if p != nil {
+		if tids, err = p.Threads(); err != nil {
+			return false, fmt.Errorf("pid %d: %w", p.PID, err)
+		}
+	}
+	for _, tid := range tids {
+		for _, userOnly := range []bool{false, true} {
+			attr := sampling(time.Second, maxRing, userOnly)
+			attr.Bits |= unix.PerfBitDisabled
+			var fd int
+			if fd, err = perfevent.Open(attr, tid, -1); err == nil {
+				return userOnly, unix.Close(fd)
+			}
+		}
+		if !errors.Is(err, unix.ESRCH) { // the first thread may have ended
+			break
+		}
+	}
+	return false, perfevent.Explain(err, p)
+}
+
+// Check reports whether perf events can sample p, or any process of ours when p is nil.
+func Check(p *target.Process) error {
+	_, err := permitted(p)
+	return err
+}
+
+func noLockedMemory(err error) error {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
+	return fault.New("Raise ulimit -l, or end your other profilers",
+		"no locked memory is left for sample buffers (ulimit -l is %d, perf_event_mlock_kb is %s): %w",
+		limit.Cur>>10, collect.Setting("perf_event_mlock_kb"), err)
+}
+
+func isMemoryLimit(err error) bool { return errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOMEM) }
+
+// openCPURings maps a ring for each CPU, as large as the limit on locked memory allows. They belong to idle events
+// on xtop itself, so they outlive any thread of the target.
+func (s *source) openCPURings(cpus []int) error {
+	idle := perfevent.Timer(0)
+	idle.Config = unix.PERF_COUNT_SW_DUMMY
+	idle.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv
+	for len(s.rings) < len(cpus) {
+		cpu := cpus[len(s.rings)]
+		fd, err := perfevent.Open(idle, os.Getpid(), cpu)
+		if err != nil {
+			return perfevent.Explain(err, s.Job.Root)
+		}
+		r, err := mapRing(fd, s.ringSize)
+		if err == nil {
+			s.rings[cpu] = r
+			continue
+		}
+		_ = unix.Close(fd)
+		if !isMemoryLimit(err) {
+			return fmt.Errorf("map a sample buffer: %w", err)
+		}
+		if s.ringSize == minRing {
+			return noLockedMemory(err)
+		}
+		s.closeEvents()
+		s.ringSize /= 2
+	}
+	return nil
+}
+
+// attachInherited gives each thread of the job an event on each CPU. Its new threads and children inherit them.
+func (s *source) attachInherited() error {
+	attached := map[int]bool{}
+	for range attachRounds {
+		before := len(attached)
+		s.Job.Refresh()
+		for _, p := range s.Job.Processes() {
+			tids, _ := p.Threads()
+			for _, tid := range tids {
+				if attached[tid] || !canInherit(len(attached)+1, len(s.rings), s.descriptors) {
+					continue
+				}
+				attached[tid] = true
+				// A thread that has ended or belongs to another user is left to the accounts.
+				if err := s.attachThread(tid); err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, os.ErrPermission) {
+					return perfevent.Explain(err, p)
+				}
+			}
+		}
+		if len(attached) == before {
+			break
+		}
+	}
+	return nil
+}
+
+func (s *source) attachThread(tid int) error {
+	attr := sampling(s.Period, s.ringSize, s.userOnly)
+	attr.Bits |= unix.PerfBitInherit
+	for cpu, r := range s.rings {
+		fd, err := perfevent.Open(attr, tid, cpu)
+		if err != nil {
+			return err
+		}
+		s.events = append(s.events, fd)
+		var id uint64
+		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
+			return errno
+		}
+		s.openedOn[id] = tid
+		if err := unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, r.fd); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// followBusyThreads gives each busy thread an event and a ring, and takes them from those that have gone idle.
+// Time that this misses shows in the accounts.
+func (s *source) followBusyThreads() {
+	busy := map[int]bool{}
+	s.busy.Poll(func(_ *target.Process, threads []*cputime.Thread) {
+		for _, t := range threads {
+			busy[t.TID], t.Owed = true, 0
+		}
+	})
+	for tid, r := range s.rings {
+		if !busy[tid] || r.hungUp {
+			r.close()
+			delete(s.rings, tid)
+		}
+	}
+	for tid := range busy {
+		if s.rings[tid] != nil || len(s.rings) >= maxBusyThreads(s.ringSize, s.descriptors) {
+			continue
+		}
+		if r, err := s.openThreadRing(tid); err == nil {
+			s.rings[tid] = r
+		}
+	}
+}
+
+func (s *source) openThreadRing(tid int) (*ring, error) {
+	for {
+		fd, err := perfevent.Open(sampling(s.Period, s.ringSize, s.userOnly), tid, -1)
+		if err != nil {
+			return nil, perfevent.Explain(err, s.Job.Root)
+		}
+		r, err := mapRing(fd, s.ringSize)
+		if err == nil {
+			return r, nil
+		}
+		_ = unix.Close(fd)
+		if !isMemoryLimit(err) || s.ringSize == minRing {
+			return nil, noLockedMemory(err)
+		}
+		s.ringSize /= 2
+	}
+}
+
+func (s *source) closeEvents() {
+	for _, fd := range s.events {
+		_ = unix.Close(fd)
+	}
+	for _, r := range s.rings {
+		r.close()
+	}
+	s.events = nil
+	clear(s.rings)
+}

@@ -1,0 +1,2 @@
+// Package stop samples by briefly stopping running threads, where the kernel offers nothing better.
+package stop

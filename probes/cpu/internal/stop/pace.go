@@ -1,0 +1,53 @@
+package stop
+
+import (
+	"slices"
+	"time"
+)
+
+// slowest is the longest period. The budget gives way rather than that the profile stays empty.
+const slowest = time.Second
+
+// pace chooses the period at which stops keep to the budget.
+type pace struct {
+	asked  time.Duration
+	budget float64 // 0 sets no limit
+
+	stalls [32]time.Duration // the latest
+	count  int
+	shown  int
+}
+
+// add notes how long a stop kept its thread from running.
+func (p *pace) add(stall time.Duration) {
+	p.stalls[p.count%len(p.stalls)] = stall
+	p.count++
+}
+
+func (p *pace) period() time.Duration {
+	if p.budget <= 0 || p.count == 0 {
+		return p.asked
+	}
+	// The slowest eighth is left out: those stops were held up by the first read of a file, or by a busy machine.
+	sorted := p.stalls
+	recent := sorted[:min(p.count, len(sorted))]
+	slices.Sort(recent)
+	recent = recent[:len(recent)-len(recent)/8]
+	var sum time.Duration
+	for _, stall := range recent {
+		sum += stall
+	}
+	return max(p.asked, time.Duration(min(float64(slowest), float64(sum)/float64(len(recent))/p.budget)))
+}
+
+// shownHz returns the rate for the status, which follows the real one only when that has moved by a fifth.
+func (p *pace) shownHz(asked int) int {
+	hz := asked
+	if period := p.period(); period > p.asked {
+		hz = int(time.Second / period)
+	}
+	if hz == asked || p.shown == asked || 5*max(hz-p.shown, p.shown-hz) > p.shown {
+		p.shown = hz
+	}
+	return p.shown
+}

@@ -1,0 +1,176 @@
+package stop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/fault"
+	"xtop/internal/target"
+	"xtop/probes/cpu/internal/collect"
+	"xtop/probes/cpu/internal/cputime"
+	"xtop/recorder"
+)
+
+const (
+	lostRefused = "threads could not be stopped"
+	forgetAfter = 30 // sweeps without a sample of a thread
+)
+
+type source struct {
+	*collect.Collector
+	busy   *cputime.Job
+	pace   pace
+	missed map[string]time.Duration // CPU time without samples, by reason
+
+	reaches map[int]*reach // by tid
+	refusal error          // the last since the sweep
+	capture capture
+}
+
+// Check reports whether p's threads may be stopped, or those of any process of ours when p is nil.
+func Check(p *target.Process) error {
+	if p != nil {
+		return p.CanStop()
+	}
+	switch scope := collect.Setting("yama/ptrace_scope"); {
+	case scope == "3":
+		return fault.New("Only a reboot lowers it", "kernel.yama.ptrace_scope is 3")
+	case scope == "" || scope == "0" || mayTraceAll():
+		return nil
+	case scope == "1":
+		return fault.New("Start the program with xtop run, or run xtop with sudo", "kernel.yama.ptrace_scope is 1")
+	default:
+		return fault.New(collect.TrySudo(nil), "kernel.yama.ptrace_scope is %s", scope)
+	}
+}
+
+// Open starts counting the job's CPU time.
+func Open(c *collect.Collector) (collect.Source, error) {
+	if err := Check(c.Job.Root); err != nil {
+		return nil, err
+	}
+	s := &source{
+		Collector: c, busy: cputime.NewJob(c.Job), pace: pace{asked: c.Period, budget: c.Budget},
+		missed: map[string]time.Duration{}, reaches: map[int]*reach{},
+	}
+	s.reportStatus()
+	return s, nil
+}
+
+func (s *source) Close() {}
+
+func (s *source) Run(ctx context.Context) error {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			s.sweep()
+			return nil
+		case <-timer.C:
+		}
+		// A stop delays its thread, so a steady beat could fall into step with the thread's work.
+		period := s.pace.period()
+		timer.Reset(period*3/4 + rand.N(period/2))
+		s.missed[collect.LostUnseen] += s.busy.Poll(func(p *target.Process, threads []*cputime.Thread) {
+			for _, t := range threads {
+				if t.Owed >= period/2 && ctx.Err() == nil {
+					s.sample(p, t)
+				}
+			}
+		})
+		if s.SweepDue() {
+			s.sweep()
+		}
+	}
+}
+
+// sample takes a sample of a thread if it is running. The sample stands for all its CPU time since the last one.
+func (s *source) sample(member *target.Process, t *cputime.Thread) {
+	stat, err := member.Stat(t.TID)
+	if err != nil || stat.State != 'R' {
+		return
+	}
+	if known := s.Known(member.PID); known != nil && known.Target != nil && known.Target != member {
+		s.Forked(member.PID, stat.PPID) // the pid has a new owner
+	}
+	p := s.Prepare(member.PID)
+	if p.Target == nil {
+		return
+	}
+	r := s.reaches[t.TID]
+	if r == nil {
+		r = &reach{bytes: minCopy}
+		s.reaches[t.TID] = r
+	}
+	r.idle = 0
+	stalled, err := s.capture.take(p, t.TID, r)
+	switch {
+	case errors.Is(err, target.ErrGone), errors.Is(err, target.ErrUnresponsive):
+		return
+	case err != nil:
+		s.missed[lostRefused] += t.Owed
+		if t.Owed = 0; !errors.Is(err, target.ErrHeld) {
+			s.refusal = err
+		}
+		return
+	}
+	s.pace.add(stalled)
+	s.Name(p, t.TID, []byte(stat.Name), s.capture.input.Time)
+	s.Emit(p, t.Owed, &s.capture.input, s.capture.resolve(p, r))
+	t.Owed = 0
+}
+
+func (s *source) sweep() {
+	for reason, missed := range s.missed {
+		period := s.pace.period()
+		s.Lose(reason, int64(missed/period))
+		s.missed[reason] = missed % period
+	}
+	s.reportStatus()
+	s.refusal = nil
+	s.Sweep()
+	maps.DeleteFunc(s.reaches, func(_ int, r *reach) bool {
+		r.idle++
+		return r.idle > forgetAfter
+	})
+}
+
+func (s *source) reportStatus() {
+	hz := s.pace.shownHz(s.Hz)
+	detail := fmt.Sprintf("%d Hz, stopping threads", hz)
+	why, remedy := "", ""
+	if s.PassedOver != nil {
+		why, remedy = fault.Split(s.PassedOver)
+		why = ", because " + why
+	}
+	switch {
+	case s.refusal != nil:
+		cause, remedy := fault.Split(s.refusal)
+		s.Status(recorder.ProbeDegraded, detail, cause, remedy)
+	case hz < s.Hz:
+		cause := fmt.Sprintf("the rate is below %d Hz to keep to the budget of %.3g%%: each sample stops its thread%s", s.Hz, 100*s.Budget, why)
+		s.Status(recorder.ProbeDegraded, detail, cause, cmp.Or(remedy, "Raise --budget"))
+	case s.PassedOver != nil:
+		s.Status(recorder.ProbeDegraded, detail, "each sample stops its thread, and short-lived threads and processes are missed"+why, remedy)
+	default:
+		s.Status(recorder.ProbeOK, detail, "", "")
+	}
+}
+
+func mayTraceAll() bool {
+	self, err := target.Open(os.Getpid())
+	if err != nil {
+		return false
+	}
+	status, _ := self.Status(self.PID)
+	return status.Bits("CapEff")&(1<<unix.CAP_SYS_PTRACE) != 0
+}
