@@ -1,0 +1,128 @@
+package cpu_test
+
+import (
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"xtop/internal/testenv"
+	"xtop/probes/cpu"
+	"xtop/recorder"
+)
+
+// enough returns a number of samples that the source takes in about a second. Stops follow the scheduler's
+// count of CPU time, which moves once a tick.
+func enough(source cpu.Source, samples int) int {
+	if source == cpu.Stop {
+		return min(samples, 250)
+	}
+	return samples
+}
+
+func TestSplitInCompiledLanguages(t *testing.T) {
+	for _, language := range testenv.Toys {
+		t.Run(language.Name, func(t *testing.T) {
+			t.Parallel()
+			program := language.Build(t)
+			eachSource(t, func(t *testing.T, source cpu.Source) {
+				toy := startToy(t, program)
+				p := startSampler(t, request{PID: toy.PID, Source: source, Hz: 4999}, source != cpu.EBPF)
+				samples := p.awaitCalls(enough(source, 5000), "")
+				checkWhole(t, samples, "")
+				// The Go runtime's own threads take a share that depends on the machine's load.
+				if language.Prefix == "main." {
+					samples = slices.DeleteFunc(samples, func(s sample) bool { return s.has("runtime.mstart") || s.has("runtime.mcall") })
+				}
+				checkWhole(t, samples, language.Prefix+"root_loop")
+				checkSplit(t, samples, language.Prefix)
+			})
+		})
+	}
+}
+
+func TestSplitInPython(t *testing.T) {
+	for _, depth := range []int{0, 50} {
+		t.Run(fmt.Sprint(depth, " deep"), func(t *testing.T) {
+			t.Parallel()
+			command := python(t, "split/split.py", fmt.Sprint(depth))
+			eachSource(t, func(t *testing.T, source cpu.Source) {
+				p := attach(t, source, startToy(t, command...))
+				samples := p.awaitCalls(enough(source, 2000), "")
+				for i, s := range samples {
+					// Before 3.11 a method's name lacks its class.
+					samples[i].Stack = strings.ReplaceAll(s.Stack, "Layer.", "")
+				}
+				checkWhole(t, samples, "<module>;main;root_loop;"+strings.Repeat("__call__;forward;", depth)+"step")
+				checkSplit(t, samples, "")
+				if status := p.statuses["python"]; status.State != recorder.ProbeOK || !strings.HasPrefix(status.Detail, "3.") {
+					t.Errorf("the python probe is %+v", status)
+				}
+			})
+		})
+	}
+}
+
+func TestRedis(t *testing.T) {
+	t.Parallel()
+	server, benchmark := testenv.Tool(t, "redis-server"), testenv.Tool(t, "redis-benchmark")
+	eachSource(t, func(t *testing.T, source cpu.Source) {
+		socket := filepath.Join(testenv.Dir(t), "s")
+		redis := startToy(t, "sh", "-c", `echo ready; exec "$0" --port 0 --unixsocket "$1" --save "" >/dev/null`, server, socket)
+		testenv.Eventually(t, "Redis to listen", func() bool { found, _ := filepath.Glob(socket); return found != nil })
+		testenv.Start(t, exec.Command("sh", "-c",
+			`echo ready; sleep 0.05; exec "$0" -s "$1" -t set,get -r 100000 -n 100000 -c 20 -l >/dev/null 2>&1`, benchmark, socket))
+
+		p := attach(t, source, redis)
+		samples := p.awaitCalls(enough(source, 600), "")
+		checkWhole(t, samples, "aeMain")
+		switch source {
+		case cpu.EBPF:
+			if !slices.ContainsFunc(samples, func(s sample) bool { return s.Kernel && s.has("writeToClient") }) {
+				t.Error("no sample has kernel frames under writeToClient")
+			}
+		case cpu.Perf:
+			if strings.Contains(p.statuses["cpu"].Detail, "user code only") {
+				p.await("a word on kernel time", func() bool { return strings.Contains(p.statuses["cpu"].Cause, "is in the kernel") })
+			}
+		}
+	})
+}
+
+func TestAwkwardStacks(t *testing.T) {
+	t.Parallel()
+	program := awkward(t)
+	for mode, calls := range map[string]string{
+		"deep":         "deep_work;" + strings.Repeat("descend;", 40) + "new_work",
+		"signal-stack": "[signal];handler;new_work",
+	} {
+		t.Run(mode, func(t *testing.T) {
+			eachSource(t, func(t *testing.T, source cpu.Source) {
+				toy := startToy(t, program, mode)
+				p := attach(t, source, toy)
+				toy.proceed()
+				checkWhole(t, p.awaitCalls(enough(source, 200)/2, "new_work"), calls)
+			})
+		})
+	}
+}
+
+// The goroutine's stack changes long before a sample is read, so it must have been copied with the system stack.
+func TestGoSystemStack(t *testing.T) {
+	t.Parallel()
+	program := testenv.CompileGo(t, "cpu/system_stack.go")
+	eachSource(t, func(t *testing.T, source cpu.Source) {
+		p := attach(t, source, startToy(t, program))
+		p.awaitCalls(50, "runtime.systemstack")
+		p.samples = nil // stopping learns from its first samples
+		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "runtime.systemstack"), "main.main;main.readStats")
+		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "time.now"), "main.main;main.readClock")
+	}, cpu.EBPF, cpu.Stop)
+}
+
+func awkward(t *testing.T) string {
+	t.Helper()
+	return testenv.Compile(t, "gcc", "cpu/awkward.c", "-O2", "-fomit-frame-pointer", "-fno-stack-clash-protection", "-pthread")
+}
