@@ -1,0 +1,99 @@
+package meters
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"xtop/gpu/meters/internal/protocol"
+	"xtop/internal/target"
+)
+
+// queryPatience allows for a driver without persistence mode, which sets up each GPU when it is first opened.
+const queryPatience = 10 * time.Second
+
+// A User is a process that uses GPUs.
+type User struct {
+	PID    int
+	GPUs   []int // nvidia-smi's indexes
+	Memory int64 // bytes on all of them; -1 when unknown
+}
+
+// Users lists the machine's GPU users by pid. One that cannot be matched to a process of ours is left out.
+func Users(ctx context.Context) ([]User, error) {
+	h, err := startHelper()
+	if err != nil {
+		return nil, err
+	}
+	defer h.stop()
+	if err := h.greet(ctx, queryPatience); err != nil {
+		return nil, err
+	}
+	var request protocol.Request
+	indexes := map[string]int{}
+	for _, d := range h.Devices {
+		request.List, indexes[d.UUID] = append(request.List, d.UUID), d.Index
+	}
+	states, err := h.ask(ctx, queryPatience, request)
+	if err != nil {
+		return nil, err
+	}
+	var everyone owners
+	users := map[int]User{}
+	for _, state := range states {
+		for _, p := range state.Processes {
+			pid, ok := everyone.findOnMachine(p.PID)
+			if !ok {
+				continue
+			}
+			u := users[pid]
+			u.PID, u.GPUs = pid, slices.Compact(append(u.GPUs, indexes[state.UUID]))
+			if u.Memory += p.Memory; p.Memory < 0 || users[pid].Memory < 0 {
+				u.Memory = -1
+			}
+			users[pid] = u
+		}
+	}
+	return slices.SortedFunc(maps.Values(users), func(a, b User) int { return a.PID - b.PID }), nil
+}
+
+// findOnMachine is find among all processes, which are listed only if the pid is not plainly ours.
+func (o *owners) findOnMachine(driverPID int) (int, bool) {
+	if isGPUProcess(driverPID) {
+		return driverPID, true
+	}
+	if o.known == nil {
+		var all []*target.Process
+		pids, _ := target.All()
+		for _, pid := range pids {
+			if p, err := target.Open(pid); err == nil {
+				all = append(all, p)
+			}
+		}
+		o.update(all)
+	}
+	return o.find(driverPID)
+}
+
+// Check starts NVML and describes what it finds: "driver 580.65.06, 8 x NVIDIA H100 80GB HBM3".
+func Check(ctx context.Context) (detail string, err error) {
+	h, err := startHelper()
+	if err != nil {
+		return "", err
+	}
+	defer h.stop()
+	if err := h.greet(ctx, queryPatience); err != nil {
+		return "", err
+	}
+	counts := map[string]int{}
+	for _, d := range h.Devices {
+		counts[d.Name]++
+	}
+	detail = "driver " + h.Driver
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		detail += fmt.Sprintf(", %d x %s", counts[name], name)
+	}
+	return detail, nil
+}

@@ -1,0 +1,221 @@
+package meters
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"xtop/gpu/meters/internal/protocol"
+	"xtop/internal/fault"
+	"xtop/internal/target"
+	"xtop/recorder"
+)
+
+const probeName = "gpu"
+
+// Rounds between two searches for the job on the GPUs that are not read yet.
+const (
+	searchEveryAtFirst = 2
+	searchEvery        = 5
+)
+
+// Config says whose GPUs to read and where the events go.
+type Config struct {
+	Job  *target.Job
+	Sink recorder.Sink
+}
+
+// timing is fixed but for tests.
+type timing struct {
+	interval      time.Duration
+	patience      time.Duration // for an answer
+	startPatience time.Duration // for NVML to start
+	maxBackOff    time.Duration
+}
+
+// Run reads the GPUs that the job uses until ctx ends. It returns an error only if NVML cannot be had at all;
+// when the driver hangs or fails later, it says so in the probe's status and tries again.
+func Run(ctx context.Context, c Config) error {
+	return run(ctx, c, timing{interval: time.Second, patience: 5 * time.Second, startPatience: 30 * time.Second, maxBackOff: time.Minute})
+}
+
+type collector struct {
+	Config
+	timing
+	owners  owners
+	watched map[string]*gpu // by UUID; a GPU stays once the job has used it
+	status  recorder.ProbeStatus
+	rounds  int
+	started bool // NVML has worked
+}
+
+func run(ctx context.Context, config Config, t timing) error {
+	c := &collector{Config: config, timing: t, watched: map[string]*gpu{}}
+	for backOff := c.interval; ; backOff = min(2*backOff, c.maxBackOff) {
+		h, err := startHelper()
+		began := time.Now()
+		if err == nil {
+			err = c.collect(ctx, h)
+			h.stop()
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !c.started && !errors.Is(err, errHung) {
+			return err
+		}
+		c.degrade(err)
+		if time.Since(began) > c.maxBackOff {
+			backOff = c.interval
+		}
+		if h != nil { // helpers that are stuck in the kernel must not pile up
+			select {
+			case <-h.ended:
+			case <-ctx.Done():
+			}
+		}
+		if !sleep(ctx, backOff) {
+			return nil
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// collect reads through one helper until it fails.
+func (c *collector) collect(ctx context.Context, h *helper) error {
+	err := h.greet(ctx, c.patience)
+	if errors.Is(err, errHung) {
+		c.degrade(err)
+		err = h.greet(ctx, c.startPatience)
+	}
+	if err != nil {
+		return err
+	}
+	c.started, c.rounds = true, 0
+	for {
+		began := time.Now()
+		if err := c.round(ctx, h); err != nil {
+			return err
+		}
+		if !sleep(ctx, max(c.interval-time.Since(began), c.interval/4)) {
+			return ctx.Err()
+		}
+	}
+}
+
+func (c *collector) round(ctx context.Context, h *helper) error {
+	c.owners.update(c.Job.Processes())
+	if c.rounds%searchEvery == 0 || len(c.watched) == 0 && c.rounds%searchEveryAtFirst == 0 {
+		if err := c.search(ctx, h); err != nil {
+			return err
+		}
+	}
+	c.rounds++
+	var request protocol.Request
+	for _, d := range h.Devices {
+		if c.watched[d.UUID] != nil {
+			request.Read = append(request.Read, d.UUID)
+		}
+	}
+	if len(request.Read) == 0 {
+		c.report(recorder.ProbeStatus{
+			State: recorder.ProbeWaiting, Detail: "no GPU in use",
+			Cause: fmt.Sprintf("the job uses none of the %d GPUs", len(h.Devices)),
+		})
+		return nil
+	}
+	states, err := h.ask(ctx, c.patience, request)
+	if err != nil {
+		return err
+	}
+	now := recorder.Now()
+	var lost []string
+	for _, state := range states {
+		g := c.watched[state.UUID]
+		g.emit(c.Sink, now, state, &c.owners)
+		if state.Lost {
+			lost = append(lost, g.label())
+		}
+	}
+	if len(lost) > 0 {
+		c.degrade(fault.New("Look for Xid errors with: sudo dmesg", "the driver has lost %s", strings.Join(lost, ", ")))
+	} else {
+		c.report(recorder.ProbeStatus{State: recorder.ProbeOK, Detail: "NVML"})
+	}
+	return nil
+}
+
+// search starts watching the GPUs on which the job has appeared. A machine's only GPU is always watched.
+func (c *collector) search(ctx context.Context, h *helper) error {
+	var request protocol.Request
+	devices := map[string]protocol.Device{}
+	for _, d := range h.Devices {
+		if c.watched[d.UUID] == nil {
+			request.List, devices[d.UUID] = append(request.List, d.UUID), d
+		}
+	}
+	if len(request.List) == 0 {
+		return nil
+	}
+	if len(h.Devices) == 1 {
+		c.watch(h.Devices[0])
+		return nil
+	}
+	states, err := h.ask(ctx, c.patience, request)
+	var doubtful []protocol.Device
+	for _, state := range states {
+		ours, strangers := c.classify(state.Processes)
+		if ours {
+			c.watch(devices[state.UUID])
+		} else if strangers {
+			doubtful = append(doubtful, devices[state.UUID])
+		}
+	}
+	// In a container the driver may give only the host's pids. Then the job's open devices are the best evidence.
+	for _, d := range doubtful {
+		if !c.owners.recognised && c.owners.holdsDevice(d.Minor) {
+			c.watch(d)
+		}
+	}
+	return err
+}
+
+// classify reports whether a GPU's users include the job, and whether some are no process that we can see.
+func (c *collector) classify(users []protocol.Process) (ours, strangers bool) {
+	for _, p := range users {
+		if _, ok := c.owners.find(p.PID); ok {
+			return true, false
+		}
+		strangers = strangers || !isGPUProcess(p.PID)
+	}
+	return false, strangers
+}
+
+func (c *collector) watch(d protocol.Device) {
+	c.watched[d.UUID] = &gpu{Device: d}
+	c.Sink.Emit(&recorder.GPU{Time: recorder.Now(), UUID: d.UUID, Index: d.Index, Name: d.Name})
+}
+
+func (c *collector) degrade(err error) {
+	cause, remedy := fault.Split(err)
+	c.report(recorder.ProbeStatus{State: recorder.ProbeDegraded, Detail: "NVML", Cause: cause, Remedy: remedy})
+}
+
+// report emits a status that differs from the last.
+func (c *collector) report(status recorder.ProbeStatus) {
+	if status != c.status {
+		c.status = status
+		status.Time, status.Name = recorder.Now(), probeName
+		c.Sink.Emit(&status)
+	}
+}
