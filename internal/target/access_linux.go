@@ -29,7 +29,10 @@ func (p *Process) CanStop() error {
 	}
 	tid := p.liveThread()
 	// Reading memory needs the same rights as tracing, and they are checked before the address is.
-	if _, err := p.ReadMemory(make([]byte, 1), 0); errors.Is(err, fs.ErrPermission) || errors.Is(err, ErrGone) {
+	switch _, err := p.ReadMemory(make([]byte, 1), 0); {
+	case errors.Is(err, ErrGone):
+		return fmt.Errorf("pid %d: %w", p.PID, ErrGone)
+	case errors.Is(err, fs.ErrPermission):
 		return p.refusal(tid, unix.EPERM)
 	}
 	status, err := p.Status(tid)
@@ -58,6 +61,9 @@ func (p *Process) refusal(tid int, errno unix.Errno) error {
 	// The memory file opens under the rules for tracing: if it does, the cause was an exec or a tracer
 	// that has left, unless a filter forbids the call itself.
 	memory, err := os.Open(fmt.Sprintf("/proc/%d/task/%d/mem", p.PID, tid))
+	if errors.Is(gone(err), ErrGone) {
+		return ErrGone
+	}
 	own, _ := readStatus("/proc/self/status")
 	if err == nil {
 		memory.Close()

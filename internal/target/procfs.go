@@ -119,3 +119,25 @@ func rank(environment []string) int {
 	}
 	return recorder.NoRank
 }
+
+// Blocked is the place at which a thread has entered the kernel and waits.
+type Blocked struct {
+	Call   int // the system call's number; negative in a page fault or a stop
+	Args   [6]uint64
+	SP, PC uint64
+}
+
+// parseBlocked reads "running", "-1 sp pc", or a call's number, its six arguments, sp and pc.
+func parseBlocked(text string) Blocked {
+	fields := strings.Fields(strings.ReplaceAll(text, "0x", ""))
+	if len(fields) != 3 && len(fields) != 9 {
+		return Blocked{}
+	}
+	last := len(fields) - 1
+	b := Blocked{SP: hex(fields[last-1]), PC: hex(fields[last])}
+	b.Call, _ = strconv.Atoi(fields[0])
+	for i, field := range fields[1 : last-1] {
+		b.Args[i] = hex(field)
+	}
+	return b
+}

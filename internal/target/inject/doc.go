@@ -1,0 +1,25 @@
+// Package inject loads a library from xtop's memory into a running process.
+//
+// It borrows a thread at a safe point for as long as it takes to start another, which does the loading. The
+// borrowed thread puts itself back, so xtop may die at any instant. docs/injection.md has the steps and the limits.
+package inject
+
+import "strconv"
+
+//go:generate clang-19 --target=x86_64-linux-gnu -Oz -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,stub/stub.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr stub/stub.c -o stub/amd64.bin
+//go:generate chmod 644 stub/amd64.bin
+
+// A Library is a shared object and the function to call in it.
+type Library struct {
+	// Name shows in the target's mappings as "/memfd:Name".
+	Name  string
+	Image []byte
+	// Entry names a function `int Entry(void)` that returns 0 on success. It runs with signals blocked, on a thread
+	// that ends when it returns, and must not wait for the target's own threads.
+	Entry string
+}
+
+// An EntryError is the non-zero result of a library's entry function.
+type EntryError int
+
+func (e EntryError) Error() string { return "the entry function returned " + strconv.Itoa(int(e)) }

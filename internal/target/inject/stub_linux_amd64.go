@@ -1,0 +1,129 @@
+package inject
+
+import (
+	_ "embed"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/target"
+)
+
+//go:embed stub/amd64.bin
+var stub []byte
+
+// The types below mirror stub/stub.c, which explains their fields.
+
+type frame struct {
+	Mailbox, MailboxSize, Nonce                 uint64
+	ErrnoLocation, PthreadCreate, PthreadDetach uint64
+	Join, Blocked, PreBlocked                   uint64
+	Interruption                                interruption
+	Registers                                   [15]uint64
+	Flags, PC                                   uint64
+}
+
+type interruption uint64
+
+const (
+	never interruption = iota
+	unlessSARestart
+	byAnyHandler
+)
+
+// A reply is the first part of the mailbox.
+type reply struct {
+	Nonce   uint64
+	Outcome outcome
+	Code    int64
+	Message [1000]byte
+}
+
+type outcome uint64
+
+const (
+	pending outcome = iota
+	called
+	expired
+	noThread
+	noProc
+	noMemfd
+	noLibrary
+	noEntry
+)
+
+// An order is the part of the mailbox that follows the word `delivered`.
+type order struct {
+	Dlopen, Dlsym, Dlerror uint64
+	Blocked, ImageSize     uint64
+	Name, Entry            [maxName + 1]byte
+	ThreadSelf             [24]byte
+	Directory              [104]byte
+	Path                   [256]byte
+}
+
+const (
+	maxName     = 127
+	pageSize    = 4096
+	wordSize    = 8
+	deliveredAt = 1024
+	orderAt     = deliveredAt + wordSize
+	imageAt     = pageSize
+)
+
+func encode(v any) []byte {
+	b, _ := binary.Append(nil, binary.LittleEndian, v)
+	return b
+}
+
+// write stores b in writable memory of the thread's process.
+func write(tid int, addr uint64, b []byte) error {
+	local := []unix.Iovec{{Base: &b[0], Len: uint64(len(b))}}
+	n, err := unix.ProcessVMWritev(tid, local, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(b)}}, 0)
+	switch {
+	case errors.Is(err, unix.ESRCH):
+		err = target.ErrGone
+	case err == nil && n < len(b):
+		err = unix.EFAULT
+	case err == nil:
+		return nil
+	}
+	return fmt.Errorf("write %d bytes at %#x: %w", len(b), addr, err)
+}
+
+// placeStub puts the stub where no code is: between the end of a file's code and the end of its page. Every xtop
+// of one version writes the same bytes to the same place, so it does not matter who else is writing or running them.
+func (prog *program) placeStub(tid int) (uint64, error) {
+	size := uint64(len(stub)+15) &^ 15
+	code := append(stub[:len(stub):len(stub)], make([]byte, int(size)-len(stub))...)
+	for _, m := range prog.permanentModules() {
+		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= pageSize {
+			continue
+		}
+		addr := m.mapping.End - size
+		found, original := make([]byte, size), make([]byte, size)
+		if _, err := prog.process.ReadMemory(found, addr); err != nil {
+			return 0, err
+		}
+		_, _ = m.file.ReadAt(original, int64(m.mapping.Offset+addr-m.mapping.Start)) // past its end, a file maps as zeros
+		if !isMixOf(found, original, code) {
+			continue // another version's stub, or another tool's
+		}
+		if _, err := unix.PtracePokeText(tid, uintptr(addr), code); err == nil {
+			return addr, nil
+		}
+	}
+	return 0, unsupported(prog.process, "it has no spare room beside its code")
+}
+
+// isMixOf reports whether each byte of found is a's or b's: an xtop may have been killed while it wrote.
+func isMixOf(found, a, b []byte) bool {
+	for i := range found {
+		if found[i] != a[i] && found[i] != b[i] {
+			return false
+		}
+	}
+	return true
+}
