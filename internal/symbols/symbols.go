@@ -10,6 +10,7 @@ import (
 
 	"xtop/internal/elffile"
 	"xtop/internal/gotab"
+	"xtop/internal/symbols/internal/debuginfo"
 	"xtop/recorder"
 )
 
@@ -30,8 +31,9 @@ type Options struct {
 type module struct {
 	Options
 	file      *elffile.File
-	goTable   func() *gotab.Table  // nil unless the file is Go
-	debugFile func() *elffile.File // nil unless there is one
+	goTable   func() *gotab.Table      // nil unless the file is Go
+	debugFile func() *elffile.File     // nil unless there is one
+	dwarf     func() *debuginfo.Reader // nil unless there is any
 	tables    []func() *functionTable
 
 	mu    sync.Mutex
@@ -46,6 +48,7 @@ func New(f *elffile.File, o Options) recorder.Symbolizer {
 		return t
 	})
 	m.debugFile = sync.OnceValue(func() *elffile.File { return findDebugFile(f, o) })
+	m.dwarf = sync.OnceValue(m.openDWARF)
 	m.tables = []func() *functionTable{
 		sync.OnceValue(func() *functionTable { return newFunctionTable(f, f.Symtab(), true) }),
 		sync.OnceValue(func() *functionTable { return newFunctionTable(f, f.Dynsym(), false) }),
@@ -129,15 +132,4 @@ func (m *module) cached(start uint64, read func() string) string {
 	}
 	m.names[start] = name
 	return name
-}
-
-// Source returns the calls at addr, innermost first. The last has the name that Function gives, if it gives one.
-func (m *module) Source(addr uint64) []recorder.Symbol {
-	var symbols []recorder.Symbol
-	if f, ok := m.goFunc(addr); ok {
-		for _, call := range f.Calls(addr) {
-			symbols = append(symbols, recorder.Symbol{Name: call.Name, File: call.File, Line: call.Line})
-		}
-	}
-	return symbols
 }
