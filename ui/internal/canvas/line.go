@@ -131,22 +131,33 @@ func (c Canvas) Dialog(title string, w, h int) Canvas {
 	return box.Sub(2, 1, w-4, h-2)
 }
 
-var bars = []rune("▁▂▃▄▅▆▇█")
+var bars = strings.Split("▁▂▃▄▅▆▇█", "")
 
-// Spark returns a bar for each value, full at top. An unknown value (NaN) is a blank.
-func Spark(values []float64, top float64) string {
-	spark := make([]rune, len(values))
+// Spark returns a bar for each value, full at top. An unknown value (NaN) is a dot.
+func Spark(role themes.Role, values []float64, top float64) Line {
+	line := make(Line, len(values))
 	for i, v := range values {
 		switch {
 		case math.IsNaN(v):
-			spark[i] = ' '
-		case v <= 0 || !(top > 0):
-			spark[i] = bars[0]
+			line[i] = Span{Text: "·", Role: themes.Rule}
+		case v > 0 && top > 0:
+			line[i] = Span{Text: bars[int(math.Round(min(v/top, 1)*float64(len(bars)-1)))], Role: role}
 		default:
-			spark[i] = bars[int(math.Round(min(v, top)/top*float64(len(bars)-1)))]
+			line[i] = Span{Text: bars[0], Role: role}
 		}
 	}
-	return string(spark)
+	return line
+}
+
+// Histogram is like Spark, but leaves empty bins blank so that the smallest count still shows.
+func Histogram(role themes.Role, bins []float64) Line {
+	line := Spark(role, bins, Peak(bins, 0))
+	for i, v := range bins {
+		if v == 0 {
+			line[i].Text = " "
+		}
+	}
+	return line
 }
 
 // Peak returns the largest known value, or floor if that is larger.
@@ -160,10 +171,18 @@ func Peak(values []float64, floor float64) float64 {
 }
 
 // Bar returns a horizontal bar that fills a fraction of width cells.
-func Bar(fraction float64, width int) string {
+func Bar(role themes.Role, fraction float64, width int) Line {
 	n := 0
 	if fraction > 0 {
 		n = int(math.Round(min(fraction, 1) * float64(width)))
 	}
-	return strings.Repeat("■", n) + strings.Repeat(" ", width-n)
+	return In(role, strings.Repeat("■", n))
 }
+
+// Pad returns l with spaces after it, up to width cells.
+func (l Line) Pad(width int) Line {
+	return l.Add(themes.Text, strings.Repeat(" ", max(width-l.Width(), 0)))
+}
+
+// PadLeft returns l with spaces before it, up to width cells.
+func (l Line) PadLeft(width int) Line { return append(Line{}.Pad(width-l.Width()), l...) }

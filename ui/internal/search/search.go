@@ -57,3 +57,11 @@ func (p Pattern) Matches(name string) bool { return p.re != nil && p.re.MatchStr
 
 // Keeps reports whether a table shows the row of that name. No search keeps everything.
 func (p Pattern) Keeps(name string) bool { return p.re == nil || p.Matches(name) }
+
+// Regexp returns the expression, or nil when there is none or it is negated.
+func (p Pattern) Regexp() *regexp.Regexp {
+	if p.negate {
+		return nil
+	}
+	return p.re
+}

@@ -1,0 +1,252 @@
+// Package launches is the table of GPU work: for each kernel, copy and wait, where its time goes between the call
+// and the end of its run.
+package launches
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"xtop/internal/format"
+	"xtop/recorder"
+	"xtop/recorder/query"
+	"xtop/themes"
+	"xtop/ui/internal/canvas"
+	"xtop/ui/internal/data"
+	"xtop/ui/internal/keys"
+	"xtop/ui/internal/label"
+	"xtop/ui/internal/search"
+	"xtop/ui/internal/table"
+	"xtop/ui/internal/view"
+)
+
+type row = *query.LaunchRow
+
+// A View is the Launches tab.
+type View struct {
+	snap     *data.Snapshot
+	rows     []row // those that the search keeps, in order
+	table    table.Table
+	selected string // empty until the user moves: the cursor then keeps to the first row
+	order    int    // an index into orders
+	turn     int    // how far the histogram column has been turned from the wait
+
+	opened *query.LaunchRow // a copy, so that it holds still while it is read
+	page   table.Page
+}
+
+var _ view.View = (*View)(nil)
+
+// Load implements view.View.
+func (v *View) Load(s *data.Snapshot) {
+	v.snap, v.rows = s, slices.Clone(s.LaunchRows)
+	v.sort()
+}
+
+func (v *View) sort() {
+	slices.SortStableFunc(v.rows, orders[v.order].compare)
+	if i := slices.IndexFunc(v.rows, func(r row) bool { return r.Name == v.selected }); i >= 0 {
+		v.table.Cursor = i
+	}
+}
+
+func (v *View) current() row {
+	if v.opened != nil {
+		return v.opened
+	}
+	if len(v.rows) == 0 {
+		return nil
+	}
+	return v.rows[min(v.table.Cursor, len(v.rows)-1)]
+}
+
+// Draw implements view.View.
+func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
+	switch {
+	case v.opened != nil:
+		v.page.Draw(c, v.story(v.opened, c.W))
+	case len(v.snap.Launches.Rows) == 0:
+		view.Empty(c, v.snap)
+	case len(v.rows) == 0:
+		view.Message(c, fmt.Sprintf("None of the %s matches the search.", format.Plural(int64(len(v.snap.Launches.Rows)), "row")))
+	default:
+		if c.H >= 8 {
+			c.Line(0, 0, v.totals(c.W))
+			c = c.Rows(1, c.H)
+		}
+		if c.H >= 22 {
+			lines := breakdown(v.current(), c.W)
+			lower := c.Rows(c.H-len(lines)-1, c.H)
+			lower.Rule(0, canvas.Line{}.Strong(themes.Text, label.Fit(v.current().Name, c.W/2)), counts(v.current()))
+			for y, line := range lines {
+				lower.Line(0, y+1, line)
+			}
+			c = c.Rows(0, c.H-lower.H)
+		}
+		table.Draw(&v.table, c, v.columns(c.W), v.rows)
+	}
+}
+
+// totals says how much work there was, and how much of it was measured.
+func (v *View) totals(width int) canvas.Line {
+	all := v.snap.Launches
+	line := canvas.Line{}.Strong(themes.Text, view.Estimate(all.Estimated, format.Plural(all.Count, "launch")))
+	if all.Timed > 0 {
+		line = line.Add(themes.Dim, ", ").Add(themes.Text, view.Estimate(all.Estimated, format.Duration(all.RunTotal))).Add(themes.Dim, " on the GPU")
+	}
+	var untimed int64
+	for _, r := range all.Rows {
+		untimed += r.Untimed
+	}
+	if all.Count > 0 {
+		line = line.Add(themes.Dim, ", ").Add(themes.Text, format.Percent(min(all.Timed, all.Count), all.Count)).Add(themes.Dim, " timed")
+	}
+	if untimed > 0 {
+		line = line.Add(themes.Dim, ", ").Add(themes.Warn, format.Count(untimed)+" untimed")
+	}
+	if !all.Estimated {
+		return line
+	}
+	return canvas.Fitting(width, canvas.Join("   ", line, canvas.In(themes.Warn, "~ estimated from the launches that were timed")),
+		canvas.Join("   ", line, canvas.In(themes.Warn, "~ estimate")))
+}
+
+func counts(r row) canvas.Line {
+	parts := []string{view.Estimate(r.Estimated, format.Plural(r.Count, "call"))}
+	if r.Kind != recorder.LaunchSync {
+		parts = append(parts, format.Count(r.Timed)+" timed")
+	}
+	if r.Untimed > 0 {
+		parts = append(parts, format.Count(r.Untimed)+" untimed")
+	}
+	if r.Bytes > 0 {
+		parts = append(parts, view.Estimate(r.Estimated, format.Bytes(r.Bytes)))
+	}
+	if r.Bytes > 0 && r.Run.Total > 0 && r.Untimed == 0 {
+		parts[len(parts)-1] += " at " + format.Bytes(int64(float64(r.Bytes)/r.Run.Total.Seconds())) + "/s"
+	}
+	return canvas.In(themes.Dim, strings.Join(parts, ", "))
+}
+
+// Do implements view.View.
+func (v *View) Do(action keys.Action) bool {
+	if v.opened != nil {
+		if action == keys.Back {
+			v.opened = nil
+			return true
+		}
+		return v.page.Do(action)
+	}
+	switch {
+	case action == keys.Sort:
+		v.order = (v.order + 1) % len(orders)
+		v.sort()
+	case action == keys.Right:
+		v.turn++
+	case action == keys.Left:
+		v.turn += len(phases) - 1
+	case action == keys.Open && v.current() != nil:
+		opened := *v.current()
+		v.opened, v.selected, v.page = &opened, opened.Name, table.Page{}
+	case v.table.Do(action):
+		v.moved()
+	default:
+		return false
+	}
+	return true
+}
+
+func (v *View) moved() {
+	if r := v.current(); r != nil {
+		v.selected = r.Name
+	}
+}
+
+// Click implements view.View.
+func (v *View) Click(x, y int) bool {
+	if v.opened != nil {
+		return false
+	}
+	if i := slices.IndexFunc(orders, func(o order) bool { return o.title == v.table.TitleAt(x, y) }); i >= 0 {
+		v.order = i
+		v.sort()
+	}
+	if !v.table.Click(x, y) {
+		return false
+	}
+	v.moved()
+	return true
+}
+
+// Scroll implements view.View.
+func (v *View) Scroll(rows int) {
+	if v.opened != nil {
+		v.page.Move(rows)
+		return
+	}
+	v.table.Move(rows)
+	v.moved()
+}
+
+// Selection implements view.View.
+func (v *View) Selection() (query.Function, bool) {
+	if r := v.current(); r != nil {
+		return query.Function{Kind: recorder.FrameGPU, Name: r.Name}, true
+	}
+	return query.Function{}, false
+}
+
+// Select implements view.View.
+func (v *View) Select(fn query.Function) {
+	if fn.Kind == recorder.FrameGPU && fn.Name != v.selected {
+		v.selected, v.opened = fn.Name, nil
+	}
+}
+
+// Summary implements view.View.
+func (v *View) Summary() string {
+	summary := v.snap.Time.Describe()
+	if slack := v.snap.Overview.ClockSlack; slack > 0 {
+		summary += ", clocks ±" + format.Duration(slack)
+	}
+	return summary
+}
+
+// Detail implements view.View.
+func (v *View) Detail(width int) canvas.Line {
+	r := v.current()
+	if r == nil || r.Slowest == nil {
+		return nil
+	}
+	var parts []string
+	add := func(name string, d time.Duration, known bool) {
+		if known {
+			parts = append(parts, name+" "+format.Duration(d))
+		}
+	}
+	for _, p := range phases {
+		if d, known := p.of(&r.Slowest.Launch); !p.part {
+			add(p.name, d, known)
+		}
+	}
+	if r.Kind != recorder.LaunchSync {
+		parts = append(parts, "stream "+strconv.FormatUint(uint64(r.Slowest.Stream), 10))
+	}
+	const prefix = "slowest "
+	times := ": " + strings.Join(parts, ", ")
+	name := label.Fit(r.Name, max(width-len(prefix)-canvas.Width(times), 12))
+	return canvas.In(themes.Dim, prefix).Strong(themes.Text, name).Add(themes.Text, times)
+}
+
+// Hints implements view.View.
+func (v *View) Hints() []keys.Hint {
+	if v.opened != nil {
+		return []keys.Hint{{Action: keys.Back, Text: "back"}, {Action: keys.Open, Text: "show in graph"}, {Action: keys.Copy, Text: "copy name"}}
+	}
+	return []keys.Hint{
+		{Action: keys.Open, Text: "who launched it"}, {Action: keys.Sort, Text: "sort"}, {Action: keys.Search, Text: "search"},
+		{Action: keys.GPUDetail, Text: "detail"},
+	}
+}
