@@ -29,7 +29,7 @@ func sampling(period time.Duration, ringSize int, userOnly bool) unix.PerfEventA
 	attr.Bits |= unix.PerfBitExcludeCallchainUser | unix.PerfBitExcludeHv | unix.PerfBitSampleIDAll |
 		unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask | unix.PerfBitMmap | unix.PerfBitMmap2
 	if userOnly {
-		attr.Bits |= unix.PerfBitExcludeKernel
+		attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeCallchainKernel
 	}
 	return attr
 }
