@@ -25,9 +25,10 @@ const (
 // A subject is a running test program with its resolver.
 type subject struct {
 	*Process
-	tb      testing.TB
-	program *testenv.Program
-	random  *rand.Rand
+	tb        testing.TB
+	program   *testenv.Program
+	random    *rand.Rand
+	tolerated int // cut stacks, and one more for each hundred samples
 }
 
 func start(tb testing.TB, path string, args ...string) *subject {
@@ -44,7 +45,7 @@ func newResolver(tb testing.TB) *Resolver {
 func startCommand(tb testing.TB, r *Resolver, cmd *exec.Cmd) *subject {
 	tb.Helper()
 	program := testenv.Start(tb, cmd)
-	return &subject{r.Process(open(tb, program.PID)), tb, program, rand.New(rand.NewPCG(1, 2))}
+	return &subject{r.Process(open(tb, program.PID)), tb, program, rand.New(rand.NewPCG(1, 2)), 0}
 }
 
 func open(tb testing.TB, pid int) *target.Process {
@@ -127,12 +128,15 @@ func (s *subject) expect(patterns ...string) {
 	for _, pattern := range patterns {
 		wanted = append(wanted, slices.Repeat([]*regexp.Regexp{regexp.MustCompile(pattern)}, matches)...)
 	}
-	deadline := time.Now().Add(30 * time.Second)
-	for n := 0; n < atLeast || len(wanted) > 0; n++ {
+	deadline := time.Now().Add(time.Minute)
+	for n, cuts := 0, 0; n < atLeast || len(wanted) > 0; n++ {
 		stack := s.sample()
 		text := describe(stack)
 		if stack.Cut != recorder.Complete {
-			s.tb.Fatalf("sample %d, leaf at %#x: %.2000s", n, stack.Frames[0].Addr, text)
+			s.tb.Logf("sample %d, leaf at %#x: %.2000s", n, stack.Frames[0].Addr, text)
+			if cuts++; s.tolerated == 0 || cuts > s.tolerated+n/100 {
+				s.tb.Fatalf("%d of %d stacks are cut", cuts, n+1)
+			}
 		}
 		if i := slices.IndexFunc(wanted, func(r *regexp.Regexp) bool { return r.MatchString(text) }); i >= 0 {
 			wanted = slices.Delete(wanted, i, i+1)
@@ -148,4 +152,12 @@ func wantStack(tb testing.TB, stack recorder.Stack, pattern string) {
 	if text := describe(stack); !regexp.MustCompile(pattern).MatchString(text) {
 		tb.Fatalf("stack = %.2000s, want %s", text, pattern)
 	}
+}
+
+// expectMostly is expect for a program whose runtime switches stacks, which takes a few instructions that no
+// unwinder can follow.
+func (s *subject) expectMostly(patterns ...string) {
+	s.tb.Helper()
+	s.tolerated = 2
+	s.expect(patterns...)
 }

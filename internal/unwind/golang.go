@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 
 	"xtop/internal/gotab"
+	"xtop/internal/unwind/internal/cfi"
 	"xtop/recorder"
 )
 
@@ -11,7 +12,7 @@ import (
 // one for signal handlers. The functions that switch between them set the frame pointer first, so since Go 1.21 it
 // leads back across. morestack clears it, and is crossed through the runtime's own records.
 
-func goRule(f gotab.Func, pc uint64, returned bool) (rule, bool) {
+func goRule(read cfi.Reader, f gotab.Func, pc uint64, returned bool) (rule, bool) {
 	delta, ok := f.SPDelta(pc)
 	if !ok || delta < 0 {
 		return rule{}, false
@@ -38,20 +39,20 @@ func goRule(f gotab.Func, pc uint64, returned bool) (rule, bool) {
 		r = rule{kind: ruleRoot}
 	case f.Flags&gotab.SPWrite != 0:
 		before, _ := f.SPDelta(pc - 1)
-		r = goSwitchRule(name, r, delta > 0 && before > 0 && pc > f.Entry, returned)
+		r = goSwitchRule(name, r, delta > 0 && before > 0 && pc > f.Entry, returned || loadsStackPointer(read, f.Entry, pc))
 	}
 	return r, true
 }
 
 // goSwitchRule is the rule of a function that sets the stack pointer; plain holds until it has.
-func goSwitchRule(name string, plain rule, framed, returned bool) rule {
+func goSwitchRule(name string, plain rule, framed, switched bool) rule {
 	switch {
-	case name == "runtime.mcall" && returned, name == "runtime.clone" && returned, name == "gogo":
+	case switched && (name == "runtime.mcall" || name == "runtime.clone") || name == "gogo":
 		// The scheduler has left its goroutine, which may be running elsewhere by now.
 		return rule{kind: ruleRoot}
-	case name == "runtime.morestack" && returned:
+	case name == "runtime.morestack" && switched:
 		return rule{kind: ruleGoGrow, flags: switches}
-	case !framed && returned:
+	case !framed && switched:
 		return rule{flags: switches}
 	case !framed:
 		plain.flags |= inferred
@@ -89,8 +90,6 @@ func (w *Walker) leaveC(r *rule) recorder.Cut {
 
 // Offsets in the runtime's g and m. Those of g have not changed since Go 1.5; m.curg moves, and is searched for.
 const (
-	gStackLow  = 0
-	gStackHigh = 8
 	gM         = 48
 	gSavedSP   = 56
 	gSavedPC   = 64
@@ -112,13 +111,12 @@ func (w *Walker) leaveMorestack() (root bool, cut recorder.Cut) {
 		if !ok {
 			return false, recorder.CutStackCopy
 		}
-		// The thread-local storage before curg holds the running g, which here is g0.
 		fields := w.memory.bytes(g, gSize)
 		field := func(offset int) uint64 { return binary.LittleEndian.Uint64(fields[offset:]) }
-		if fields == nil || g == w.regs[regG] || field(gSavedSelf) != g {
+		if fields == nil || field(gSavedSelf) != g || field(gM) != m {
 			continue
 		}
-		if sp := field(gSavedSP); field(gM) == m && field(gStackLow) <= sp && sp < field(gStackHigh) {
+		if sp := field(gSavedSP); sp != 0 {
 			w.regs[regSP], w.regs[regPC] = sp, field(gSavedPC)
 			w.growing = true
 			return false, recorder.Complete

@@ -92,7 +92,10 @@ func (f *follower) follow(start path, accept func(*path, x86asm.Inst) bool) bool
 func (p *path) execute(inst x86asm.Inst) bool {
 	reg, _ := inst.Args[0].(x86asm.Reg)
 	p.called = inst.Op == x86asm.CALL
+	_, direct := inst.Args[0].(x86asm.Rel)
 	switch {
+	case inst.Op == x86asm.JMP && !direct && !leaves(inst):
+		// What follows is a case of this switch or, after a tail call, another function. Either is as deep.
 	case ends(inst.Op):
 		return false
 	case inst.Op == x86asm.PUSH || inst.Op == x86asm.PUSHFQ:
@@ -218,7 +221,7 @@ func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
 	// the stack misaligned is more likely a label, but compilers do that around calls to leaves.
 	f.budget = maxFollowed
 	var misaligned rule
-	for start := (addr - 1) &^ (functionAlign - 1); addr-start <= maxPrologueGap && f.budget > 0; start -= functionAlign {
+	for start := addr &^ (functionAlign - 1); addr-start <= maxPrologueGap && f.budget > 0; start -= functionAlign {
 		code := readAround(read, start)
 		afterEnd := code.followsEnd()
 		if !afterEnd && !code.followsCall() {

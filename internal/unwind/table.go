@@ -125,7 +125,7 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 	}
 	if t.golang != nil {
 		if f, ok := t.golang.Func(addr); ok {
-			if r, ok := goRule(f, addr, returned); ok {
+			if r, ok := goRule(t.read, f, addr, returned); ok {
 				return r, true
 			}
 		}
@@ -141,6 +141,11 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 func (t *Table) undescribed(code *surroundings, addr uint64, returned bool) rule {
 	if inEntryCode(t.read, t.file.Entry, addr) || returned && code.startsThread() {
 		return rule{kind: ruleRoot}
+	}
+	if pushed, ok := code.pushedByPLT(); ok && !returned {
+		r := frameOf(regSP, (pushed+1)*wordSize)
+		r.flags = inferred
+		return r
 	}
 	return inferRule(t.read, addr, returned)
 }

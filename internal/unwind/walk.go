@@ -216,6 +216,8 @@ func (w *Walker) stepRow(row *cfi.Row) recorder.Cut {
 			cut = recorder.Complete
 		case r.Column == row.ReturnReg:
 			caller[regPC], cut = value, failed
+		case inMemory && r.Column == regFP && value >= cfa && !row.Signal:
+			// After realigning the stack, GCC goes on saying that the frame pointer points at its saved self.
 		case inMemory:
 			w.restore(&caller[r.Column], value)
 		default:

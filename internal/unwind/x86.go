@@ -70,6 +70,22 @@ func (s *surroundings) inSignalReturn(returned bool) bool {
 
 func (s *surroundings) startsThread() bool { return bytes.HasSuffix(s[:reach], threadStart) }
 
+// pushedByPLT returns the number of words that lazy binding has pushed, if the address is in its part of a PLT:
+//
+//	an entry:   push $index; jmp first
+//	the first:  push GOT+8(%rip); jmp *GOT+16(%rip)
+func (s *surroundings) pushedByPLT() (int32, bool) {
+	entry := func(at int) bool { return s[at] == 0x68 && s[at+5] == 0xe9 }
+	first := func(at int) bool { return s[at] == 0xff && s[at+1] == 0x35 && s[at+6] == 0xff && s[at+7] == 0x25 }
+	switch {
+	case entry(reach):
+		return 0, true
+	case entry(reach - 5), first(reach):
+		return 1, true
+	}
+	return 2, first(reach - 6)
+}
+
 func (s *surroundings) followsCall() bool {
 	for size := 2; size <= 7; size++ {
 		code := s[reach-size : reach]
@@ -89,6 +105,19 @@ func decode(code []byte) (x86asm.Inst, bool) {
 	}
 	inst, err := x86asm.Decode(code, 64)
 	return inst, err == nil && inst.Op != 0
+}
+
+// loadsStackPointer reports whether an instruction between from and to moves a value into the stack pointer.
+func loadsStackPointer(read cfi.Reader, from, to uint64) bool {
+	code := make([]byte, min(to-from, 1<<10))
+	for code = code[:read(code, from)]; len(code) > 0; {
+		inst, ok := decode(code)
+		if !ok || inst.Op == x86asm.MOV && inst.Args[0] == x86asm.RSP {
+			return ok
+		}
+		code = code[inst.Len:]
+	}
+	return false
 }
 
 // inEntryCode reports whether addr is in the instructions that the kernel starts a program or its loader at. A

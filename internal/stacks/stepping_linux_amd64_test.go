@@ -1,0 +1,130 @@
+package stacks
+
+import (
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+
+	"xtop/internal/testenv"
+	"xtop/internal/unwind"
+	"xtop/recorder"
+)
+
+// A stepper runs the first thread of a program one instruction at a time, from its very first.
+type stepper struct {
+	*Process
+	tb     testing.TB
+	pid    int
+	signal syscall.Signal // to deliver on resuming
+}
+
+func startStepping(tb testing.TB, path string, args ...string) *stepper {
+	tb.Helper()
+	runtime.LockOSThread() // the thread ends with the test
+	cmd := exec.Command(path, args...)
+	cmd.Env = []string{"GODEBUG=asyncpreemptoff=1"}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true}
+	if err := cmd.Start(); err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	s := &stepper{Process: newResolver(tb).Process(open(tb, cmd.Process.Pid)), tb: tb, pid: cmd.Process.Pid}
+	s.wait()
+	return s
+}
+
+func (s *stepper) wait() (alive bool) {
+	var status syscall.WaitStatus
+	if _, err := syscall.Wait4(s.pid, &status, syscall.WALL, nil); err != nil {
+		s.tb.Fatal(err)
+	}
+	if s.signal = status.StopSignal(); s.signal == syscall.SIGTRAP {
+		s.signal = 0
+	}
+	return status.Stopped()
+}
+
+func (s *stepper) resume(request uintptr) (alive bool) {
+	if _, _, errno := syscall.Syscall6(syscall.SYS_PTRACE, request, uintptr(s.pid), 0, uintptr(s.signal), 0, 0); errno != 0 {
+		s.tb.Fatal(errno)
+	}
+	return s.wait()
+}
+
+func (s *stepper) stack() recorder.Stack {
+	var r syscall.PtraceRegs
+	if err := syscall.PtraceGetRegs(s.pid, &r); err != nil {
+		s.tb.Fatal(err)
+	}
+	regs := unwind.Regs{PC: r.Rip, R: [32]uint64{
+		r.Rax, r.Rdx, r.Rcx, r.Rbx, r.Rsi, r.Rdi, r.Rbp, r.Rsp, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15,
+	}}
+	return s.Stack(&Input{TID: s.pid, Snapshot: unwind.Snapshot{Regs: regs, Live: s.target, Stopped: true}}, nil)
+}
+
+// runTo runs from one system call to the next until the stack has that function.
+func (s *stepper) runTo(function string) {
+	for !strings.Contains(describe(s.stack()), function) {
+		if !s.resume(syscall.PTRACE_SYSCALL) {
+			s.tb.Fatalf("the program ended without a system call in %s", function)
+		}
+	}
+}
+
+// check wants a complete stack that matches the pattern before each of the next instructions, until one ends in last.
+func (s *stepper) check(steps int, pattern, last string) {
+	s.tb.Helper()
+	want := regexp.MustCompile(pattern)
+	failed := map[uint64]bool{}
+	for range steps {
+		stack := s.stack()
+		text := describe(stack)
+		if last != "" && strings.HasSuffix(text, last) {
+			return
+		}
+		if leaf := stack.Frames[0].Addr; !failed[leaf] && (stack.Cut != recorder.Complete || !want.MatchString(text)) {
+			failed[leaf] = true
+			s.tb.Errorf("at %#x: %s", leaf, text)
+		}
+		if len(failed) == 10 {
+			s.tb.FailNow()
+		}
+		if !s.resume(syscall.PTRACE_SINGLESTEP) {
+			s.tb.Fatalf("the program ended in %s", text)
+		}
+	}
+	if last != "" {
+		s.tb.Errorf("%s was not reached", last)
+	}
+}
+
+func TestEveryInstructionOfC(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string][]string{
+		"gcc":            {"gcc"},
+		"frame pointers": {"gcc", "-fno-omit-frame-pointer"},
+		"lld":            {"clang-19", "-fuse-ld=lld"},
+		"static musl":    {"musl-gcc", "-static"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := startStepping(t, buildScenes(t, command[0], command[1:]...), "variety")
+			s.check(300, "", "")
+			s.runTo("interrupted")
+			s.check(20000, ";main", "main;finish")
+		})
+	}
+}
+
+func TestEveryInstructionOfGo(t *testing.T) {
+	t.Parallel()
+	path := testenv.CompileGo(t, "stacks/runtime.go")
+	s := startStepping(t, path, "tour")
+	s.runTo("main.signalSelf")
+	s.check(40000, `^(runtime.goexit;runtime.main;main.main;main.tour|gogo$)`, "main.finish")
+}
