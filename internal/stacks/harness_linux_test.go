@@ -101,14 +101,16 @@ func (s *subject) sample() (stack recorder.Stack) {
 // capture returns what a perf event would: registers and up to size bytes of stack, of a thread that runs on.
 func (s *subject) capture(size int) (captured *Input) {
 	s.tb.Helper()
-	s.stopped(func(in *Input) {
-		copied := unwind.Range{Addr: in.Snapshot.Regs.R[regSP], Data: make([]byte, size)}
-		n, _ := s.target.ReadMemory(copied.Data, copied.Addr)
-		copied.Data = copied.Data[:n]
-		in.Snapshot = unwind.Snapshot{Regs: in.Snapshot.Regs, Ranges: []unwind.Range{copied}}
-		captured = in
-	})
+	s.stopped(func(in *Input) { captured = s.copyOf(in, size) })
 	return captured
+}
+
+func (s *subject) copyOf(in *Input, size int) *Input {
+	copied := unwind.Range{Addr: in.Snapshot.Regs.R[regSP], Data: make([]byte, size)}
+	n, _ := s.target.ReadMemory(copied.Data, copied.Addr)
+	copied.Data = copied.Data[:n]
+	in.Snapshot = unwind.Snapshot{Regs: in.Snapshot.Regs, Ranges: []unwind.Range{copied}}
+	return in
 }
 
 // describe gives a stack root first, as "a;b;c", after the reason if it is cut.
