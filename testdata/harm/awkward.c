@@ -87,6 +87,15 @@ static void wait_in_kernel(void) {
     say("resumed\n");
 }
 
+// Blocks with part of its bytes written.
+static void fill_pipe(void) {
+    static char bytes[1 << 20];
+    int ends[2];
+    if (pipe(ends) == 0) {
+        (void)!write(ends[1], bytes, sizeof bytes);
+    }
+}
+
 int main(int argc, char **argv) {
     const char *mode = argv[1];
     program = argv[0];
@@ -121,6 +130,9 @@ int main(int argc, char **argv) {
     say("ready\n");
     if (strcmp(mode, "headless") == 0) {
         pthread_exit(NULL);
+    }
+    if (strcmp(mode, "write") == 0) {
+        fill_pipe();
     }
     if (strcmp(mode, "exit") == 0) {
         usleep(3000);

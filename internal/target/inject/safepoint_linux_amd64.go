@@ -73,11 +73,7 @@ func kindOfWait(call int, args [6]uint64) waitKind {
 		unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_MQ_TIMEDRECEIVE:
 		return forInput
 	case unix.SYS_RECVFROM, unix.SYS_RECVMSG:
-		flags := args[3]
-		if call == unix.SYS_RECVMSG {
-			flags = args[2]
-		}
-		if flags&unix.MSG_WAITALL == 0 {
+		if !(target.Blocked{Call: call, Args: args}).InTransfer() {
 			return forInput
 		}
 	case unix.SYS_FUTEX:
