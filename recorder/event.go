@@ -13,7 +13,8 @@ func (t Time) Add(d time.Duration) Time { return t + Time(d) }
 // Sub returns the time from u to t.
 func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
 
-// An Event is a pointer to one of this package's event types.
+// An Event is a pointer to one of this package's event types. Where fields have a col tag, that is the column in which
+// recordings store them: a new field takes a number that its type has never used.
 type Event interface{ isEvent() }
 
 // A Sink takes events, in any order of time.
@@ -36,27 +37,29 @@ const NoRank = -1
 
 // A Process describes a member of the job. A later event for the same pid replaces it.
 type Process struct {
-	Time      Time
-	PID, PPID int
-	Name      string
-	Command   []string
-	Rank      int
+	Time    Time     `col:"1,delta"`
+	PID     int      `col:"2"`
+	PPID    int      `col:"3"`
+	Name    string   `col:"4"`
+	Command []string `col:"5"`
+	Rank    int      `col:"6"`
 }
 
 // An Exit is the end of a process.
 type Exit struct {
-	Time Time
-	PID  int
+	Time Time `col:"1,delta"`
+	PID  int  `col:"2"`
 	// Status is the exit code, or 128 plus the number of the fatal signal. Only a parent can know it.
-	Status      int
-	StatusKnown bool
+	Status      int  `col:"3"`
+	StatusKnown bool `col:"4"`
 }
 
 // A Thread names a thread. A later event for the same thread replaces it.
 type Thread struct {
-	Time     Time
-	PID, TID int
-	Name     string
+	Time Time   `col:"1,delta"`
+	PID  int    `col:"2"`
+	TID  int    `col:"3"`
+	Name string `col:"4"`
 }
 
 // ProbeState says whether a collector works.
@@ -73,27 +76,27 @@ const (
 
 // A ProbeStatus is the state of a collector from Time on.
 type ProbeStatus struct {
-	Time   Time
-	Name   string // as in --probes
-	State  ProbeState
-	Detail string // a few words for the header: "99 Hz, eBPF"
-	Cause  string
-	Remedy string
+	Time   Time       `col:"1,delta"`
+	Name   string     `col:"2"` // as in --probes
+	State  ProbeState `col:"3"`
+	Detail string     `col:"4"` // a few words for the header: "99 Hz, eBPF"
+	Cause  string     `col:"5"`
+	Remedy string     `col:"6"`
 }
 
 // A Loss counts events that a collector dropped since its last Loss for that reason.
 type Loss struct {
-	Time   Time
-	Probe  string
-	Reason string
-	Count  int64
+	Time   Time   `col:"1,delta"`
+	Probe  string `col:"2"`
+	Reason string `col:"3"`
+	Count  int64  `col:"4"`
 }
 
 // A Notice is something that happened once and that the user should know of, such as a GPU's Xid error.
 type Notice struct {
-	Time  Time
-	Probe string
-	Text  string
+	Time  Time   `col:"1,delta"`
+	Probe string `col:"2"`
+	Text  string `col:"3"`
 }
 
 func (*Sample) isEvent()      {}

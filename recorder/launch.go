@@ -17,6 +17,14 @@ const (
 	LaunchGraph
 )
 
+// String gives the kind in a word.
+func (k LaunchKind) String() string {
+	if names := [...]string{"kernel", "copy", "memset", "sync", "graph"}; int(k) < len(names) {
+		return names[k]
+	}
+	return "other"
+}
+
 // A Launch is one piece of GPU work with the call that asked for it, all on the host's clock:
 //
 //	Entry ── call ── Exit ── behind earlier work ── Ready ── launch delay ── Start ── run ── End
@@ -75,10 +83,10 @@ func (l *Launch) Delay() (time.Duration, bool) {
 
 // A ClockFit says how a process's GPU timestamps were moved to the host's clock around Time.
 type ClockFit struct {
-	Time   Time
-	PID    int
-	Offset time.Duration // added to the driver's timestamps
-	Slack  time.Duration // the result is good to plus or minus this
+	Time   Time          `col:"1,delta"`
+	PID    int           `col:"2"`
+	Offset time.Duration `col:"3"` // added to the driver's timestamps
+	Slack  time.Duration `col:"4"` // the result is good to plus or minus this
 }
 
 func (*Launch) isEvent()   {}

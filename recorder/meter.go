@@ -45,10 +45,10 @@ type Reading struct {
 
 // A GPU describes a device. Other events refer to it by UUID, because CUDA numbers devices anew in each process.
 type GPU struct {
-	Time  Time
-	UUID  string // as nvidia-smi prints it: "GPU-…"
-	Index int    // nvidia-smi's
-	Name  string
+	Time  Time   `col:"1,delta"`
+	UUID  string `col:"2"` // as nvidia-smi prints it: "GPU-…"
+	Index int    `col:"3"` // nvidia-smi's
+	Name  string `col:"4"`
 }
 
 func (*Reading) isEvent() {}

@@ -1,12 +1,17 @@
 package recorder
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
+	"os"
+	"sync"
+	"syscall"
 	"time"
-)
 
-// ErrPending is returned until the file format is in place.
-var ErrPending = errors.New("the recording format is not implemented yet")
+	"xtop/internal/fault"
+	"xtop/recorder/internal/wire"
+)
 
 // Options describe a recording.
 type Options struct {
@@ -20,35 +25,278 @@ type Options struct {
 	Clock func() Time
 }
 
-// A Writer is a Sink that appends events to a recording.
-type Writer struct{}
+// Bytes of events that wait in memory.
+const (
+	wakePending = 1 << 20  // above this they are written early
+	maxPending  = 16 << 20 // above this samples, launches and readings are dropped
+	// maxPendingState leaves room for the events that say what happened meanwhile.
+	maxPendingState = maxPending + 4<<20
+)
 
-// Create starts a recording at path, with mode 0600.
-func Create(path string, o Options) (*Writer, error) { return nil, ErrPending }
+// How long names are waited for.
+const (
+	refreshNameWait = 100 * time.Millisecond
+	flushNameWait   = 2 * time.Second
+	finalNameWait   = 5 * time.Second
+)
 
-// Emit implements Sink.
-func (w *Writer) Emit(Event) {}
+// ErrClosed is returned by a Writer that has been closed.
+var ErrClosed = errors.New("the recording is closed")
 
-// Flush writes what has been emitted.
-func (w *Writer) Flush() error { return nil }
+// A Writer is a Sink that appends events to a recording. It writes by itself more than once a second, and its methods
+// are safe for concurrent use.
+type Writer struct {
+	options Options
+	store   *store
+	names   *namer
 
-// Close finishes the recording.
-func (w *Writer) Close() error { return nil }
+	wake     chan struct{}
+	requests chan func()
+	stopped  chan struct{}
+	close    func() error
+	out      output // belongs to the goroutine in run
 
-// Err returns the failure that stopped the recording.
-func (w *Writer) Err() error { return nil }
+	mu                      sync.Mutex
+	segment                 *segment
+	standing                standing
+	samples, launches, lost int64
+	dropped                 int64 // since the last batch
+	closed                  bool
+	err                     error
+	mirrorPath              string
+	mirrorSize              int64
+}
+
+// Create starts a recording at path, with mode 0600. It replaces a file that is there.
+func Create(path string, o Options) (*Writer, error) {
+	f, err := createPrivate(path, os.O_TRUNC)
+	if err != nil {
+		return nil, err
+	}
+	return newWriter(f, o)
+}
+
+// CreateTemp starts a recording in a file in dir that has no name, so that nothing is left however xtop ends.
+// Tail and SaveAs read it.
+func CreateTemp(dir string, o Options) (*Writer, error) {
+	f, err := os.CreateTemp(dir, "xtop-session-*")
+	if err != nil {
+		return nil, fault.New("Choose another directory.", "cannot create a file in %s: %w", dir, withoutPath(err))
+	}
+	_ = os.Remove(f.Name()) // where that is refused, the file works as well
+	return newWriter(f, o)
+}
+
+func createPrivate(path string, flag int) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|flag, 0o600)
+	if err != nil {
+		return nil, fault.New("Choose another file.", "cannot create %s: %w", path, withoutPath(err))
+	}
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Mode().Perm() != 0o600 {
+		_ = f.Chmod(0o600) // some file systems have no modes
+	}
+	return f, nil
+}
+
+func newWriter(f *os.File, o Options) (*Writer, error) {
+	if o.Clock == nil {
+		o.Clock = Now
+	}
+	now := o.Clock()
+	o.Start = cmp.Or(o.Start, now)
+	if o.Wall.IsZero() {
+		o.Wall = time.Now().Add(o.Start.Sub(now))
+	}
+	w := &Writer{
+		options: o, store: newStore(f, o.MaxSize), segment: newSegment(o.Start, 0),
+		wake: make(chan struct{}, 1), requests: make(chan func()), stopped: make(chan struct{}),
+	}
+	w.standing.processes, w.standing.threads.limit = map[int]Process{}, maxStandingThreads
+	w.names = newNamer(w.addNames)
+	w.close = sync.OnceValue(w.finish)
+	w.begin(w.segment)
+	if w.write(); w.err != nil {
+		f.Close()
+		return nil, w.err
+	}
+	go w.run()
+	return w, nil
+}
+
+// Emit implements Sink. While the disk lags far behind, it drops events and counts them as lost.
+func (w *Writer) Emit(e Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed || w.err != nil {
+		return
+	}
+	s := w.segment
+	pending := s.pending()
+	if pending >= wakePending {
+		select {
+		case w.wake <- struct{}{}:
+		default:
+		}
+	}
+	if pending >= pendingLimit(e) {
+		w.dropped++
+		w.lost++
+		return
+	}
+	switch e := e.(type) {
+	case *Sample:
+		s.addSample(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+		w.samples++
+	case *Launch:
+		s.addLaunch(e, w.lane(wire.Lane{PID: e.PID, TID: e.TID, GPU: e.GPU, Stream: e.Stream}))
+		w.launches++
+	case *Reading:
+		s.addReading(e, w.orNow(e.Time))
+	case *Loss:
+		if e.Count > 0 {
+			s.state.add(e, w.options.Clock())
+			w.lost += e.Count
+		}
+	default:
+		s.state.add(e, w.options.Clock())
+		w.standing.update(e, &s.state)
+	}
+}
+
+func pendingLimit(e Event) int {
+	switch e.(type) {
+	case *Sample, *Launch, *Reading:
+		return maxPending
+	}
+	return maxPendingState
+}
+
+func (w *Writer) orNow(t Time) Time {
+	if t == 0 {
+		return w.options.Clock()
+	}
+	return t
+}
+
+// lane also repeats a thread's name when a later segment first needs it.
+func (w *Writer) lane(l wire.Lane) uint32 {
+	s := w.segment
+	id, added := intern(&s.dictionary, s.lanes, l, len(l.GPU))
+	if added {
+		s.fresh.lanes = append(s.fresh.lanes, l)
+		if thread, ok := w.standing.threads.get([2]int{l.PID, l.TID}); ok && s.restates {
+			s.state.add(&thread, 0)
+		}
+	}
+	return id
+}
+
+func (w *Writer) addNames(a address, calls []Symbol) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if a.owner.fresh.weight < maxPendingState {
+		a.owner.name(a.frame, calls)
+	}
+}
+
+// askForNames starts the lookups for the frames seen so far in s, or in the current segment if s is nil.
+func (w *Writer) askForNames(s *segment) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s = cmp.Or(s, w.segment)
+	w.names.functions.add(s.unnamed...)
+	s.unnamed = nil
+}
+
+// do runs f on the goroutine that writes, and reports false if that has ended.
+func (w *Writer) do(f func()) bool {
+	done := make(chan struct{})
+	select {
+	case w.requests <- func() { defer close(done); f() }:
+		<-done
+		return true
+	case <-w.stopped:
+		return false
+	}
+}
+
+// Flush writes what has been emitted, with its function names.
+func (w *Writer) Flush() error {
+	w.askForNames(nil)
+	w.names.functions.wait(flushNameWait)
+	w.do(w.flush)
+	return w.Err()
+}
+
+// Close finishes the recording. It waits a few seconds at most for names, and returns what Err returns.
+func (w *Writer) Close() error { return w.close() }
+
+func (w *Writer) finish() error {
+	w.mu.Lock()
+	w.closed = true
+	w.mu.Unlock()
+	end := w.options.Clock()
+	w.askForNames(nil)
+	named := w.Err() != nil || w.names.wait(finalNameWait)
+	w.do(func() {
+		if !named {
+			w.notice("Some names, lines or inlined calls are missing: they were still being read when the recording ended.")
+		}
+		w.end(end)
+		w.out.finished = true
+	})
+	<-w.stopped
+	w.names.forget(&w.segment.dictionary)
+	w.fail(w.store.finish())
+	return cmp.Or(w.Err(), w.out.mirrorErr)
+}
+
+// notice records a message of the writer's own.
+func (w *Writer) notice(text string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.segment.state.add(&Notice{Probe: "recorder", Text: text}, w.options.Clock())
+}
+
+// Err returns the first failure to write, which ended the recording. What was written before it stays readable.
+func (w *Writer) Err() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.err
+}
+
+func (w *Writer) fail(err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err != nil && w.err == nil {
+		w.err = writeFault(w.store.name, err)
+	}
+}
+
+func writeFault(path string, err error) error {
+	remedy := "Record to another disk."
+	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		remedy = "Free some space, or record to another disk."
+	}
+	return fault.New(remedy, "cannot write %s: %w", path, withoutPath(err))
+}
+
+func withoutPath(err error) error {
+	if e, ok := errors.AsType[*fs.PathError](err); ok {
+		return e.Err
+	}
+	return err
+}
 
 // Size returns the size of the file.
-func (w *Writer) Size() int64 { return 0 }
+func (w *Writer) Size() int64 {
+	first, end := w.store.extent()
+	return end - first
+}
 
 // Counts returns the number of samples and launches taken so far, and of events lost.
-func (w *Writer) Counts() (samples, launches, lost int64) { return }
-
-// SaveAs copies the session so far to path.
-func (w *Writer) SaveAs(path string) error { return nil }
-
-// Mirror also writes what follows to path.
-func (w *Writer) Mirror(path string) error { return nil }
-
-// StopMirror finishes the file of Mirror.
-func (w *Writer) StopMirror() error { return nil }
+func (w *Writer) Counts() (samples, launches, lost int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.samples, w.launches, w.lost
+}

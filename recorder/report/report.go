@@ -2,9 +2,14 @@
 package report
 
 import (
+	"bufio"
+	"encoding/json"
+	"fmt"
 	"io"
+	"slices"
+	"strings"
 
-	"xtop/recorder"
+	"xtop/internal/fault"
 	"xtop/recorder/query"
 )
 
@@ -15,8 +20,116 @@ type Options struct {
 	Filter query.Filter
 }
 
+// A view is the answer to a query. Its JSON encoding and its text show the same numbers.
+type view interface {
+	writeText(w io.Writer)
+}
+
+// rows is the JSON shape of every view but the summary.
+type rows[R any] struct {
+	View string `json:"view"`
+	Rows []R    `json:"rows"`
+	// Note says why there are no rows.
+	Note string `json:"note,omitempty"`
+}
+
+func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{}} }
+
 // Views returns the names of the views that Write can print.
 func Views() []string { return []string{"summary", "top", "launches", "meters", "processes"} }
 
+// unfedViews are the views that no collector supplies.
+var unfedViews = []string{"funcs", "syscalls", "warps", "causal", "spans", "findings"}
+
+// CheckView returns the error that Write would return for the name of a view.
+func CheckView(name string) error {
+	remedy := "Choose one of: " + strings.Join(Views(), ", ") + "."
+	switch {
+	case name == "" || slices.Contains(Views(), name):
+		return nil
+	case slices.Contains(unfedViews, name):
+		return fault.New(remedy, "the %s view is not in this version of xtop", name)
+	}
+	return fault.New(remedy, "there is no view named %q", name)
+}
+
 // Write prints one view of s.
-func Write(w io.Writer, s *query.Session, o Options) error { return recorder.ErrPending }
+func Write(w io.Writer, s *query.Session, o Options) error {
+	if err := CheckView(o.View); err != nil {
+		return err
+	}
+	v, out := build(s, o), bufio.NewWriter(w)
+	if o.JSON {
+		encoder := json.NewEncoder(out)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(v); err != nil {
+			return err
+		}
+	} else {
+		v.writeText(out)
+	}
+	return out.Flush()
+}
+
+func build(s *query.Session, o Options) view {
+	switch o.View {
+	case "launches":
+		return newLaunches(s, o.Filter, s.Launches(o.Filter))
+	case "meters":
+		return newMeters(s, o.Filter)
+	case "processes":
+		return newProcesses(s, o.Filter)
+	}
+	profile := s.Profile(o.Filter, query.CPU)
+	if o.View == "top" {
+		return newTop(s, o.Filter, profile)
+	}
+	table := s.Launches(o.Filter)
+	head := newSummary(s, o.Filter, profile, table)
+	if o.View == "summary" {
+		return head
+	}
+	top, work := newTop(s, o.Filter, profile), newLaunches(s, o.Filter, table)
+	return digest{
+		summary: head, top: top, launches: work,
+		Top: top.Rows[:min(digestRows, len(top.Rows))], Launches: work.Rows[:min(digestRows, len(work.Rows))],
+	}
+}
+
+const digestRows = 15
+
+// A digest is the summary with the first rows of the main tables.
+type digest struct {
+	summary
+	Top      []topRow    `json:"top"`
+	Launches []launchRow `json:"launches"`
+
+	top      top
+	launches launches
+}
+
+func (d digest) writeText(w io.Writer) {
+	d.summary.writeText(w)
+	if len(d.Top) > 0 {
+		fmt.Fprintln(w)
+		d.top.writeRows(w, digestRows)
+	}
+	if len(d.Launches) > 0 {
+		fmt.Fprintln(w)
+		d.launches.writeRows(w, digestRows)
+	}
+}
+
+// optional returns v, or nil for JSON's null when it is not known.
+func optional[T any](v T, known bool) *T {
+	if !known {
+		return nil
+	}
+	return &v
+}
+
+// nonZero is optional for values of which zero means unknown.
+func nonZero[T comparable](v T) *T {
+	var zero T
+	return optional(v, v != zero)
+}

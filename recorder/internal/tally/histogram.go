@@ -1,0 +1,102 @@
+// Package tally adds up events. The writer stores tallies as summaries, and the reader adds summaries and single
+// events to the same tallies, so a query's answer does not depend on which of the two it read.
+package tally
+
+import (
+	"iter"
+	"math"
+	"math/bits"
+	"slices"
+
+	"xtop/recorder/internal/wire"
+)
+
+// Each doubling has 32 cells, so a cell's middle is within 1.6% of all that it holds.
+const (
+	cellBits = 5
+	maxCell  = (64 - cellBits) << cellBits
+)
+
+// A Histogram holds weighted durations in nanoseconds.
+type Histogram struct {
+	Records         int64
+	Total, Min, Max int64 // Total is weighted
+
+	first   int
+	weights []uint64 // of the cells from first on
+}
+
+func cellOf(v int64) int {
+	shift := max(0, bits.Len64(uint64(v))-cellBits-1)
+	return shift<<cellBits + int(v>>shift)
+}
+
+func middleOf(cell int) int64 {
+	shift := max(0, cell>>cellBits-1)
+	return int64(cell-shift<<cellBits)<<shift + 1<<shift>>1
+}
+
+// Scale multiplies v by a stored weight.
+func Scale(v int64, weight uint32) int64 {
+	if weight == wire.UnitWeight {
+		return v
+	}
+	return int64(min(float64(v)*float64(weight)/wire.UnitWeight+0.5, 1<<62))
+}
+
+// add reports whether v fell in an empty cell.
+func (h *Histogram) add(v int64, weight uint32) bool {
+	h.addTotals(1, Scale(v, weight), v, v)
+	return h.addCell(cellOf(v), uint64(weight))
+}
+
+func (h *Histogram) addTotals(records, total, least, most int64) {
+	if h.Records == 0 {
+		h.Min = least
+	}
+	h.Records += records
+	h.Total += total
+	h.Min, h.Max = min(h.Min, least), max(h.Max, most)
+}
+
+func (h *Histogram) addCell(cell int, weight uint64) bool {
+	if len(h.weights) == 0 {
+		h.first = cell
+	}
+	if cell < h.first {
+		h.weights = slices.Insert(h.weights, 0, make([]uint64, h.first-cell)...)
+		h.first = cell
+	}
+	i := cell - h.first
+	if i >= len(h.weights) {
+		h.weights = append(h.weights, make([]uint64, i+1-len(h.weights))...)
+	}
+	h.weights[i] += weight
+	return h.weights[i] == weight
+}
+
+// Cells yields a typical duration and the weight of each cell that holds any, shortest first.
+func (h *Histogram) Cells() iter.Seq2[int64, float64] {
+	return func(yield func(int64, float64) bool) {
+		for i, weight := range h.weights {
+			if weight != 0 && !yield(min(max(middleOf(h.first+i), h.Min), h.Max), float64(weight)/wire.UnitWeight) {
+				return
+			}
+		}
+	}
+}
+
+// Quantile returns the least duration at or below which the share q of the weight lies.
+func (h *Histogram) Quantile(q float64) int64 {
+	var total uint64
+	for _, weight := range h.weights {
+		total += weight
+	}
+	left := math.Ceil(q*float64(total)) / wire.UnitWeight
+	for v, weight := range h.Cells() {
+		if left -= weight; left <= 0 {
+			return v
+		}
+	}
+	return h.Max
+}

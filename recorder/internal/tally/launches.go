@@ -1,0 +1,121 @@
+package tally
+
+import "xtop/recorder/internal/wire"
+
+// The stages of a launch whose durations are tallied. Recordings store these values.
+const (
+	API = iota
+	Wait
+	Behind
+	Delay
+	Run
+	Stages
+)
+
+// Counts are the plain sums of a Site, and its row in a summary.
+type Counts struct {
+	Lane     uint32 `col:"1"`
+	Work     uint32 `col:"2,delta"`
+	Records  uint64 `col:"3"`
+	Weight   uint64 `col:"4"`
+	Weighted uint64 `col:"5"` // records whose weight is not 1
+	Bytes    uint64 `col:"6"`
+}
+
+// A Site adds up launches.
+type Site struct {
+	Counts
+	Stages [Stages]Histogram
+	// Slowest holds the slowest launch, and the slowest that has a stack.
+	Slowest [2]Slow
+}
+
+// Slow is a launch that holds a record.
+type Slow struct {
+	wire.Launch
+	Known bool
+	// Changed is set with Launch. A reader clears it once it has looked up the launch's ids.
+	Changed bool
+}
+
+// Add counts l, and returns the number of histogram cells that it was the first in.
+func (s *Site) Add(l *wire.Launch) (cells int) {
+	s.Records++
+	s.Weight += uint64(l.Weight)
+	s.Bytes += uint64(Scale(int64(l.Bytes), l.Weight))
+	if l.Weight != wire.UnitWeight {
+		s.Weighted++
+	}
+	add := func(stage int, d int64) {
+		if s.Stages[stage].add(max(0, d), l.Weight) {
+			cells++
+		}
+	}
+	if l.Flags&(wire.HasCall|wire.InGraph) == wire.HasCall {
+		add(API, l.Exit-l.At)
+	}
+	if l.Flags&wire.HasRun != 0 {
+		add(Run, l.End-l.Start)
+	}
+	if l.Flags&(wire.HasCall|wire.HasRun) == wire.HasCall|wire.HasRun {
+		wait := max(0, l.Start-l.Exit)
+		add(Wait, wait)
+		if l.Flags&wire.HasReady != 0 {
+			delay := max(0, l.Start-max(l.Exit, l.Ready))
+			add(Delay, delay)
+			add(Behind, wait-delay)
+		}
+	}
+	s.consider(l)
+	return cells
+}
+
+// consider keeps l if it is the slowest yet.
+func (s *Site) consider(l *wire.Launch) {
+	if l.Flags&(wire.HasCall|wire.HasRun) == 0 {
+		return
+	}
+	for i := range s.Slowest {
+		if slow := &s.Slowest[i]; (i == 0 || l.Stack != 0) && (!slow.Known || slower(l, &slow.Launch)) {
+			*slow = Slow{Launch: *l, Known: true, Changed: true}
+		}
+	}
+}
+
+// slower ranks any timed launch above an untimed one, and the earlier of two equals first.
+func slower(a, b *wire.Launch) bool {
+	if timed := a.Flags & wire.HasRun; timed != b.Flags&wire.HasRun {
+		return timed != 0
+	}
+	x, y := a.Exit-a.At, b.Exit-b.At
+	if a.Flags&wire.HasRun != 0 {
+		x, y = a.End-a.At, b.End-b.At
+	}
+	return x > y || x == y && a.At < b.At
+}
+
+// A SiteStack adds up the launches of one lane and work that carry one stack.
+type SiteStack struct {
+	Lane    uint32 `col:"1"`
+	Work    uint32 `col:"2"`
+	Stack   uint32 `col:"3,delta"`
+	Records uint64 `col:"4"`
+	Weight  uint64 `col:"5"` // the sum of stack weights
+	Run     uint64 `col:"6"` // the sum of run times, each scaled by its stack weight
+}
+
+// StackOf returns what l alone adds to its stack.
+func StackOf(l *wire.Launch) SiteStack {
+	return SiteStack{
+		Lane: l.Lane, Work: l.Work, Stack: l.Stack,
+		Records: 1, Weight: uint64(l.StackWeight), Run: uint64(Scale(RunOf(l), l.StackWeight)),
+	}
+}
+
+// RunOf returns the time that l ran, or 0.
+func RunOf(l *wire.Launch) int64 {
+	if l.Flags&wire.HasRun == 0 {
+		return 0
+	}
+	return max(0, l.End-l.Start)
+}

@@ -1,0 +1,206 @@
+package tally
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"xtop/recorder/internal/wire"
+)
+
+// A summary is written once it stands for so many events that reading it is much cheaper than reading them, and it
+// adds little to the file. maxRows bounds the writer's memory when that never happens.
+const (
+	minEvents = 1 << 14
+	maxRows   = 1 << 17
+)
+
+// Samples builds summaries of samples. Its zero value is ready.
+type Samples struct {
+	counts map[wire.SampleCount]uint64 // by everything but Samples
+	events int
+	times  wire.Range
+}
+
+// Add counts samples, whose times lie in times.
+func (s *Samples) Add(samples []wire.Sample, times wire.Range) {
+	if s.events == 0 {
+		s.counts, s.times = map[wire.SampleCount]uint64{}, times
+	}
+	for _, sample := range samples {
+		s.counts[wire.SampleCount{Lane: sample.Lane, Stack: sample.Stack, Period: uint64(sample.Period)}]++
+	}
+	s.events += len(samples)
+	s.times.Join(times)
+}
+
+// Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
+func (s *Samples) Append(b []byte, e *wire.Encoder, last bool) []byte {
+	if !due(s.events, len(s.counts), 32, last) {
+		return b
+	}
+	rows := make([]wire.SampleCount, 0, len(s.counts))
+	for row, n := range s.counts {
+		row.Samples = n
+		rows = append(rows, row)
+	}
+	slices.SortFunc(rows, func(a, b wire.SampleCount) int {
+		return cmp.Or(cmp.Compare(a.Lane, b.Lane), cmp.Compare(a.Stack, b.Stack), cmp.Compare(a.Period, b.Period))
+	})
+	wire.Put(e, wire.TableSampleCounts, rows)
+	b = e.AppendChunk(b, wire.KindSampleSummary, s.times)
+	*s = Samples{}
+	return b
+}
+
+func due(events, rows, eventsPerRow int, last bool) bool {
+	if last {
+		eventsPerRow = 1
+	}
+	return rows >= maxRows || events >= minEvents && events >= eventsPerRow*rows
+}
+
+// Launches builds summaries of launches. Its zero value is ready.
+type Launches struct {
+	sites        map[uint64]*Site
+	stacks       map[[3]uint32]SiteStack
+	events, rows int
+	times        wire.Range
+}
+
+// siteRows is what a site weighs, in memory, against a cell.
+const siteRows = 16
+
+// Add counts launches, whose times lie in times.
+func (s *Launches) Add(launches []wire.Launch, times wire.Range) {
+	if s.events == 0 {
+		s.sites, s.stacks, s.times = map[uint64]*Site{}, map[[3]uint32]SiteStack{}, times
+	}
+	for i := range launches {
+		l := &launches[i]
+		key := uint64(l.Lane)<<32 | uint64(l.Work)
+		site := s.sites[key]
+		if site == nil {
+			site = &Site{Counts: Counts{Lane: l.Lane, Work: l.Work}}
+			s.sites[key] = site
+			s.rows += siteRows
+		}
+		s.rows += site.Add(l)
+		if l.Stack != 0 {
+			key := [3]uint32{l.Stack, l.Lane, l.Work}
+			sum, old := StackOf(l), s.stacks[key]
+			sum.Records, sum.Weight, sum.Run = old.Records+1, old.Weight+sum.Weight, old.Run+sum.Run
+			s.stacks[key] = sum
+		}
+	}
+	s.events += len(launches)
+	s.times.Join(times)
+}
+
+// A Span is a Histogram in a summary, without its cells.
+type Span struct {
+	Site    uint32 `col:"1,delta"` // from 0
+	Stage   uint8  `col:"2"`
+	Records uint64 `col:"3"`
+	Total   uint64 `col:"4"`
+	Min     uint64 `col:"5"`
+	Max     uint64 `col:"6"`
+	Cells   uint32 `col:"7"` // its share of the rows of cells
+}
+
+type cell struct {
+	Gap    uint32 `col:"1"` // the number of empty cells before it
+	Weight uint64 `col:"2"`
+}
+
+// Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
+func (s *Launches) Append(b []byte, e *wire.Encoder, last bool) []byte {
+	if !due(s.events, s.rows+len(s.stacks), 16, last) {
+		return b
+	}
+	var (
+		counts  []Counts
+		spans   []Span
+		slowest []wire.Launch
+		cells   = make([]cell, 0, s.rows)
+	)
+	for i, key := range slices.Sorted(maps.Keys(s.sites)) {
+		site := s.sites[key]
+		counts = append(counts, site.Counts)
+		for stage := range site.Stages {
+			if h := &site.Stages[stage]; h.Records > 0 {
+				before := len(cells)
+				cells = h.appendCells(cells)
+				spans = append(spans, Span{
+					Site: uint32(i), Stage: uint8(stage), Cells: uint32(len(cells) - before),
+					Records: uint64(h.Records), Total: uint64(h.Total), Min: uint64(h.Min), Max: uint64(h.Max),
+				})
+			}
+		}
+		for _, slow := range site.Slowest {
+			if slow.Known {
+				slowest = append(slowest, slow.Launch)
+			}
+		}
+	}
+	wire.Put(e, wire.TableSites, counts)
+	wire.Put(e, wire.TableSpans, spans)
+	wire.Put(e, wire.TableCells, cells)
+	wire.Put(e, wire.TableSiteStacks, slices.SortedFunc(maps.Values(s.stacks), func(a, b SiteStack) int {
+		return cmp.Or(cmp.Compare(a.Stack, b.Stack), cmp.Compare(a.Lane, b.Lane), cmp.Compare(a.Work, b.Work))
+	}))
+	wire.PutLaunches(e, slowest)
+	b = e.AppendChunk(b, wire.KindLaunchSummary, s.times)
+	*s = Launches{}
+	return b
+}
+
+func (h *Histogram) appendCells(cells []cell) []cell {
+	gap := uint32(h.first)
+	for _, weight := range h.weights {
+		if gap++; weight != 0 {
+			cells, gap = append(cells, cell{Gap: gap - 1, Weight: weight}), 0
+		}
+	}
+	return cells
+}
+
+// MergeLaunches adds the summary that d is reading to the sites that into returns, leaving out those for which it
+// returns nil. It adds nothing if d fails.
+func MergeLaunches(d *wire.Decoder, into func(lane, work uint32) *Site) {
+	counts, spans := wire.Get[Counts](d, wire.TableSites), wire.Get[Span](d, wire.TableSpans)
+	cells, slowest := wire.Get[cell](d, wire.TableCells), wire.GetLaunches(d, nil)
+	if d.Failed() {
+		return
+	}
+	sites := make([]*Site, len(counts))
+	for i, c := range counts {
+		if site := into(c.Lane, c.Work); site != nil {
+			site.Records += c.Records
+			site.Weight += c.Weight
+			site.Weighted += c.Weighted
+			site.Bytes += c.Bytes
+			sites[i] = site
+		}
+	}
+	for _, span := range spans {
+		own := cells[:min(len(cells), int(span.Cells))]
+		cells = cells[len(own):]
+		if int(span.Site) >= len(sites) || sites[span.Site] == nil || span.Stage >= Stages {
+			continue
+		}
+		h := &sites[span.Site].Stages[span.Stage]
+		h.addTotals(int64(span.Records), int64(span.Total), int64(span.Min), int64(span.Max))
+		at := -1
+		for _, c := range own {
+			if at += int(c.Gap) + 1; at < maxCell {
+				h.addCell(at, c.Weight)
+			}
+		}
+	}
+	for i := range slowest {
+		if site := into(slowest[i].Lane, slowest[i].Work); site != nil {
+			site.consider(&slowest[i])
+		}
+	}
+}

@@ -1,0 +1,246 @@
+package recorder
+
+import (
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"xtop/recorder/internal/tally"
+	"xtop/recorder/internal/wire"
+)
+
+// flushEvery and periodicNameWait together stay under the second that a killed recorder may lose.
+const (
+	flushEvery       = 850 * time.Millisecond
+	periodicNameWait = 50 * time.Millisecond
+	sealNameWait     = 500 * time.Millisecond
+)
+
+// A segment ends at the first of these limits. They bound the writer's memory, the cost of a seek and that of damage.
+const (
+	segmentTime       = 5 * time.Minute
+	segmentBytes      = 16 << 20
+	segmentDictionary = 12 << 20 // with the state that its index repeats
+)
+
+// chunkRows is the most events in a chunk.
+const chunkRows = 1 << 13
+
+// output is the state of the goroutine that writes.
+type output struct {
+	encoder   wire.Encoder
+	buf       []byte // whole chunks, not written yet
+	spare     batch
+	taken     time.Time // when the last batch was
+	mirror    *os.File
+	mirrorErr error // from closing it with the recording
+	finished  bool
+
+	// Of the segment being written.
+	offset, indexOffset int64
+	state               stateEvents
+	activity            map[int64]*wire.Activity
+	second              *wire.Activity // the last one counted in
+	samples             tally.Samples
+	launches            tally.Launches
+}
+
+func (w *Writer) run() {
+	defer close(w.stopped)
+	w.out.taken = time.Now()
+	timer := time.NewTimer(flushEvery)
+	defer timer.Stop()
+	for !w.out.finished {
+		select {
+		case request := <-w.requests:
+			request()
+		case <-w.wake:
+			w.flush()
+		case <-timer.C:
+			w.askForNames(nil)
+			w.names.functions.wait(periodicNameWait)
+			w.flush()
+		}
+		timer.Reset(flushEvery - time.Since(w.out.taken))
+	}
+}
+
+// offset returns where the next chunk goes.
+func (w *Writer) offset() int64 {
+	_, end := w.store.extent()
+	return end + int64(len(w.out.buf))
+}
+
+// flush writes the pending batch, and starts a new segment if one is due.
+func (w *Writer) flush() {
+	w.askForNames(nil)
+	if w.Err() == nil && w.segmentIsDue() {
+		w.endSegment()
+		w.begin(w.segment)
+	} else {
+		_, b := w.take(false)
+		w.appendBatch(b)
+	}
+	w.write()
+	w.fail(w.store.trim())
+}
+
+// segmentIsDue lets a segment run over its limits while names are outstanding, since none can be added once it ends.
+func (w *Writer) segmentIsDue() bool {
+	w.mu.Lock()
+	s := w.segment
+	age, weight := s.times.To-s.start, s.weight+w.out.state.weight
+	w.mu.Unlock()
+	sizeLimit := int64(segmentBytes)
+	if w.options.MaxSize > 0 {
+		sizeLimit = min(sizeLimit, max(1, w.options.MaxSize/16))
+	}
+	full := max(
+		float64(age)/float64(segmentTime),
+		float64(w.offset()-w.out.offset)/float64(sizeLimit),
+		float64(weight)/segmentDictionary,
+	)
+	return full >= 1.5 || full >= 1 && w.names.wait(periodicNameWait)
+}
+
+// take returns the current segment and its batch. With rotate, later events go to a new segment.
+func (w *Writer) take(rotate bool) (*segment, batch) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	s := w.segment
+	if w.dropped > 0 {
+		s.state.add(&Loss{Probe: "recorder", Reason: "the disk is too slow", Count: w.dropped}, w.options.Clock())
+		w.dropped = 0
+	}
+	w.out.taken, w.out.spare = time.Now(), s.take(w.out.spare)
+	if rotate {
+		w.segment = newSegment(s.origin, s.times.To)
+		w.segment.restates = true
+		w.standing.restate(&w.segment.state)
+	}
+	return s, w.out.spare
+}
+
+// appendBatch puts the dictionary's entries before the events that use them.
+func (w *Writer) appendBatch(b batch) {
+	out, e := &w.out, &w.out.encoder
+	b.entries.put(e)
+	b.state.put(e)
+	out.state.join(&b.state)
+	wire.Put(e, wire.TableReadings, b.readings)
+	if !e.Empty() {
+		times := wire.EmptyRange()
+		for _, r := range b.readings {
+			times.Add(r.Time * int64(time.Microsecond))
+		}
+		out.buf = e.AppendChunk(out.buf, wire.KindContext, times)
+	}
+	for samples := range slices.Chunk(b.samples, chunkRows) {
+		times := wire.EmptyRange()
+		for _, s := range samples {
+			at := s.Time * int64(time.Microsecond)
+			times.Add(at)
+			out.activityAt(at).Samples++
+		}
+		out.samples.Add(samples, times)
+		wire.PutSamples(e, samples)
+		out.buf = out.samples.Append(e.AppendChunk(out.buf, wire.KindSamples, times), e, false)
+	}
+	for launches := range slices.Chunk(b.launches, chunkRows) {
+		times := wire.EmptyRange()
+		for i := range launches {
+			times.Add(launches[i].At)
+			out.activityAt(launches[i].At).Launches++
+		}
+		out.launches.Add(launches, times)
+		wire.PutLaunches(e, launches)
+		out.buf = out.launches.Append(e.AppendChunk(out.buf, wire.KindLaunches, times), e, false)
+	}
+}
+
+func (o *output) activityAt(t int64) *wire.Activity {
+	second := wire.FloorDiv(t, int64(time.Second))
+	if o.second == nil || o.second.Second != second {
+		if o.second = o.activity[second]; o.second == nil {
+			o.second = &wire.Activity{Second: second}
+			o.activity[second] = o.second
+		}
+	}
+	return o.second
+}
+
+func (o *output) appendLastSummaries() {
+	o.buf = o.launches.Append(o.samples.Append(o.buf, &o.encoder, true), &o.encoder, true)
+}
+
+// endSegment turns later events to a new segment, and writes the rest of the current one: events, names and index.
+func (w *Writer) endSegment() {
+	s, b := w.take(true)
+	w.appendBatch(b)
+	w.write()
+
+	w.askForNames(s)
+	w.names.wait(sealNameWait)
+	w.names.forget(&s.dictionary)
+	w.mu.Lock()
+	b = s.take(batch{})
+	w.mu.Unlock()
+	w.appendBatch(b)
+
+	out, e := &w.out, &w.out.encoder
+	out.appendLastSummaries()
+	out.indexOffset = w.offset()
+	var activity []wire.Activity
+	for _, second := range slices.Sorted(maps.Keys(out.activity)) {
+		activity = append(activity, *out.activity[second])
+	}
+	wire.Put(e, wire.TableRange, []wire.Range{s.times})
+	wire.Put(e, wire.TableActivity, activity)
+	out.state.put(e)
+	out.buf = e.AppendChunk(out.buf, wire.KindIndex, s.times)
+	w.write()
+}
+
+func (w *Writer) begin(s *segment) {
+	out, o, at := &w.out, w.options, w.offset()
+	wire.Put(&out.encoder, wire.TableBegin, []wire.Begin{{
+		Host: o.Host, Target: o.Target, PID: o.PID, Origin: int64(o.Start), Wall: o.Wall.UnixNano(), Start: s.start,
+		PreviousSegment: at - out.offset, PreviousIndex: at - out.indexOffset,
+	}})
+	out.buf = out.encoder.AppendChunk(wire.AppendPreamble(out.buf, wire.Version), wire.KindBegin, wire.Range{})
+	out.offset, out.state = at, stateEvents{}
+	out.activity, out.second = map[int64]*wire.Activity{}, nil
+	out.samples, out.launches = tally.Samples{}, tally.Launches{}
+	w.store.markSegment(at)
+}
+
+// end writes the last batch and the mark of a finished file.
+func (w *Writer) end(at Time) {
+	_, b := w.take(false)
+	w.appendBatch(b)
+	w.out.appendLastSummaries()
+	w.write()
+	w.out.mirrorErr = w.closeMirror(at)
+	w.out.buf = append(w.out.buf, w.endChunk(at)...)
+	w.write()
+}
+
+func (w *Writer) endChunk(at Time) []byte {
+	var e wire.Encoder
+	since := int64(at - w.options.Start)
+	times := wire.Range{From: since, To: since}
+	wire.Put(&e, wire.TableRange, []wire.Range{times})
+	return e.AppendChunk(nil, wire.KindEnd, times)
+}
+
+// write sends the buffered chunks to the file and its mirror.
+func (w *Writer) write() {
+	chunks := w.out.buf
+	w.out.buf = chunks[:0]
+	if len(chunks) == 0 || w.Err() != nil {
+		return
+	}
+	w.writeMirror(chunks)
+	w.fail(w.store.append(chunks))
+}

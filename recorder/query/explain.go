@@ -1,0 +1,112 @@
+package query
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"xtop/internal/format"
+	"xtop/recorder"
+)
+
+// WhyNoSamples explains an empty CPU profile in a sentence or two.
+func (s *Session) WhyNoSamples(f Filter) string {
+	o := s.Overview()
+	from, to := o.Span(f)
+	target, exit := o.target()
+	if why := o.whyProbeIsSilent("cpu"); why != "" && o.Samples == 0 {
+		return "No CPU samples: " + why
+	}
+	switch {
+	case o.Samples > 0 && f.narrows():
+		return "No CPU samples from the selected processes and threads in this range."
+	case from == to && o.Duration() > 0:
+		return fmt.Sprintf("No CPU samples: the range lies outside the recording, which is %s long.", format.Duration(o.Duration()))
+	case exit != nil && o.Samples > 0 && exit.Time <= from:
+		return fmt.Sprintf("No CPU samples: %s exited%s at %s.", target, withStatus(exit), format.Clock(exit.Time.Sub(o.Start)))
+	case exit != nil && o.Samples == 0 && exit.Time.Sub(o.Start) < time.Second:
+		return fmt.Sprintf("No CPU samples: %s exited%s after %s, before a sample found it running. Profile a longer run, or sample more often with -F.",
+			target, withStatus(exit), format.Duration(max(0, exit.Time.Sub(o.Start))))
+	case o.Samples == 0 && o.Lost > 0:
+		return fmt.Sprintf("No CPU samples: %s lost (%s).", format.Plural(o.Lost, "event"), o.Losses[0].Reason)
+	case o.Damaged:
+		return "No CPU samples in the part of the recording that is not damaged."
+	case o.Samples == 0 && o.Truncated && o.Duration() < time.Second:
+		return "No CPU samples: the recording ends before any were written."
+	case o.Live && o.Duration() < time.Second:
+		return "Waiting for the first CPU samples."
+	}
+	return s.whyIdle(f, o, target)
+}
+
+func (s *Session) whyIdle(f Filter, o Overview, target string) string {
+	from, to := o.Span(f)
+	none := "No CPU samples in " + format.Duration(to.Sub(from))
+	const busyPercent = 10
+	if cpu := s.Series(recorder.JobCPU, "", 0, f, 1)[0]; cpu.Value >= busyPercent && to.Sub(from) >= time.Second {
+		return fmt.Sprintf("%s, although the job used %.0f%% of a core: it ran where the sampler does not see it, as in the kernel without root. Try: xtop doctor", none, cpu.Value)
+	}
+	verb := "was"
+	if o.Live {
+		verb = "is"
+	}
+	why := fmt.Sprintf("%s: %s %s asleep.", none, target, verb)
+	if o.Launches > 0 {
+		why += " If it " + verb + " waiting on the GPU, see the launches."
+	}
+	return why
+}
+
+// WhyNoLaunches explains an empty table of launches.
+func (s *Session) WhyNoLaunches(f Filter) string {
+	o := s.Overview()
+	from, to := o.Span(f)
+	switch why := o.whyProbeIsSilent("cuda"); {
+	case o.Launches == 0 && why != "":
+		return "No launches: " + why
+	case o.Launches == 0 && !slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == "cuda" }):
+		return "No launches: the cuda probe did not run."
+	case o.Launches > 0 && (f.narrows() || len(f.GPUs) > 0):
+		return "No launches from the selected processes, threads and GPUs in this range."
+	}
+	return "No launches in " + format.Duration(to.Sub(from)) + "."
+}
+
+// whyProbeIsSilent returns nothing if the probe collects.
+func (o Overview) whyProbeIsSilent(name string) string {
+	i := slices.IndexFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == name })
+	if i < 0 || o.Probes[i].State == recorder.ProbeOK || o.Probes[i].State == recorder.ProbeDegraded {
+		return ""
+	}
+	p := o.Probes[i]
+	why := fmt.Sprintf("the %s probe is %s", name, p.State)
+	if p.Cause == "" {
+		p.Cause = p.Detail
+	}
+	if p.Cause != "" {
+		why += " (" + strings.TrimSuffix(p.Cause, ".") + ")"
+	}
+	return strings.TrimSpace(why + ". " + p.Remedy)
+}
+
+// target names the first recording's process, and returns its end if it has one.
+func (o Overview) target() (string, *recorder.Exit) {
+	if o.PID == 0 {
+		return "the target", nil
+	}
+	name := fmt.Sprintf("pid %d", o.PID)
+	for _, p := range o.Processes {
+		if p.Host == o.Host && p.PID == o.PID {
+			return name, p.Exit
+		}
+	}
+	return name, nil
+}
+
+func withStatus(exit *recorder.Exit) string {
+	if !exit.StatusKnown {
+		return ""
+	}
+	return fmt.Sprintf(" with status %d", exit.Status)
+}

@@ -1,0 +1,141 @@
+// Package query answers the views' questions from recordings, finished or still being written. It reads what a
+// question covers and no more, and keeps a bounded cache.
+package query
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"xtop/recorder"
+)
+
+// A Session reads recordings. Its methods are safe for concurrent use, and nothing that they return changes later.
+// All text in what they return is safe to print.
+type Session struct {
+	overview atomic.Pointer[Overview]
+	tail     *recorder.Tail // nil in replay
+
+	mu       sync.Mutex
+	files    []*file
+	progress recorder.Progress
+	cache    cache
+}
+
+// Open reads the index of finished or cut recordings, and merges them on one time axis.
+func Open(paths ...string) (*Session, error) {
+	if len(paths) == 0 {
+		return nil, errors.New("no recording to open")
+	}
+	s := &Session{}
+	for _, path := range paths {
+		f, err := openFile(path)
+		if err != nil {
+			_ = s.Close()
+			return nil, err
+		}
+		s.files = append(s.files, f)
+	}
+	s.align()
+	s.publish()
+	return s, nil
+}
+
+// align puts every file on the clock of the one that started first, by the time of day at which each started.
+func (s *Session) align() {
+	started := slices.DeleteFunc(slices.Clone(s.files), func(f *file) bool { return len(f.segments) == 0 })
+	if len(started) == 0 {
+		return
+	}
+	first := slices.MinFunc(started, func(a, b *file) int { return cmp.Compare(a.begin.Wall, b.begin.Wall) })
+	for _, f := range started {
+		f.origin = recorder.Time(first.begin.Origin + f.begin.Wall - first.begin.Wall)
+	}
+}
+
+// Follow reads the recording that w is writing. The session stays usable after w is closed.
+func Follow(w *recorder.Writer) (*Session, error) {
+	tail, err := w.Tail()
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{tail: tail, files: []*file{newFile("", tail)}}
+	return s, s.Refresh()
+}
+
+// Refresh takes in what has been emitted since the last call. It does nothing in replay.
+func (s *Session) Refresh() error {
+	if s.tail == nil {
+		return nil
+	}
+	progress := s.tail.Sync()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.files) == 0 {
+		return recorder.ErrClosed
+	}
+	if progress.End >= s.progress.End { // else another Refresh has overtaken this one
+		s.progress, s.files[0].path = progress, progress.Path
+		s.files[0].extend(progress.First, progress.End)
+		s.align()
+		s.publish()
+	}
+	return nil
+}
+
+// Close releases the files. Later queries find nothing.
+func (s *Session) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var err error
+	for _, f := range s.files {
+		err = errors.Join(err, f.source.Close())
+	}
+	s.files, s.cache = nil, cache{}
+	return err
+}
+
+// visit calls do for each segment that holds some of the filter's range, oldest first in each file.
+func (s *Session) visit(filter Filter, do func(*selection)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range s.files {
+		if !filter.wantsHost(f) {
+			continue
+		}
+		times, wasDamaged := filter.timesIn(f), f.damaged
+		for _, seg := range f.segments {
+			if times.Overlaps(seg.times) {
+				do(&selection{contents: seg.open(), filter: filter, times: times})
+				s.cache.keep(seg)
+			}
+		}
+		if f.damaged != wasDamaged {
+			s.publish()
+		}
+	}
+}
+
+// A cache keeps the contents of the segments last used.
+type cache struct{ segments []*segment }
+
+// Limits of the cache.
+const (
+	cacheBytes    = 48 << 20
+	cacheSegments = 256
+)
+
+func (c *cache) keep(seg *segment) {
+	c.segments = append(slices.DeleteFunc(c.segments, func(other *segment) bool { return other == seg }), seg)
+	weight := 0
+	for _, kept := range c.segments {
+		weight += kept.contents.weight
+	}
+	for len(c.segments) > 1 && (weight > cacheBytes || len(c.segments) > cacheSegments) {
+		weight -= c.segments[0].contents.weight
+		c.segments[0].contents = nil
+		c.segments = slices.Delete(c.segments, 0, 1)
+	}
+}

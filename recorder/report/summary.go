@@ -1,0 +1,188 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"xtop/internal/format"
+	"xtop/recorder/query"
+)
+
+type summary struct {
+	Files  []string   `json:"files"`
+	Hosts  []string   `json:"hosts"`
+	Target *string    `json:"target"`
+	PID    *int       `json:"pid"`
+	Start  *time.Time `json:"start"`
+	Size   int64      `json:"size_bytes"`
+
+	Duration       time.Duration    `json:"duration_ns"`
+	Samples        int64            `json:"samples"`
+	CompleteStacks int64            `json:"complete_stacks"`
+	CutStacks      map[string]int64 `json:"cut_stacks"`
+	CPUTime        time.Duration    `json:"cpu_ns"`
+	NoSamples      *string          `json:"no_samples"` // why
+
+	LaunchCount int64          `json:"launch_count"`
+	TimedCount  int64          `json:"launches_timed"`
+	Estimated   bool           `json:"launches_estimated"`
+	GPUTime     *time.Duration `json:"gpu_ns"`
+	ClockSlack  *time.Duration `json:"clock_slack_ns"`
+
+	Lost      int64    `json:"lost"` // in the whole recording
+	Losses    []loss   `json:"losses"`
+	Truncated bool     `json:"truncated"`
+	Damaged   bool     `json:"damaged"`
+	Probes    []probe  `json:"probes"`
+	GPUs      []device `json:"gpus"`
+	Notices   []notice `json:"notices"`
+
+	end time.Duration // of the whole recording
+}
+
+type probe struct {
+	Name   string  `json:"name"`
+	State  string  `json:"state"`
+	Detail *string `json:"detail"`
+	Cause  *string `json:"cause"`
+	Remedy *string `json:"remedy"`
+}
+
+type loss struct {
+	Probe  string `json:"probe"`
+	Reason string `json:"reason"`
+	Count  int64  `json:"count"`
+}
+
+type device struct {
+	Host  string `json:"host"`
+	Index int    `json:"index"`
+	UUID  string `json:"uuid"`
+	Name  string `json:"name"`
+}
+
+type notice struct {
+	At    time.Duration `json:"at_ns"`
+	Probe string        `json:"probe"`
+	Text  string        `json:"text"`
+}
+
+func newSummary(session *query.Session, f query.Filter, profile *query.Profile, work query.Launches) summary {
+	o := session.Overview()
+	from, to := o.Span(f)
+	s := summary{
+		Files: o.Paths, Hosts: append([]string{}, o.Hosts...), Target: nonZero(o.Target), PID: nonZero(o.PID), Size: o.Size,
+		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: to.Sub(from), end: o.Duration(),
+		Samples: profile.Samples, CompleteStacks: profile.Complete, CutStacks: map[string]int64{}, CPUTime: profile.CPUTime,
+		LaunchCount: work.Count, TimedCount: work.Timed, Estimated: work.Estimated,
+		GPUTime: optional(work.RunTotal, work.Timed > 0), ClockSlack: nonZero(o.ClockSlack),
+		Lost: o.Lost, Truncated: o.Truncated, Damaged: o.Damaged,
+		Losses: []loss{}, Probes: []probe{}, GPUs: []device{}, Notices: []notice{},
+	}
+	if s.Samples == 0 {
+		s.NoSamples = new(session.WhyNoSamples(f))
+	}
+	for cut, n := range profile.Cuts {
+		s.CutStacks[cut.String()] += n
+	}
+	for _, l := range o.Losses {
+		s.Losses = append(s.Losses, loss{l.Probe, l.Reason, l.Count})
+	}
+	for _, p := range o.Probes {
+		s.Probes = append(s.Probes, probe{p.Name, string(p.State), nonZero(p.Detail), nonZero(p.Cause), nonZero(p.Remedy)})
+	}
+	for _, g := range o.GPUs {
+		s.GPUs = append(s.GPUs, device{g.Host, g.Index, g.UUID, g.Name})
+	}
+	for _, n := range o.Notices {
+		s.Notices = append(s.Notices, notice{max(0, n.Time.Sub(o.Start)), n.Probe, n.Text})
+	}
+	return s
+}
+
+func (s summary) writeText(w io.Writer) {
+	line := func(label, text string, args ...any) {
+		fmt.Fprintf(w, "%-10s"+text+"\n", append([]any{label}, args...)...)
+	}
+	if s.Start != nil {
+		line("target", "%s", s.targetText())
+		line("recorded", "%s from %s, %s", format.Duration(s.Duration), s.Start.Format("2006-01-02 15:04:05 MST"), format.Bytes(s.Size))
+	}
+	if s.Samples > 0 {
+		line("samples", "%s (%s of CPU); %s reach the root", format.Count(s.Samples), format.Duration(s.CPUTime), format.Percent(s.CompleteStacks, s.Samples))
+	}
+	for _, cause := range slices.Sorted(maps.Keys(s.CutStacks)) {
+		line("", "%s cut: %s", format.Count(s.CutStacks[cause]), cause)
+	}
+	if s.LaunchCount > 0 {
+		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(s.LaunchCount), s.Estimated),
+			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), format.Percent(s.TimedCount, s.LaunchCount))
+	}
+	line("lost", "%s", format.Count(s.Lost))
+	for _, l := range s.Losses {
+		line("", "%s by %s: %s", format.Count(l.Count), l.Probe, l.Reason)
+	}
+	for _, g := range s.GPUs {
+		line(fmt.Sprintf("GPU%d", g.Index), "%s%s", g.Name, onHost(g.Host, len(s.Hosts) > 1))
+	}
+	for _, p := range s.Probes {
+		line("probe", "%s", p.text())
+	}
+	for _, n := range s.Notices {
+		line("notice", "%s %s: %s", format.Clock(n.At), n.Probe, n.Text)
+	}
+	if s.Truncated {
+		fmt.Fprintf(w, "\nRecording ends early at %s: its recorder was killed, its disk was full, or the file was cut.\n", format.Clock(s.end))
+	}
+	if s.Damaged {
+		fmt.Fprintln(w, "\nPart of the recording is damaged and is left out.")
+	}
+	if s.NoSamples != nil {
+		fmt.Fprintln(w, "\n"+*s.NoSamples)
+	}
+}
+
+func (s summary) targetText() string {
+	var parts []string
+	if s.Target != nil {
+		parts = append(parts, *s.Target)
+	}
+	if s.PID != nil {
+		parts = append(parts, fmt.Sprintf("pid %d", *s.PID))
+	}
+	hosts := strings.Join(s.Hosts, ", ")
+	return strings.Join(parts, ", ") + onHost(hosts, hosts != "")
+}
+
+func onHost(host string, shown bool) string {
+	if !shown {
+		return ""
+	}
+	return " on " + host
+}
+
+func (p probe) text() string {
+	text := p.Name + " " + p.State
+	if p.Detail != nil {
+		text += " (" + *p.Detail + ")"
+	}
+	if p.Cause != nil {
+		text += ": " + strings.TrimSuffix(*p.Cause, ".") + "."
+	}
+	if p.Remedy != nil {
+		text += " " + *p.Remedy
+	}
+	return text
+}
+
+// estimate marks a number that was scaled up from a sample.
+func estimate(number string, estimated bool) string {
+	if estimated {
+		return "~" + number
+	}
+	return number
+}
