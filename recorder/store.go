@@ -104,7 +104,9 @@ func (s *store) trim() error {
 
 func (s *store) copyAside(first, end int64) trimmed {
 	t, dir := trimmed{first: first, end: end}, filepath.Dir(s.name)
-	if path, err := filepath.EvalSymlinks(s.name); err == nil && s.isAt(path) {
+	if info, err := os.Stat(s.name); err == nil && info.IsDir() {
+		dir = s.name
+	} else if path, err := filepath.EvalSymlinks(s.name); err == nil && s.isAt(path) {
 		t.path, dir = path, filepath.Dir(path)
 	}
 	if t.file, t.err = os.CreateTemp(dir, ".xtop-trim-*"); t.err != nil {

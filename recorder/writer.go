@@ -73,18 +73,7 @@ func Create(path string, o Options) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newWriter(f, o)
-}
-
-// CreateTemp starts a recording in a file in dir that has no name, so that nothing is left however xtop ends.
-// Tail and SaveAs read it.
-func CreateTemp(dir string, o Options) (*Writer, error) {
-	f, err := os.CreateTemp(dir, "xtop-session-*")
-	if err != nil {
-		return nil, fault.New("Choose another directory.", "cannot create a file in %s: %w", dir, withoutPath(err))
-	}
-	_ = os.Remove(f.Name()) // where that is refused, the file works as well
-	return newWriter(f, o)
+	return NewWriter(f, o)
 }
 
 func createPrivate(path string, flag int) (*os.File, error) {
@@ -98,7 +87,9 @@ func createPrivate(path string, flag int) (*os.File, error) {
 	return f, nil
 }
 
-func newWriter(f *os.File, o Options) (*Writer, error) {
+// NewWriter starts a recording in f, an empty file that it then owns. To be followed, saved or trimmed, f must be open
+// for reading too. It need not be linked: trimming then uses the directory of its name, or the one that it names.
+func NewWriter(f *os.File, o Options) (*Writer, error) {
 	if o.Clock == nil {
 		o.Clock = Now
 	}
