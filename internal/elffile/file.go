@@ -18,7 +18,7 @@ type File struct {
 
 // New reads the headers of the image in r, which must stay open while the File is used.
 func New(r io.ReaderAt) (*File, error) {
-	f, err := elf.NewFile(r)
+	f, err := readHeaders(r)
 	if err != nil {
 		return nil, fmt.Errorf("read ELF headers: %w", err)
 	}

@@ -15,7 +15,7 @@ const (
 	moduleWords       = 48
 )
 
-// maxScan bounds the bytes of one segment that are searched.
+// maxScan bounds the bytes that one search reads.
 const maxScan = 1 << 30
 
 // candidates yields the addresses at which the table may start.
@@ -32,7 +32,7 @@ func candidates(f *elffile.File) iter.Seq[uint64] {
 			return
 		}
 		// A C linker merges the table into .data.rel.ro, and packers drop section headers.
-		const maxCandidates = 256
+		const maxCandidates = 16
 		tried := 0
 		for _, magic := range []uint32{magic120, magic118} {
 			for addr := range search(f, elf.PF_R, append(le.AppendUint32(nil, magic), 0, 0)) {
@@ -50,11 +50,14 @@ func candidates(f *elffile.File) iter.Seq[uint64] {
 // search yields the aligned addresses of pattern in the segments that have flag.
 func search(f *elffile.File, flag elf.ProgFlag, pattern []byte) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
+		budget := uint64(maxScan)
 		for _, p := range f.Progs {
 			if p.Type != elf.PT_LOAD || p.Flags&flag == 0 {
 				continue
 			}
-			for offset := range f.Search(elffile.Span{Offset: p.Off, Size: min(p.Filesz, maxScan)}, pattern) {
+			span := elffile.Span{Offset: p.Off, Size: min(p.Filesz, budget)}
+			budget -= span.Size
+			for offset := range f.Search(span, pattern) {
 				if addr := p.Vaddr + offset; addr%8 == 0 && !yield(addr) {
 					return
 				}

@@ -58,8 +58,9 @@ func isCode(f *elffile.File, s elffile.Symbol) bool {
 	if s.Section == elf.SHN_UNDEF || s.NameOffset == 0 {
 		return false
 	}
-	if s.Type == elf.STT_NOTYPE { // assembly without a .type directive; without a size it is a mere label
-		return s.Size > 0 && int(s.Section) < len(f.Sections) && f.Sections[s.Section].Flags&elf.SHF_EXECINSTR != 0
+	if s.Type == elf.STT_NOTYPE && int(s.Section) < len(f.Sections) { // assembly without a .type directive
+		section := f.Sections[s.Section]
+		return section.Flags&elf.SHF_EXECINSTR != 0 && s.Addr-section.Addr < section.Size
 	}
 	return s.Type == elf.STT_FUNC || s.Type == elf.STT_GNU_IFUNC
 }
@@ -69,16 +70,20 @@ func (t *functionTable) covering(addr uint64, funcStart func(uint64) (uint64, bo
 	next := sort.Search(len(t.functions), func(i int) bool { return t.functions[i].start > addr })
 	for i, steps := next-1, 0; i >= 0 && steps < maxNesting; steps++ {
 		f := t.functions[i]
-		first := sort.Search(i, func(i int) bool { return t.functions[i].start >= f.start })
+		first := t.firstAlias(i)
 		if addr-f.start < uint64(f.size) { // the last of a run of aliases is the largest
 			return t.functions[max(first, i+1-maxAliases) : i+1]
 		}
 		i = first - 1
 	}
 	if next > 0 && t.functions[next-1].size == 0 && t.reaches(t.functions[next-1], addr, funcStart) {
-		return t.functions[next-1 : next]
+		return t.functions[max(t.firstAlias(next-1), next-maxAliases):next]
 	}
 	return nil
+}
+
+func (t *functionTable) firstAlias(i int) int {
+	return sort.Search(i, func(j int) bool { return t.functions[j].start >= t.functions[i].start })
 }
 
 // reaches reports whether a function of unknown size, the nearest before addr, holds it.
@@ -104,6 +109,9 @@ func (t *functionTable) bestName(aliases []function) string {
 	for _, f := range aliases {
 		s, _ := t.symbols.At(f.index)
 		name, _, _ := strings.Cut(t.symbols.Name(s.NameOffset), "@") // a version: "memcpy@@GLIBC_2.14"
+		if strings.HasPrefix(name, "$") {
+			continue // on Arm, "$x" marks the start of any code
+		}
 		if a := (alias{name, s.Bind == elf.STB_LOCAL}); name != "" && (best.name == "" || a.compare(best) < 0) {
 			best = a
 		}

@@ -27,8 +27,10 @@ const (
 var kernelModule = &recorder.Module{
 	Kind:    recorder.FrameKernel,
 	Path:    "[kernel]",
-	Symbols: &kernel{open: func() (io.ReadCloser, error) { return os.Open("/proc/kallsyms") }},
+	Symbols: &kernel{open: openKallsyms},
 }
+
+func openKallsyms() (io.ReadCloser, error) { return os.Open("/proc/kallsyms") }
 
 // Kernel returns the module of the running kernel, its modules and its BPF programs. Addresses are used as they are.
 func Kernel() *recorder.Module { return kernelModule }
@@ -72,8 +74,8 @@ type kernelSymbol struct {
 
 // parseKallsyms reads lines of "address type name [module]". Hidden addresses read as 0, which leaves it empty.
 func parseKallsyms(r io.Reader) kernelTable {
-	const hiddenAfter = 4096 // lines; per-CPU variables come first and have small addresses even when shown
-	var t kernelTable
+	const hiddenAfter = 4096                                                   // lines; per-CPU variables come first and have small addresses even when shown
+	t := kernelTable{make([]kernelSymbol, 0, 128<<10), make([]byte, 0, 2<<20)} // a usual kernel's; untouched pages cost nothing
 	var owner uint16
 	var ownerName []byte
 	lines := bufio.NewScanner(bufio.NewReaderSize(r, 64<<10))

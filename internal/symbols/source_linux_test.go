@@ -103,16 +103,15 @@ func TestSourceAgreesWithLLVM(t *testing.T) {
 			t.Parallel()
 			words := strings.Fields(build)
 			path := testenv.Compile(t, words[0], "symbols/"+words[1], words[2:]...)
-			addrs := addressesOf(t, path, 3000)
 			if strings.Contains(build, "gc-sections") {
-				// LLVM takes the discarded function for real, so it reads a build without one.
+				// LLVM may take the discarded function for real, so these builds have known answers instead.
 				if calls := symbolizer(t, path).Source(functionsOf(t, path)["_start"].Value); calls != nil {
 					t.Errorf("_start has the source %v of discarded code", calls)
 				}
 				expectInlinedCalls(t, symbolizer(t, path), path)
 				return
 			}
-			agreeWithLLVM(t, symbolizer(t, path), path, addrs)
+			agreeWithLLVM(t, symbolizer(t, path), path, addressesOf(t, path, 3000))
 		})
 	}
 }

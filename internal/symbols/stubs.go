@@ -1,30 +1,37 @@
 package symbols
 
 import (
-	"bytes"
 	"debug/elf"
 	"encoding/binary"
 	"strings"
 )
 
-// Pieces of x86-64 code. They are read from files, so this builds everywhere.
+// A jump is an x86-64 instruction that ends in a displacement from its own end.
+type jump struct {
+	opcode       string
+	displacement int // bytes
+}
+
 var (
-	branchTarget = []byte{0xf3, 0x0f, 0x1e, 0xfa} // endbr64
-	boundPrefix  = []byte{0xf2}
-	jumpIndirect = []byte{0xff, 0x25} // jmp *disp32(%rip)
-	jumpDirect   = []byte{0xe9}       // jmp disp32
+	jumpIndirect = jump{"\xff\x25", 4} // through a word in memory
+	jumpNear     = jump{"\xe9", 4}
+	jumpShort    = jump{"\xeb", 1}
 )
 
-// jumpAt returns the address named by the jump with that opcode, if the code at addr starts with one.
-func (m *module) jumpAt(addr uint64, opcode []byte) (uint64, bool) {
+// jumpAt returns the address that the jump names, if the code at addr starts with it.
+func (m *module) jumpAt(addr uint64, j jump) (uint64, bool) {
+	const endbr64, bnd = "\xf3\x0f\x1e\xfa", "\xf2"
 	var code [16]byte
 	n, _ := m.file.ReadMemory(code[:], addr)
-	rest, ok := bytes.CutPrefix(bytes.TrimPrefix(bytes.TrimPrefix(code[:n], branchTarget), boundPrefix), opcode)
-	if !ok || len(rest) < 4 || m.file.Machine != elf.EM_X86_64 {
+	rest, ok := strings.CutPrefix(strings.TrimPrefix(strings.TrimPrefix(string(code[:n]), endbr64), bnd), j.opcode)
+	if !ok || len(rest) < j.displacement || m.file.Machine != elf.EM_X86_64 {
 		return 0, false
 	}
-	end := addr + uint64(n-len(rest)) + 4
-	return end + uint64(int32(binary.LittleEndian.Uint32(rest))), true
+	end := addr + uint64(n-len(rest)+j.displacement)
+	if j.displacement == 1 {
+		return end + uint64(int8(rest[0])), true
+	}
+	return end + uint64(int32(binary.LittleEndian.Uint32([]byte(rest)))), true
 }
 
 // stubName names an entry of a procedure linkage table after the function that it leads to: "memcpy@plt".
@@ -76,8 +83,10 @@ func (m *module) vdsoBodyName(addr uint64) string {
 		return ""
 	}
 	for _, s := range m.file.Dynsym().All() {
-		if to, ok := m.jumpAt(s.Addr, jumpDirect); ok && to == body && s.Type == elf.STT_FUNC {
-			return m.symbolName(s.Addr)
+		for _, j := range []jump{jumpNear, jumpShort} {
+			if to, ok := m.jumpAt(s.Addr, j); ok && to == body && s.Type == elf.STT_FUNC {
+				return m.symbolName(s.Addr)
+			}
 		}
 	}
 	return ""

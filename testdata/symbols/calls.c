@@ -28,6 +28,8 @@ __attribute__((noinline)) void work(int n) {
     sink++;
 }
 
+void jump(int n) { hidden(n); }
+
 extern void work_with_a_longer_name(int n) __attribute__((alias("work")));
 
 // Discarded by --gc-sections, which leaves its debug information at address 0, over all the rest.
@@ -41,7 +43,6 @@ __asm__(".text\n"
         ".size sized, 2\n"
         ".size _alias, 2\n"
         ".fill 14, 1, 0xcc\n"
-        ".type unsized, @function\n"
         "unsized: nop; nop; ret\n");
 
 void sized(void);

@@ -17,7 +17,7 @@ const (
 	maxSteps       = 200 << 20 // fields read for one address, a few seconds; a file that needs more is given up
 	maxSpans       = 1 << 20   // address ranges of a file's units, or of a unit's functions or lines
 	maxUnits       = 1 << 20
-	maxCachedUnits = 64
+	maxCachedBytes = 6 << 20 // for the units of a file, beside the one in use
 )
 
 // A File gives access to the DWARF of an ELF file.
@@ -143,11 +143,12 @@ func (d *data) unitAt(offset uint64) *unit {
 	if ok {
 		return u
 	}
-	for victim := range d.units { // a random one
-		if len(d.units) >= maxCachedUnits {
-			delete(d.units, victim)
+	kept := 0
+	for other, u := range d.units { // in random order
+		if kept += u.weight(); kept > maxCachedBytes {
+			kept -= u.weight()
+			delete(d.units, other)
 		}
-		break
 	}
 	u = d.readUnit(offset, false)
 	d.units[offset] = u

@@ -37,6 +37,7 @@ var sequenceStart = lineState{file: 1, line: 1}
 // readLineTable runs the program once, to note where it can be resumed. A damaged table has no rows.
 func (u *unit) readLineTable() *lineTable {
 	t := &lineTable{unit: u, encoding: u.encoding}
+	defer func() { u.items += len(t.dirs) + len(t.files) + len(t.resumes) }()
 	c := u.data.line.at(u.root.fields[lineTableOffset].number)
 	if !u.root.has(lineTableOffset) || !t.readHeader(&c) {
 		return t

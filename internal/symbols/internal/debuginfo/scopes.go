@@ -20,6 +20,7 @@ func (u *unit) indexFunctions() []span[uint64] {
 			spans = u.appendSpans(spans, &e, e.offset)
 		}
 	}
+	u.items += len(spans)
 	return sortSpans(spans)
 }
 

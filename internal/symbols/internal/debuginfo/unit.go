@@ -72,6 +72,16 @@ type unit struct {
 
 	functions func() []span[uint64] // to the offset of the function's entry
 	lines     func() *lineTable
+	items     int // in its tables so far
+}
+
+// weight estimates the bytes that u, which may be nil, holds.
+func (u *unit) weight() int {
+	const fixed, perItem = 4096, 48
+	if u == nil {
+		return fixed
+	}
+	return fixed + perItem*u.items
 }
 
 // readUnit reads a unit's header and root, or returns nil. With rootOnly, no other entry can be read.
@@ -106,6 +116,9 @@ func (d *data) readUnit(offset uint64, rootOnly bool) *unit {
 		return nil
 	}
 	u.body = c.offset()
+	for _, a := range u.abbreviations {
+		u.items += 2 + len(a.specs)/4
+	}
 	u.functions, u.lines = sync.OnceValue(u.indexFunctions), sync.OnceValue(u.readLineTable)
 	return u
 }
