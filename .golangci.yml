@@ -43,6 +43,7 @@ linters:
           files: ["**/internal/**", "!**/internal/cli/**", "!**/ui/**", "!$test"]
           deny:
             - { pkg: xtop/ui, desc: only internal/cli joins collectors and views }
+            - { pkg: xtop/themes, desc: only internal/cli joins collectors and views }
         everything:
           deny:
             - { pkg: charm.land/lipgloss/v2/compat, desc: its init queries the terminal }

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Lints one C or C++ file with the flags of the compile_flags.txt beside it, or else with those that its name implies.
+set -euo pipefail
+
+file=$1
+flags=(-- -I.)
+if [ -f "$(dirname "$file")/compile_flags.txt" ]; then
+    flags=()
+elif [[ $file == *.bpf.c ]]; then
+    flags+=(--target=bpf "-I/usr/include/$(gcc -print-multiarch)")
+fi
+if ! output=$(clang-tidy-19 --quiet "$file" "${flags[@]}" 2>&1); then
+    echo "$output"
+    exit 1
+fi

@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Installs what .ci/run needs, unless it is there already, and exports where it is.
+
+# Not under root's home, because tests run these Pythons as an unprivileged user too.
+cache=${XTOP_CI_CACHE:-/var/cache/xtop-ci}
+
+debian_packages=(
+    binutils clang-19 clang-tidy-19 g++ libbpf-dev libc6-dbg lld-19 llvm-19 musl-tools
+    python3 redis-server redis-tools shellcheck tmux util-linux
+)
+python_versions=(3.9 3.10 3.11 3.12 3.13 3.14)
+
+install_debian() {
+    local missing=()
+    for package in "${debian_packages[@]}"; do
+        [ "$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+    done
+    if [ ${#missing[@]} -gt 0 ]; then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+    fi
+}
+
+# install_conda NAME PACKAGE... makes $cache/NAME hold those packages.
+install_conda() {
+    local prefix=$cache/$1
+    shift
+    if [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ]; then
+        rm -rf "$prefix"
+        micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
+        echo "$*" >"$prefix/.packages"
+    fi
+}
+
+install_everything() {
+    mkdir -p "$cache/bin"
+    install_debian
+
+    # Only the tools go on PATH, not the Python and the linker that come with them.
+    install_conda tools golangci-lint=2.12 goreleaser=2.11 ruff=0.16 mypy=2.3 python=3.11
+    ln -sf "$cache"/tools/bin/{golangci-lint,goreleaser,ruff,mypy} "$cache/bin"
+    if ! { rustc --version && clippy-driver --version; } >/dev/null 2>&1; then
+        install_conda rust rust
+        ln -sf "$cache"/rust/bin/{rustc,clippy-driver} "$cache/bin"
+    fi
+    export PATH=$cache/bin:$PATH
+
+    XTOP_TEST_PYTHONS=
+    for version in "${python_versions[@]}"; do
+        install_conda "python$version" "python=$version"
+        XTOP_TEST_PYTHONS+=$cache/python$version/bin/python3:
+    done
+    export XTOP_TEST_PYTHONS+=/usr/bin/python3
+
+    install_conda sysroot sysroot_linux-64=2.17
+    export XTOP_SYSROOT=$cache/sysroot/x86_64-conda-linux-gnu/sysroot
+}
