@@ -1,0 +1,154 @@
+// Package cli is xtop's command line. It is the one package that knows both the collectors and the views.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"xtop/internal/format"
+)
+
+// The exit codes, unless a started command's takes their place.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+// maxThreads keeps the Go runtime from spreading garbage collection over every core of a large machine.
+const maxThreads = 8
+
+// Main runs the command that os.Args names, and returns the exit code.
+func Main() int {
+	runIfChild()
+	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxThreads {
+		runtime.GOMAXPROCS(maxThreads)
+	}
+	root := newRoot()
+	cmd, err := root.ExecuteContextC(context.Background())
+	return explain(os.Stderr, cmd, err)
+}
+
+// An exitStatus ends xtop with that code and no message.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// A usageError is a mistake in the command line.
+type usageError struct{ error }
+
+func usagef(text string, args ...any) error { return usageError{fmt.Errorf(text, args...)} }
+
+// explain prints err as one line, and returns its exit code.
+func explain(w io.Writer, cmd *cobra.Command, err error) int {
+	if err == nil {
+		return 0
+	}
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if _, ok := errors.AsType[usageError](err); ok {
+		say(w, "%v. See: %s --help", err, cmd.CommandPath())
+		return exitUsage
+	}
+	say(w, "%v", err)
+	return exitFailure
+}
+
+// say prints one line of xtop's own. Its arguments may hold a target's text.
+func say(w io.Writer, text string, args ...any) {
+	fmt.Fprintln(w, "xtop:", format.Text(fmt.Sprintf(text, args...)))
+}
+
+const (
+	groupLive       = "live"
+	groupRecordings = "recordings"
+)
+
+func newRoot() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "xtop",
+		Short: "A terminal profiler for running processes and their GPU work",
+		Long: "xtop shows why a running process is slow: flame graphs of native and Python code, and CUDA launch latency.\n" +
+			"Without a command it lists processes to attach to, GPU users first.",
+		Example: "  xtop demo\n  xtop attach 48213\n  xtop record -o run.xtop -- python train.py\n  xtop replay run.xtop",
+		Version: version(),
+		Args:    knownCommand,
+
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		SuggestionsMinimumDistance: 2,
+	}
+	root.SetVersionTemplate("xtop {{.Version}}\n")
+	root.SetFlagErrorFunc(flagError)
+	root.AddGroup(&cobra.Group{ID: groupLive, Title: "Running processes:"}, &cobra.Group{ID: groupRecordings, Title: "Recordings:"})
+	addLiveCommands(root)
+	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), versionCommand(), completionCommand())
+	return root
+}
+
+// Names that scripts written for a fuller xtop may use.
+var (
+	laterCommands = []string{"diff", "causal", "probe", "bpf"}
+	laterFlags    = []string{"func", "warps", "watch"}
+	laterProbes   = []string{"offcpu", "sched", "syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
+	laterViews    = []string{"funcs", "syscalls", "warps", "causal", "spans", "findings"}
+	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}
+	laterWeights  = []string{"offcpu", "wall", "alloc", "watch"}
+)
+
+func notInThisVersion(what string) error { return usagef("%s is not in this version", what) }
+
+func knownCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	name := args[0]
+	if slices.Contains(laterCommands, name) {
+		return notInThisVersion("xtop " + name)
+	}
+	if _, err := strconv.Atoi(name); err == nil {
+		return usagef("unknown command %q; to attach to that pid, use xtop attach %[1]s", name)
+	}
+	if similar := root.SuggestionsFor(name); len(similar) > 0 {
+		return usagef("unknown command %q; the nearest is %s", name, strings.Join(similar, " or "))
+	}
+	return usagef("unknown command %q", name)
+}
+
+func flagError(cmd *cobra.Command, err error) error {
+	// After a command that does not exist, its flags are beside the point.
+	if !cmd.HasParent() && cmd.Flags().NArg() > 0 {
+		return knownCommand(cmd, cmd.Flags().Args())
+	}
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && slices.Contains(laterFlags, unknown.GetSpecifiedName()) {
+		return notInThisVersion("--" + unknown.GetSpecifiedName())
+	}
+	return usageError{err}
+}
+
+// arguments accepts from least to most arguments, and otherwise says what the command takes.
+func arguments(least, most int, takes string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return usagef("%s takes %s", cmd.Name(), takes)
+		}
+		return nil
+	}
+}
+
+var (
+	noArguments = arguments(0, 0, "no arguments")
+	recordings  = arguments(1, math.MaxInt, "one or more recordings")
+)

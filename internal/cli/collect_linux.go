@@ -1,0 +1,71 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"xtop/internal/session"
+	"xtop/probes/cpu"
+)
+
+// defaultSpillSize bounds a live session, which nobody asked to keep, when --max-size does not.
+const defaultSpillSize = 2 << 30
+
+// collectFlags say what to collect, and are the same on every command that does.
+type collectFlags struct {
+	options              session.Options
+	cpuSource, gpuDetail string
+	spillDir             string
+}
+
+func (f *collectFlags) addTo(cmd *cobra.Command) {
+	flags, o := cmd.Flags(), &f.options
+	flags.SortFlags = false
+	flags.VarP(parsed(&o.Hz, "HZ", strconv.Itoa(cpu.DefaultHz), between(1, cpu.MaxHz)), "frequency", "F", "CPU samples a second, of each running thread")
+	flags.Var(list(&o.Probes, oneOf(session.Probes, laterProbes)), "probes", "collect only these: "+strings.Join(session.Probes, ", "))
+	completeWith(cmd, "probes", session.Probes)
+	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
+	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all", []string{"auto", "full"}, nil)
+	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
+	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe")
+	flags.StringVar(&f.spillDir, "spill-dir", "", "the `DIR` where a live session keeps its data (default: one on a local disk)")
+	flags.Var(parsed(&o.MaxSize, "SIZE", "", parseSize), "max-size", "drop the oldest data beyond this size (default: 2G live, no limit for record)")
+	_ = cmd.MarkFlagDirname("spill-dir") // the flag exists
+}
+
+// config returns a session's configuration, still without its target.
+func (f *collectFlags) config() (session.Config, error) {
+	o := f.options
+	if o.NoInject && slices.Contains(o.Probes, session.ProbeCUDA) {
+		return session.Config{}, usagef("the cuda probe works from inside the target, which --no-inject forbids")
+	}
+	if f.cpuSource != "auto" {
+		o.CPUSource = f.cpuSource
+	}
+	o.GPUFull = f.gpuDetail == "full"
+	return session.Config{Options: o, SpillDir: f.spillDir}, nil
+}
+
+// defaultFileName gives "xtop-<name>-<time>" and the extension. The target chose the name, so little of it is kept.
+func defaultFileName(name, extension string) string {
+	safe := []rune(strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-_.", r) {
+			return r
+		}
+		return '_'
+	}, filepath.Base(name)))
+	stem := "xtop-" + string(safe[:min(len(safe), 40)]) + time.Now().Format("-20060102-150405")
+	path := stem + extension
+	if _, err := os.Lstat(path); err == nil { // ranks that start together
+		path = fmt.Sprintf("%s-%d%s", stem, os.Getpid(), extension)
+	}
+	return path
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+	"github.com/charmbracelet/x/term"
+
+	"xtop/internal/format"
+	"xtop/internal/session"
+	"xtop/recorder"
+	"xtop/recorder/query"
+)
+
+// A progress is the line that record keeps up to date on a terminal.
+type progress struct {
+	start      time.Time
+	quit, gone chan struct{}
+}
+
+// showProgress writes on a goroutine of its own, so a terminal that is stopped holds nothing else up.
+func showProgress(s *session.Session, config session.Config) *progress {
+	p := &progress{start: time.Now(), quit: make(chan struct{}), gone: make(chan struct{})}
+	go func() {
+		defer close(p.gone)
+		if !isTerminal(os.Stderr) {
+			return
+		}
+		say(os.Stderr, "recording %s (pid %d) to %s; Ctrl-C stops", config.Name, s.PID(), config.Output.Name())
+		if s.Command() == nil { // a redrawn line would wipe out a started command's own
+			p.redraw(s)
+		}
+	}()
+	return p
+}
+
+func (p *progress) redraw(s *session.Session) {
+	const wipe = "\r" + ansi.EraseLineRight
+	ticker := time.NewTicker(time.Second)
+	defer ticker.Stop()
+	for done := false; !done; {
+		select {
+		case <-p.quit:
+			done = true
+		case <-ticker.C:
+		}
+		if !inForeground() {
+			continue
+		}
+		line := ""
+		if !done {
+			line = format.Clock(time.Since(p.start)) + "  " + counts(s.Writer()) + ", " + format.Bytes(s.Writer().Size())
+		}
+		if width, _, err := term.GetSize(os.Stderr.Fd()); err == nil && width > 0 {
+			line = ansi.Truncate(line, width-1, "")
+		}
+		fmt.Fprint(os.Stderr, wipe+line)
+	}
+}
+
+// stop clears the line, and returns the time since it was first shown.
+func (p *progress) stop() time.Duration {
+	elapsed := time.Since(p.start)
+	close(p.quit)
+	select {
+	case <-p.gone:
+	case <-time.After(200 * time.Millisecond):
+	}
+	return elapsed
+}
+
+func counts(w *recorder.Writer) string {
+	samples, launches, lost := w.Counts()
+	parts := []string{format.Plural(samples, "sample")}
+	if launches > 0 {
+		parts = append(parts, format.Plural(launches, "launch"))
+	}
+	return strings.Join(append(parts, format.Count(lost)+" lost"), ", ")
+}
+
+// summarise says what a closed session holds, and why anything is missing.
+func summarise(w io.Writer, s *session.Session, config session.Config, elapsed time.Duration) {
+	for _, probe := range s.Statuses() {
+		if probe.State == recorder.ProbeUnavailable || probe.State == recorder.ProbeDegraded {
+			say(w, "%s %s: %s", probe.Name, probe.State, strings.TrimSuffix(probe.Cause+". "+probe.Remedy, ". "))
+		}
+	}
+	if samples, launches, _ := s.Writer().Counts(); samples == 0 && launches == 0 && isRegular(config.Output.Name()) {
+		if recorded, err := query.Open(config.Output.Name()); err == nil {
+			say(w, "%s", recorded.WhyNoSamples(query.Filter{}))
+			_ = recorded.Close() // only read
+		}
+	}
+	say(w, "recorded %s of %s: %s, %s. See it with: xtop replay %s",
+		format.Duration(elapsed), config.Name, counts(s.Writer()), format.Bytes(s.Writer().Size()), config.Output.Name())
+}
+
+func isRegular(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"xtop/internal/fault"
+	"xtop/recorder/convert"
+	"xtop/recorder/query"
+	"xtop/recorder/report"
+)
+
+func reportCommand() *cobra.Command {
+	var filters filterFlags
+	var options report.Options
+	cmd := &cobra.Command{
+		Use:     "report FILE...",
+		Short:   "Print a view of recordings as text or JSON",
+		Example: "  xtop report run.xtop\n  xtop report run.xtop --view top --rank 0 --from 1:00 --json",
+		GroupID: groupRecordings,
+		Args:    recordings,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			s, filter, err := filters.open(paths)
+			if err != nil {
+				return err
+			}
+			defer s.Close() //nolint:errcheck // only read
+			options.Filter = filter
+			return report.Write(cmd.OutOrStdout(), s, options)
+		},
+	}
+	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views(), laterViews)
+	cmd.Flags().BoolVar(&options.JSON, "json", false, "print one JSON object")
+	filters.addTo(cmd)
+	return cmd
+}
+
+func exportCommand() *cobra.Command {
+	var filters filterFlags
+	var out outputFlags
+	var fileFormat, weightName string
+	cmd := &cobra.Command{
+		Use:     "export FILE... --format FORMAT",
+		Short:   "Write recordings in another tool's format",
+		Example: "  xtop export run.xtop --format folded --weight gpu -o gpu.folded",
+		GroupID: groupRecordings,
+		Args:    recordings,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if fileFormat == "" {
+				return usagef("export needs --format folded")
+			}
+			if err := notAnInput(out.path, paths); err != nil {
+				return err
+			}
+			s, filter, err := filters.open(paths)
+			if err != nil {
+				return err
+			}
+			defer s.Close() //nolint:errcheck // only read
+			weight, whyEmpty := query.CPU, s.WhyNoSamples
+			if weightName == "gpu" {
+				weight, whyEmpty = query.GPU, s.WhyNoLaunches
+			}
+			return out.write(cmd.OutOrStdout(), func(w io.Writer) error {
+				counted := &countingWriter{Writer: w}
+				err := convert.WriteFolded(counted, s, filter, weight)
+				if err == nil && counted.n == 0 {
+					say(cmd.ErrOrStderr(), "%s", whyEmpty(filter))
+				}
+				return err
+			})
+		},
+	}
+	choiceFlag(cmd, &fileFormat, "format", "", "the format to write", []string{"folded"}, laterFormats)
+	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", []string{"cpu", "gpu"}, laterWeights)
+	out.addTo(cmd, "write to `FILE`, not to standard output")
+	filters.addTo(cmd)
+	return cmd
+}
+
+// notAnInput keeps even --force from replacing a recording with its own export.
+func notAnInput(output string, inputs []string) error {
+	out, err := os.Stat(output)
+	if err != nil {
+		return nil
+	}
+	for _, path := range inputs {
+		if in, err := os.Stat(path); err == nil && os.SameFile(in, out) {
+			return fault.New("Give -o another name", "%s is the recording being read", output)
+		}
+	}
+	return nil
+}
+
+type countingWriter struct {
+	io.Writer
+	n int
+}
+
+func (w *countingWriter) Write(b []byte) (int, error) {
+	w.n += len(b)
+	return w.Writer.Write(b)
+}

@@ -1,0 +1,118 @@
+package session
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"xtop/gpu/meters"
+	"xtop/internal/fault"
+	"xtop/internal/target"
+	"xtop/probes/cpu"
+	"xtop/recorder"
+)
+
+// detachLimit bounds the wait for a collector that is stuck behind a driver or a thread in the kernel.
+const detachLimit = 15 * time.Second
+
+// A collection is one run of the collectors: from the start or a Resume, to a Suspend or the end.
+type collection struct {
+	stop     context.CancelFunc
+	sampling chan struct{} // closed once CPU sampling is on, or cannot be
+	stopped  chan struct{}
+}
+
+// collect starts every collector that the options ask for, each on its own goroutine.
+func (s *Session) collect() *collection {
+	ctx, stop := context.WithCancel(context.Background())
+	c := &collection{stop: stop, sampling: make(chan struct{}), stopped: make(chan struct{})}
+	started := sync.OnceFunc(func() { close(c.sampling) })
+	cpuBudget, _ := s.options.budgets()
+	collectors := map[string]func() error{
+		ProbeCPU: func() error {
+			defer started()
+			return cpu.Run(ctx, cpu.Config{
+				Job: s.job, Stacks: s.stacks, Sink: s.sink,
+				Hz: s.options.Hz, Source: cpu.Source(s.options.CPUSource), Budget: cpuBudget,
+				NoPython: s.stacks.NoPython, Started: started,
+			})
+		},
+		ProbeGPU: func() error {
+			return meters.Run(ctx, meters.Config{Job: s.job, Sink: s.sink})
+		},
+	}
+
+	var running sync.WaitGroup
+	for _, probe := range Probes {
+		if !s.options.wants(probe) {
+			s.sink.Emit(s.offStatus(probe))
+		} else if run := collectors[probe]; run != nil {
+			running.Go(func() { s.reportFailure(probe, run()) })
+		}
+	}
+	if !s.options.wants(ProbeCPU) {
+		started()
+	}
+	go func() {
+		running.Wait()
+		close(c.stopped)
+	}()
+	return c
+}
+
+func (s *Session) offStatus(probe string) *recorder.ProbeStatus {
+	status := &recorder.ProbeStatus{Time: recorder.Now(), Name: probe, State: recorder.ProbeOff, Cause: "not in --probes"}
+	if probe == ProbeCUDA && s.options.NoInject {
+		status.Cause = "--no-inject keeps the agent out of the target"
+	}
+	return status
+}
+
+// reportFailure turns a collector's error into its last status. The others carry on.
+func (s *Session) reportFailure(probe string, err error) {
+	if err == nil || errors.Is(err, target.ErrGone) {
+		return
+	}
+	cause, remedy := fault.Split(err)
+	s.sink.Emit(&recorder.ProbeStatus{
+		Time: recorder.Now(), Name: probe, State: recorder.ProbeUnavailable, Cause: cause, Remedy: remedy,
+	})
+}
+
+// Idle returns an error once no collector that was asked for can run, so that there is nothing to record.
+func (s *Session) Idle() error {
+	statuses := s.Statuses()
+	var first *recorder.ProbeStatus
+	for _, probe := range []string{ProbeCPU, ProbeGPU, ProbeCUDA} {
+		if !s.options.wants(probe) {
+			continue
+		}
+		i := slices.IndexFunc(statuses, func(status recorder.ProbeStatus) bool { return status.Name == probe })
+		if i < 0 || statuses[i].State != recorder.ProbeUnavailable {
+			return nil
+		}
+		first = cmp.Or(first, &statuses[i])
+	}
+	return fault.New(cmp.Or(first.Remedy, "See: xtop doctor"), "nothing can be recorded: %s", first.Cause)
+}
+
+// detach stops the collectors and waits for their last events. The caller holds s.mu.
+func (s *Session) detach() {
+	if s.running == nil {
+		return
+	}
+	s.running.stop()
+	select {
+	case <-s.running.stopped:
+	case <-time.After(detachLimit):
+		s.notice("A collector did not stop in time, and its last events are missing.")
+	}
+	s.running = nil
+}
+
+func (s *Session) notice(text string) {
+	s.sink.Emit(&recorder.Notice{Time: recorder.Now(), Text: text})
+}

@@ -1,0 +1,164 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"xtop/internal/launch"
+	"xtop/internal/stacks"
+	"xtop/internal/target"
+	"xtop/probes/procs"
+	"xtop/recorder"
+)
+
+// Config describes a session.
+type Config struct {
+	Options
+	// Name is what the recording calls the target.
+	Name string
+	// PID is the process to attach to, unless Command says what to start.
+	PID     int
+	Command *launch.Spec
+	// Output takes the recording, and is closed with it. If it is nil, a nameless file in SpillDir does.
+	Output   *os.File
+	SpillDir string // empty for FindSpill's
+}
+
+// A Session is a job being recorded. Its methods are safe for concurrent use.
+type Session struct {
+	options Options
+	job     *target.Job
+	writer  *recorder.Writer
+	sink    *sink
+	stacks  *stacks.Resolver
+	gpuFull atomic.Bool
+	command *launch.Command // nil when attached
+
+	stopWatching context.CancelFunc
+	done         chan struct{}
+
+	mu       sync.Mutex
+	running  *collection // nil while suspended, and at the end
+	finished bool
+	// allowStops is set from a Suspend to its Resume.
+	allowStops func()
+}
+
+// Start attaches to the job, or starts it, and collects until the job ends or Close is called.
+func Start(ctx context.Context, config Config) (*Session, error) {
+	s := &Session{options: config.Options, done: make(chan struct{})}
+	s.gpuFull.Store(config.GPUFull)
+	if err := s.open(config); err != nil {
+		if s.command != nil {
+			s.command.Abandon()
+		}
+		return nil, err
+	}
+
+	watch := procs.Config{Job: s.job, Sink: s.writer, Forget: s.stacks.Forget}
+	if s.command != nil {
+		watch.RootStatus = s.command.Status
+	}
+	watcher := procs.New(watch)
+	s.sink = newSink(s.writer, watcher.Saw)
+	first := s.collect()
+	s.running = first
+	var watching context.Context
+	watching, s.stopWatching = context.WithCancel(context.WithoutCancel(ctx))
+	go func() {
+		defer close(s.done)
+		watcher.Run(watching)
+		s.finish()
+	}()
+
+	if s.command != nil {
+		if err := s.release(ctx, first); err != nil {
+			_ = s.Close() // the recording holds nothing
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Session) open(config Config) (err error) {
+	pid := config.PID
+	if config.Command != nil {
+		if s.command, err = launch.Hold(*config.Command, nil); err != nil {
+			return err
+		}
+		pid = s.command.PID
+	}
+	if s.job, err = target.NewJob(pid); err != nil {
+		return err
+	}
+	if s.writer, err = createWriter(config, pid); err != nil {
+		return err
+	}
+	s.stacks = stacks.NewResolver()
+	s.stacks.NoPython = !s.options.wants(ProbePython)
+	return nil
+}
+
+func createWriter(config Config, pid int) (w *recorder.Writer, err error) {
+	file, spill := config.Output, Spill{Dir: config.SpillDir}
+	if file == nil {
+		if file, err = spill.create(); err != nil {
+			return nil, err
+		}
+	}
+	host, _ := os.Hostname()
+	w, err = recorder.NewWriter(file, recorder.Options{Host: host, Target: config.Name, PID: pid, MaxSize: config.MaxSize})
+	if err == nil && spill.Drawback != "" {
+		text := fmt.Sprintf("The session's data is kept in %s, which is %s. --spill-dir moves it.", spill.Dir, spill.Drawback)
+		w.Emit(&recorder.Notice{Time: recorder.Now(), Text: text})
+	}
+	return w, err
+}
+
+// release lets the started command run once its first instruction would be sampled.
+func (s *Session) release(ctx context.Context, c *collection) error {
+	select {
+	case <-c.sampling:
+		return s.command.Release()
+	case <-ctx.Done():
+		s.finish()
+		s.command.Abandon()
+		return fmt.Errorf("interrupted before the command began: %w", context.Cause(ctx))
+	}
+}
+
+// finish stops the collectors for good.
+func (s *Session) finish() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.finished = true
+	s.detach()
+}
+
+// Done is closed once the whole job has ended and the collectors have handed in what they had.
+func (s *Session) Done() <-chan struct{} { return s.done }
+
+// PID returns the pid of the job's root.
+func (s *Session) PID() int { return s.job.Root.PID }
+
+// Command returns the command that the session started, or nil.
+func (s *Session) Command() *launch.Command { return s.command }
+
+// Writer returns the recording, for queries to follow.
+func (s *Session) Writer() *recorder.Writer { return s.writer }
+
+// Statuses returns the latest status of each probe that has given one, in the order of Probes.
+func (s *Session) Statuses() []recorder.ProbeStatus { return s.sink.latest() }
+
+// Close detaches from the job, which runs on, and completes the recording. It returns the recording's first error.
+func (s *Session) Close() error {
+	s.finish() // before the watcher, which then names the threads of the last samples
+	s.stopWatching()
+	<-s.done
+	err := s.writer.Close()
+	s.stacks.Close() // last, for the writer names frames from the files that it holds open
+	return err
+}
