@@ -45,6 +45,7 @@ func Walk(name string, data []byte, visit func(key string, value any) error) err
 	if err != nil {
 		return fault.New("Save it as UTF-8.", "%s: %w", name, err)
 	}
+	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	if bytes.Count(data, []byte("."))+bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxNesting {
 		return fault.New("Check that it is the file you meant.", "%s has more than %d dots and brackets", name, maxNesting)
 	}

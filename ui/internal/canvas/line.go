@@ -149,9 +149,12 @@ func Spark(role themes.Role, values []float64, top float64) Line {
 	return line
 }
 
+// Headroom scales the top of a sparkline so that it does not touch the one above it.
+const Headroom = 7.0 / 6
+
 // Histogram is like Spark, but leaves empty bins blank so that the smallest count still shows.
 func Histogram(role themes.Role, bins []float64) Line {
-	line := Spark(role, bins, Peak(bins, 0))
+	line := Spark(role, bins, Headroom*Peak(bins, 0))
 	for i, v := range bins {
 		if v == 0 {
 			line[i].Text = " "

@@ -21,26 +21,43 @@ func next(s string) (glyph string, width int, rest string) {
 		return s[:1], 1, s[1:]
 	}
 	r, size := utf8.DecodeRuneInString(s)
+	if unicode.Is(unicode.Variation_Selector, r) {
+		return "", 0, s[size:]
+	}
 	if r == utf8.RuneError || !unicode.IsGraphic(r) || joins(r) {
 		return replacement, 1, s[size:]
 	}
 	const maxMarks = 4
-	for marks := 0; marks < maxMarks && r >= utf8.RuneSelf; marks++ {
-		mark, n := utf8.DecodeRuneInString(s[size:])
-		if !unicode.IsMark(mark) {
+	end := size
+	for range maxMarks {
+		mark, n := utf8.DecodeRuneInString(s[end:])
+		if !unicode.IsMark(mark) || unicode.Is(unicode.Variation_Selector, mark) {
 			break
 		}
-		size += n
+		end += n
 	}
-	glyph, rest = s[:size], s[size:]
-	width = ansi.StringWidthWc(glyph)
-	if width < 1 || width > 2 || width != ansi.StringWidth(glyph) {
-		return replacement, 1, rest
+	for _, glyph := range []string{s[:end], s[:size]} {
+		if width := agreedWidth(glyph); width > 0 {
+			return glyph, width, s[end:]
+		}
 	}
-	return glyph, width, rest
+	return replacement, 1, s[end:]
 }
 
-// joins reports whether r would merge with the cell beside it: marks, Hangul jamo, flag letters and skin tones.
+// agreedWidth returns the width of a glyph that measures the same by code points and by clusters, or else 0.
+// It is measured between neighbours, because some glyphs merge with the next.
+func agreedWidth(glyph string) int {
+	if _, ours := asciiGlyphs[glyph]; ours || len(glyph) == 1 {
+		return 1
+	}
+	width, between := ansi.StringWidthWc(glyph), "a"+glyph+glyph+"a"
+	if width > 2 || ansi.StringWidthWc(between) != 2*width+2 || ansi.StringWidth(between) != 2*width+2 {
+		return 0
+	}
+	return width
+}
+
+// joins reports whether r would merge with a like one beside it: marks, Hangul jamo, flag letters and skin tones.
 func joins(r rune) bool {
 	return unicode.IsMark(r) || r >= 0x1100 && r <= 0x11ff || r >= 0xa960 && r <= 0xa97f || r >= 0xd7b0 && r <= 0xd7ff ||
 		r >= 0x1f1e6 && r <= 0x1f1ff || r >= 0x1f3fb && r <= 0x1f3ff

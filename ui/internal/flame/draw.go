@@ -58,10 +58,10 @@ func (v *View) Draw(c canvas.Canvas, pattern search.Pattern) {
 	}
 }
 
-// matchIn returns the frame that names a box: the last that matches the search, or else the last of all.
+// matchIn returns the frame that names a box: the last that matches the search, or else its title.
 func (v *View) matchIn(b *box, pattern search.Pattern) (*frame, bool) {
 	if !pattern.Active() || b.parent == nil || b.last().merged > 0 {
-		return b.last(), false
+		return b.frames[b.title()], false
 	}
 	for _, f := range slices.Backward(b.frames) {
 		matches, ok := v.matches[f.node.Name]
@@ -73,7 +73,7 @@ func (v *View) matchIn(b *box, pattern search.Pattern) (*frame, bool) {
 			return f, true
 		}
 	}
-	return b.last(), false
+	return b.frames[b.title()], false
 }
 
 type cues struct{ selected, matched, searching bool }
@@ -88,9 +88,9 @@ func (v *View) drawBox(c canvas.Canvas, b *box, shown *frame, is cues) {
 	if is.matched {
 		mark, style = "*", c.Style(themes.Match)
 	}
-	if v.snap.Flame.Baseline != nil && shown.merged == 0 && c.W > 2*labelWidth {
+	if v.snap.Flame.Baseline != nil && shown.merged == 0 && c.W > 3*labelWidth {
 		if text, role := view.Change(v.change(shown)); role != themes.Dim {
-			suffix = " " + text
+			suffix = " " + text + "%"
 		}
 	}
 	if is.selected {
@@ -150,7 +150,7 @@ func labelOf(b *box, shown *frame, width int) string {
 	if folded == 0 {
 		return withPlace(n, where, "", width)
 	}
-	if shown == b.last() && 6*len(b.frames) < width {
+	if shown == b.last() && !isPlumbing(b.frames[folded-1]) && 6*len(b.frames) < width {
 		var chain strings.Builder
 		for _, f := range b.frames[:folded] {
 			chain.WriteString(label.Fit(label.Short(f.node.Name), 32) + " › ")
@@ -249,7 +249,7 @@ func (v *View) Detail(width int) canvas.Line {
 	if len(b.frames) > 1 {
 		notes = canvas.In(themes.Dim, strconv.Itoa(len(b.frames))+" frames folded")
 	}
-	if v.snap.Flame.Baseline != nil && f.merged == 0 {
+	if v.snap.Flame.Baseline != nil && f.merged == 0 && b.parent != nil {
 		text, role := view.Change(v.change(f))
 		notes = canvas.In(role, text+" points")
 	}

@@ -2,6 +2,7 @@ package flame
 
 import (
 	"slices"
+	"strings"
 
 	"xtop/recorder"
 )
@@ -20,39 +21,72 @@ func (b *box) last() *frame { return b.frames[len(b.frames)-1] }
 func (b *box) x0() int      { return b.frames[0].x0 }
 func (b *box) x1() int      { return b.frames[0].x1 }
 
-// path returns the path of the box's last frame.
+// title returns the index of the frame that a box is named after: its last, but for Python's plumbing.
+func (b *box) title() int {
+	for i, f := range slices.Backward(b.frames) {
+		if b.ancestor || !isPlumbing(f) {
+			return i
+		}
+	}
+	return len(b.frames) - 1
+}
+
+// isPlumbing reports whether a frame is a private Python function or a decorator's wrapper, such as the two that
+// stand before every forward of a PyTorch module.
+func isPlumbing(f *frame) bool {
+	name := f.node.Name[strings.LastIndexByte(f.node.Name, '.')+1:]
+	private := strings.HasPrefix(name, "_") && !strings.HasSuffix(name, "__")
+	return f.node.Kind == recorder.FramePython && (private || strings.HasPrefix(name, "wrap") || strings.HasPrefix(name, "decorate"))
+}
+
+// path returns the path of the frame that a box is named after.
 func (b *box) path() path {
 	p := make(path, b.depth+len(b.frames)-1)
+	length := b.depth + b.title()
 	for ; b.parent != nil; b = b.parent {
 		for i, f := range b.frames {
 			p[b.depth-1+i] = *f.node.Function
 		}
 	}
-	return p
+	return p[:length]
 }
 
 // folding says how hard chains are folded. A chain is a run of frames of one kind and, to a cell, of one width.
 type folding int
 
 const (
-	foldNone   folding = iota
-	foldMiddle         // native chains keep their first and last frame
-	foldTails          // native chains keep their first frame, and Python chains take a row
-	foldAll            // every chain takes a row
+	foldNone folding = 0
+	foldAll          = folding(len(allowances))
 )
 
-// rows returns how many frames of a chain go on each of its rows.
+// allowances are the rows that a native and a Python chain may take at each level above foldNone. Python gives way
+// last, because it is the code that the user wrote.
+var allowances = [...]struct{ native, python int }{{16, 16}, {12, 16}, {9, 16}, {7, 16}, {5, 12}, {3, 8}, {2, 5}, {2, 3}, {2, 1}, {1, 1}}
+
+// rows returns how many frames of a chain go on each of its rows. Plumbing joins the frame below it, and then the
+// middle of the chain shares a row.
 func (level folding) rows(chain []*frame) []int {
-	n, python := len(chain), chain[0].node.Kind == recorder.FramePython
-	switch {
-	case level == foldAll, level == foldTails && python:
-		return []int{n}
-	case level == foldTails && n > 2:
-		return []int{1, n - 1}
-	case level == foldMiddle && !python && n > 3:
-		return []int{1, n - 2, 1}
+	rows := []int{0}
+	for i, f := range chain {
+		if rows[len(rows)-1]++; i < len(chain)-1 && (level == foldNone || !isPlumbing(f)) {
+			rows = append(rows, 0)
+		}
 	}
-	return slices.Repeat([]int{1}, n)
+	if level == foldNone {
+		return rows
+	}
+	allowed := allowances[level-1].native
+	if chain[0].node.Kind == recorder.FramePython {
+		allowed = allowances[level-1].python
+	}
+	if len(rows) <= allowed {
+		return rows
+	}
+	from, to, middle := allowed/2, len(rows)-(allowed-1)/2, 0
+	for _, n := range rows[from:to] {
+		middle += n
+	}
+	return slices.Replace(rows, from, to, middle)
 }
 
 // A graph is frames arranged in rows.

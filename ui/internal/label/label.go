@@ -136,7 +136,7 @@ func dropNamespace(name string) (string, bool) {
 // isVague reports whether a name says nothing without its qualifier, as in "at::_ops::addmm::call".
 func isVague(name string) bool {
 	switch name {
-	case "call", "redispatch", "apply", "impl", "operator()", "{{closure}}", "__call__", "__init__":
+	case "call", "redispatch", "apply", "impl", "operator()", "{{closure}}", "__call__", "__init__", "forward", "backward":
 		return true
 	}
 	return strings.HasPrefix(name, "{lambda")

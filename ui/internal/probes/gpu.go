@@ -119,11 +119,11 @@ func meterLine(name string, gauges data.Gauges, metric, limit recorder.Metric, w
 	}
 	line := cells(name, themes.Text, view.Current(gauges, metric), view.Reading(metric, int64(math.Round(g.Range.Mean))), view.Reading(metric, g.Range.Max))
 	top := max(float64(gauges[limit].Value), canvas.Peak(g.Series, 0))
-	if strings.HasSuffix(string(metric), ".percent") {
+	if strings.HasSuffix(string(metric), ".percent") || metric == recorder.GPUTemperature {
 		top = 100
 	}
 	if room := width - line.Width() - 3; room >= 10 {
-		line = append(line.Add(themes.Text, "   "), canvas.Spark(themes.GPU, g.Series[max(len(g.Series)-room, 0):], top)...)
+		line = append(line.Add(themes.Text, "   "), canvas.Spark(themes.GPU, g.Series[max(len(g.Series)-room, 0):], canvas.Headroom*top)...)
 	}
 	return line
 }

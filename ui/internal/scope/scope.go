@@ -99,7 +99,7 @@ func (l *List) Chosen() Entry { return l.entries[l.Table.Cursor] }
 
 // Draw draws the list in a dialog.
 func (l *List) Draw(c canvas.Canvas) {
-	table.Draw(&l.Table, c.Dialog("Show only", 72, len(l.entries)+2), []table.Column[Entry]{
+	table.Draw(&l.Table, c.Dialog("Show only", 72, len(l.entries)+1), []table.Column[Entry]{
 		{Width: 16, Left: true, Cell: func(e Entry, _ int) canvas.Line { return canvas.Plain(e.what) }},
 		{Title: "NAME", Width: 20, Grow: true, Left: true, Cell: func(e Entry, _ int) canvas.Line {
 			return canvas.Plain(strings.Join(append([]string{e.name}, e.Filter.Hosts...), " on "))

@@ -80,10 +80,12 @@ func (t *Timeline) drawTrack(c canvas.Canvas, axis Axis, activity []query.Bucket
 	c.Fill(axis.Left, 0, axis.Cells, "─", c.Style(themes.Rule))
 	c.Fill(from, 0, now-from, "━", accent)
 	text := " " + t.Clock(t.now) + state + " "
-	if now+len(text) < axis.Left+axis.Cells {
-		c.Text(now+1, 0, text, c.Style(themes.Text))
-	} else if now-len(text)-1 > axis.Left {
-		c.Text(now-len(text)-1, 0, text, c.Style(themes.Text))
+	// The time goes after the position, or else before the window, or else inside it.
+	for _, x := range []int{now + 1, from - len(text), now - len(text) - 1} {
+		if x > axis.Left && x+len(text) <= axis.Left+axis.Cells {
+			c.Text(x, 0, text, c.Style(themes.Text))
+			break
+		}
 	}
 	for i, bucket := range activity {
 		if bucket.Lost && i < axis.Cells {
