@@ -115,23 +115,4 @@ func (im *image) fill(b *build, program *image) error {
 	return im.findText(&b.text)
 }
 
-var errUnsupported error = unsupported{}
-
-type unsupported struct{}
-
-func (unsupported) Error() string { return "not supported" }
-func (unsupported) Unwrap() error { return errors.ErrUnsupported }
-
-func (im *image) findText(t *text) error {
-	evaluator, ok := im.lookup("_PyEval_EvalFrameDefault")
-	if !ok {
-		return errors.New("it has no symbol _PyEval_EvalFrameDefault")
-	}
-	t.evaluator = []span{{im.bias + evaluator.Addr, evaluator.Size}}
-	for _, p := range im.Progs {
-		if im.dedicated && p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 {
-			t.own = append(t.own, span{im.bias + p.Vaddr, p.Memsz})
-		}
-	}
-	return nil
-}
+var errUnsupported = errors.New("not supported")

@@ -78,24 +78,36 @@ func (in *Interpreter) split(raw []RawFrame) (whole bool) {
 }
 
 // placeByAnchor puts each run at the interpreter's native frame that holds its anchor, whatever that function is
-// called. A run that has none began after the native stack was taken or lies beyond its cut.
+// called. A run with no such frame lies beyond the native stack's cut, or was read later than that was taken: it then
+// goes to the next evaluator, or stays with its caller if there is none.
 func (in *Interpreter) placeByAnchor(native []unwind.Frame) {
 	outer := len(native)
 	for r := len(in.runs) - 1; r >= 0; r-- {
 		run := &in.runs[r]
 		if i := holder(native[:outer], run.anchor); i >= 0 && in.text.owns(native[i].PC) {
 			outer = i
-		} else if !beyondCut(native, run.anchor) {
-			// It goes to the next evaluator, or stays with its caller if there is none.
-			if i := in.lastEvaluator(native[:outer]); i >= 0 && (run.anchor == 0 || native[i].SP >= run.anchor || outer == len(native)) {
-				outer = i
+		} else if run.anchor != 0 && !beyondCut(native, run.anchor) {
+			for i := outer - 1; i >= 0; i-- {
+				if in.text.evaluates(native[i].PC) {
+					outer = i
+					break
+				}
 			}
 		}
 		run.place = outer
 	}
-	// Where Python's root is missing, so is the anchor of the outermost run: it is in the evaluator before the next.
-	if last := len(in.runs) - 1; in.runs[last].anchor == 0 && last > 0 {
-		in.runs[last].place = in.runs[last-1].place
+	// A walk that ended early gives its last run no anchor.
+	if last := len(in.runs) - 1; in.runs[last].anchor == 0 {
+		from := 0
+		if last > 0 {
+			from = in.runs[last-1].place + 1
+		}
+		for i := from; i < len(native); i++ {
+			if in.text.evaluates(native[i].PC) {
+				in.runs[last].place = i
+				break
+			}
+		}
 	}
 }
 
@@ -112,16 +124,7 @@ func holder(native []unwind.Frame, addr uint64) int {
 func isCut(native []unwind.Frame) bool { return len(native) == 0 || native[len(native)-1].CFA == 0 }
 
 func beyondCut(native []unwind.Frame, addr uint64) bool {
-	return len(native) == 0 || addr == 0 || addr >= native[len(native)-1].SP
-}
-
-func (in *Interpreter) lastEvaluator(native []unwind.Frame) int {
-	for i, f := range slices.Backward(native) {
-		if in.text.evaluates(f.PC) {
-			return i
-		}
-	}
-	return -1
+	return len(native) == 0 || isCut(native) && addr >= native[len(native)-1].SP
 }
 
 // placeByCount gives each evaluator one call. It counts from the root, because the innermost evaluator may not

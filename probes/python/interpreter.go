@@ -11,13 +11,13 @@ type Interpreter struct {
 	layout  Layout
 	text    *text
 
-	mu          sync.Mutex
-	threads     threadTable
-	walker      walker
-	lastAttempt []RawFrame
-	namer       namer
-	runs        []run
-	evaluators  []int
+	mu         sync.Mutex
+	threads    threadTable
+	walker     walker
+	paths      cache[uint64, struct{}] // confirmed results of doubtfulPath
+	namer      namer
+	runs       []run
+	evaluators []int
 }
 
 // A build is what a file says of the interpreter in it, with addresses as the process has them.
@@ -37,6 +37,7 @@ func newInterpreter(b *build, m memory) *Interpreter {
 		version: b.version, layout: layout, text: &b.text,
 		threads: threadTable{memory: m, offsets: &b.offsets, runtime: b.runtime, now: time.Now},
 		walker:  walker{layout: layout, offsets: &b.offsets, pages: pageCache{memory: m}},
+		paths:   cache[uint64, struct{}]{budget: pathBudget},
 		namer:   newNamer(objects{memory: m, build: b, layout: layout}),
 	}
 }

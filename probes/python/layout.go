@@ -48,11 +48,12 @@ type offsets struct {
 	minor        int
 	freeThreaded bool
 
-	runtimeInterpreters           uint64
-	interpreterNext, firstThread  uint64
-	threadNext, threadSerial      uint64
-	threadPthread, threadNativeID uint64
-	threadFrame, cframeFrame      uint64 // threadFrame is a cframe in 3.11 and 3.12
+	runtimeInterpreters               uint64
+	interpreterNext, firstThread      uint64
+	threadPrevious, threadInterpreter uint64
+	threadNext, threadSerial          uint64
+	threadPthread, threadNativeID     uint64
+	threadFrame, cframeFrame          uint64 // threadFrame is a cframe in 3.11 and 3.12
 
 	frameCode, framePrevious, frameInstr uint64
 	frameEntry                           uint64 // is_entry in 3.11, then owner
@@ -68,7 +69,7 @@ type offsets struct {
 // fixedOffsets returns the offsets of a version, less those that it publishes in _Py_DebugOffsets.
 func fixedOffsets(minor int) offsets {
 	o := offsets{
-		minor: minor, threadNext: 8, objectType: 8, bytesSize: 16, data: 32,
+		minor: minor, threadNext: 8, threadInterpreter: 16, objectType: 8, bytesSize: 16, data: 32,
 		stringLength: 16, stringState: 32, stringKindBit: 2, stringASCII: 48, stringCompact: 72,
 	}
 	switch minor {
@@ -118,6 +119,7 @@ func (o *offsets) readDebugOffsets(table *[debugOffsetsSize]byte) error {
 	}
 	o.freeThreaded = word(2) != 0
 	o.runtimeInterpreters, o.interpreterNext, o.firstThread = word(5), word(8), word(firstThread)
+	o.threadPrevious, o.threadInterpreter = word(thread+1), word(thread+3)
 	o.threadNext, o.threadFrame = word(thread+2), word(thread+4)
 	o.threadPthread, o.threadNativeID = word(thread+5), word(thread+6)
 	o.framePrevious, o.frameCode, o.frameInstr, o.frameEntry = word(frame+1), word(frame+2), word(frame+3), word(frame+5)
@@ -140,7 +142,8 @@ func (o *offsets) check() error {
 		align     uint64
 		fields    []uint64
 	}{
-		{"thread state", 0, maxThreadState - 8, 8, []uint64{o.threadNext, o.threadFrame, o.threadPthread, o.threadNativeID}},
+		{"thread state", 0, maxThreadState - 8, 8, []uint64{o.threadPrevious, o.threadNext, o.threadInterpreter}},
+		{"thread state", 0, maxThreadState - 8, 8, []uint64{o.threadFrame, o.threadPthread, o.threadNativeID}},
 		{"frame", 0, 8*maxWords - 8, 8, []uint64{o.frameCode, o.framePrevious, o.frameInstr, o.frameEntry &^ 7}},
 		{"object", 0, maxObjectHeader - 8, 4, []uint64{o.objectType, o.bytesSize, o.data, o.stringState, o.stringLength}},
 		{"string", 0, maxObjectHeader - 16, 8, []uint64{o.stringASCII}},

@@ -5,7 +5,7 @@ package python
 func (c *code) line(minor, offset int) int {
 	switch {
 	case offset < 0:
-		return c.firstLine
+		return max(c.firstLine, 0)
 	case minor == 9:
 		return lineInLnotab(c.lines, c.firstLine, offset)
 	case minor == 10:

@@ -115,3 +115,16 @@ func (c *pageCache) word(addr uint64) (uint64, bool) {
 	ok := c.read(b[:], addr)
 	return word(b[:], 0), ok
 }
+
+// A loopGuard notices a list that comes back to itself, as one can whose links were copied at different times.
+type loopGuard struct{ mark, steps uint64 }
+
+func (g *loopGuard) closes(addr uint64) bool {
+	if addr == g.mark {
+		return true
+	}
+	if g.steps++; g.steps&(g.steps-1) == 0 {
+		g.mark = addr
+	}
+	return false
+}

@@ -16,13 +16,19 @@ const (
 	firstRecheck, lastRecheck = 5 * time.Millisecond, 10 * time.Second
 )
 
+// An identity tells a thread state from the others that have had its address.
+type identity struct {
+	addr, interpreter, pthread uint64
+	serial                     uint64 // an interpreter numbers its states as it puts them at the head of its list
+}
+
 // A threadState is a PyThreadState as last read.
 type threadState struct {
-	addr    uint64
-	serial  uint64 // an interpreter numbers its states as it puts them at the head of its list
-	pthread uint64
-	running bool // it has frames
-	pages   []recentPage
+	identity
+	nativeID   int
+	running    bool   // it has frames
+	link, next uint64 // the place that should point to it, and the state after it
+	pages      []recentPage
 }
 
 // A thread is what is known of a thread that was asked for.
@@ -45,6 +51,8 @@ type threadTable struct {
 	threads map[int]*thread      // by xtop's id for the thread
 	states  map[int]*threadState // by the target's
 	newest  uint64               // the last serial seen in the main interpreter
+	scratch [maxThreadState]byte
+	spans   [2]span
 }
 
 // ThreadState returns the address of a thread's PyThreadState. That changes when C code that calls into Python
@@ -90,8 +98,8 @@ func (tt *threadTable) verify(id int) *threadState {
 	if known == nil {
 		return nil
 	}
-	current, _, _, ok := tt.read(known.addr)
-	if !ok || current.serial != known.serial || current.pthread != known.pthread {
+	current, ok := tt.read(known.addr)
+	if !ok || current.identity != known.identity || !tt.listed(&current) {
 		delete(tt.states, id)
 		return nil
 	}
@@ -99,74 +107,93 @@ func (tt *threadTable) verify(id int) *threadState {
 	return known
 }
 
-func (tt *threadTable) read(addr uint64) (s threadState, nativeID int, next uint64, ok bool) {
-	o := tt.offsets
-	var buf [maxThreadState]byte
-	b := buf[:max(o.threadNext, o.threadSerial, o.threadPthread, o.threadNativeID, o.threadFrame)+8]
-	if _, err := tt.memory.ReadMemory(b, addr); err != nil {
-		return s, 0, 0, false
+// listed tells a state from one that has been freed, which keeps most of its bytes.
+func (tt *threadTable) listed(s *threadState) bool {
+	for range 3 { // its neighbour may be coming or going
+		b := tt.scratch[:8]
+		if _, err := tt.memory.ReadMemory(b, s.link); err == nil && word(b, 0) == s.addr {
+			return true
+		}
+		again, _ := tt.read(s.addr)
+		s.link = again.link
 	}
-	s = threadState{addr: addr, serial: word(b, o.threadSerial), pthread: word(b, o.threadPthread)}
+	return false
+}
+
+func (tt *threadTable) read(addr uint64) (s threadState, ok bool) {
+	o, b := tt.offsets, tt.scratch[:]
+	size := max(o.threadPrevious, o.threadNext, o.threadInterpreter, o.threadSerial, o.threadPthread, o.threadNativeID, o.threadFrame) + 8
+	if _, err := tt.memory.ReadMemory(b[:size], addr); err != nil {
+		return s, false
+	}
+	s.identity = identity{addr, word(b, o.threadInterpreter), word(b, o.threadPthread), word(b, o.threadSerial)}
+	s.next = word(b, o.threadNext)
+	// In 3.11 and 3.12 a state with no evaluator points to a cframe inside itself.
 	frame := word(b, o.threadFrame)
-	if o.minor == 11 || o.minor == 12 {
-		// A state with no evaluator points to a cframe inside itself.
-		s.running = frame != 0 && !span{addr, maxThreadState}.contains(frame)
-	} else {
-		s.running = frame != 0
+	s.running = frame != 0 && (o.minor != 11 && o.minor != 12 || !span{addr, maxThreadState}.contains(frame))
+	s.link = s.interpreter + o.firstThread
+	if previous := word(b, o.threadPrevious); previous != 0 {
+		s.link = previous + o.threadNext
 	}
 	if o.threadNativeID != 0 {
-		nativeID = int(word(b, o.threadNativeID))
+		s.nativeID = int(word(b, o.threadNativeID))
 	}
-	return s, nativeID, word(b, o.threadNext), true
+	return s, true
 }
 
 // scan notes the states of the main interpreter that are newer than after, and all those of other interpreters.
 func (tt *threadTable) scan(after uint64) {
 	budget := maxThreads
-	interpreter, _ := readWord(tt.memory, tt.runtime+tt.offsets.runtimeInterpreters)
-	for n := 0; interpreter != 0 && n < maxInterpreters; n++ {
-		var b [16]byte
-		spans := []span{{interpreter + tt.offsets.firstThread, 8}, {interpreter + tt.offsets.interpreterNext, 8}}
-		if tt.memory.gather(b[:], spans) < len(spans) {
+	b := tt.scratch[:16]
+	if _, err := tt.memory.ReadMemory(b[:8], tt.runtime+tt.offsets.runtimeInterpreters); err != nil {
+		return
+	}
+	for n, interpreter := 0, word(b, 0); interpreter != 0 && n < maxInterpreters; n++ {
+		tt.spans = [2]span{{interpreter + tt.offsets.firstThread, 8}, {interpreter + tt.offsets.interpreterNext, 8}}
+		if tt.memory.gather(b, tt.spans[:]) < len(tt.spans) {
 			return
 		}
-		interpreter = word(b[:], 8)
-		main := interpreter == 0 // the oldest, so the last
-		for addr, head := word(b[:], 0), true; addr != 0 && budget > 0; head, budget = false, budget-1 {
-			s, nativeID, next, ok := tt.read(addr)
-			if main && ok && head {
-				tt.newest = s.serial
-			}
-			if !ok || main && s.serial == after {
-				break
-			}
-			tt.note(s, nativeID)
-			if addr = next; main && s.serial < after && !head {
-				break
-			}
+		head := word(b, 0)
+		if interpreter = word(b, 8); interpreter != 0 {
+			tt.scanList(head, 0, &budget)
+		} else if newest, ok := tt.scanList(head, after, &budget); ok { // the main one is the oldest, so the last
+			tt.newest = newest
 		}
 	}
 }
 
+// scanList returns the newest serial, and false if the list broke off because a state was freed under it.
+func (tt *threadTable) scanList(addr, after uint64, budget *int) (newest uint64, ok bool) {
+	newest = after
+	for loop := (loopGuard{}); addr != 0 && *budget > 0 && !loop.closes(addr); *budget-- {
+		s, ok := tt.read(addr)
+		if !ok || s.serial <= after {
+			return newest, ok
+		}
+		tt.note(&s)
+		newest, addr = max(newest, s.serial), s.next
+	}
+	return newest, true
+}
+
 // note files a state under its thread. Before 3.11 only the C library knows which that is, and after a fork some
 // versions keep the parent's id.
-func (tt *threadTable) note(s threadState, nativeID int) {
-	ids := [2]int{nativeID}
-	var b [4]byte
-	if tt.pthreadTID != 0 {
-		if _, err := tt.memory.ReadMemory(b[:], s.pthread+tt.pthreadTID); err == nil {
-			ids[1] = int(binary.LittleEndian.Uint32(b[:]))
+func (tt *threadTable) note(s *threadState) {
+	ids := [2]int{s.nativeID}
+	if b := tt.scratch[:4]; tt.pthreadTID != 0 {
+		if _, err := tt.memory.ReadMemory(b, s.pthread+tt.pthreadTID); err == nil {
+			ids[1] = int(binary.LittleEndian.Uint32(b))
 		}
 	}
 	for _, id := range ids {
 		known := tt.states[id]
 		switch {
-		case id == 0:
+		case id <= 0 || known == nil && len(tt.states) >= 2*maxThreads:
 		case known != nil && known.addr == s.addr:
-			known.serial, known.pthread, known.running = s.serial, s.pthread, s.running
+			known.identity, known.running = s.identity, s.running
 		// A state that waits for its new thread bears the id of the one that made it, and has no frames.
 		case known == nil || s.running || s.serial > known.serial && !tt.isRunning(id):
-			tt.states[id] = new(s)
+			tt.states[id] = new(*s)
 		}
 	}
 }
@@ -184,7 +211,7 @@ func (tt *threadTable) findStateSlot() uint16 {
 	interpreter, _ := readWord(tt.memory, tt.runtime+tt.offsets.runtimeInterpreters)
 	addr, err := readWord(tt.memory, interpreter+tt.offsets.firstThread)
 	for tries := 0; err == nil && tries < 8; tries++ {
-		s, _, next, ok := tt.read(addr)
+		s, ok := tt.read(addr)
 		if !ok {
 			break
 		}
@@ -195,7 +222,7 @@ func (tt *threadTable) findStateSlot() uint16 {
 				return uint16(offset)
 			}
 		}
-		addr = next
+		addr = s.next
 	}
 	return 0
 }

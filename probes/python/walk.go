@@ -24,9 +24,19 @@ const (
 	tagCall      = 1 << 31
 )
 
-const entryOwner = 3 // this owner and those above it mark frames on the C stack
+// The owners of frames.
+const (
+	generatorOwner = 1
+	entryOwner     = 3 // this and those above it mark frames on the C stack
+)
 
 func (f RawFrame) isCall() bool { return f.Tag&tagCall != 0 }
+
+// A frameState is what tells a frame that is in use from one that was.
+type frameState struct {
+	running   bool // it executes instructions or is in a call to C
+	generator bool
+}
 
 // A walker is py_walk for a process that is read through system calls. It follows the whole chain first, and then
 // reads the code objects together.
@@ -34,8 +44,7 @@ type walker struct {
 	layout  Layout
 	offsets *offsets
 	pages   pageCache
-	// running says of each record whether its frame was executing instructions or in a call to C.
-	running []bool
+	states  []frameState // one for each record of the last chain
 
 	codes map[uint64]int // index in spans
 	spans []span
@@ -46,50 +55,56 @@ type walker struct {
 // chain appends the records of the thread state to the empty out. The tags of calls have no digest yet.
 func (w *walker) chain(tstate uint64, out []RawFrame) []RawFrame {
 	l := &w.layout
-	w.running = w.running[:0]
+	w.states = w.states[:0]
 	frame, ok := w.pages.word(tstate + uint64(l.ThreadFrame))
 	cframe := frame
 	if ok && l.HasCFrame != 0 {
 		frame, ok = w.pages.word(cframe + uint64(l.CFrameFrame))
 	}
+	var loop loopGuard
 	for atEntry := false; ok && (frame != 0 || atEntry); {
 		if len(out) == MaxFrames {
 			out[MaxFrames-1] = RawFrame{Tag: tagTooDeep}
 			break
 		}
 		var words [8 * maxWords]byte
-		record, running := RawFrame{Addr: cframe, Tag: tagEvaluator}, false
+		record, state := RawFrame{Addr: cframe, Tag: tagEvaluator}, frameState{}
 		if atEntry {
 			atEntry = false
 			cframe, ok = w.pages.word(cframe + uint64(l.CFrameFrame) + 8)
-		} else if ok = w.pages.read(words[:l.FrameSize], frame); ok {
-			record, running = w.decode(frame, words[:])
+		} else if ok = !loop.closes(frame) && w.pages.read(words[:l.FrameSize], frame); ok {
+			record, state = w.decode(frame, words[:])
 			frame, atEntry = word(words[:], uint64(l.FramePrevious)), l.Style == styleEntryFlags && words[l.FrameEntry] != 0
 		}
 		if !ok {
 			record = RawFrame{Tag: tagBroken}
 		}
-		out, w.running = append(out, record), append(w.running, running)
+		out, w.states = append(out, record), append(w.states, state)
 	}
 	return out
 }
 
-func (w *walker) decode(addr uint64, frame []byte) (record RawFrame, running bool) {
+func (w *walker) decode(addr uint64, frame []byte) (record RawFrame, state frameState) {
 	l := &w.layout
 	if l.Style == styleEntryFrames && frame[l.FrameEntry] >= entryOwner {
-		return RawFrame{Addr: addr, Tag: tagEvaluator}, false
+		return RawFrame{Addr: addr, Tag: tagEvaluator}, state
 	}
-	switch state := frame[w.offsets.frameRunning:]; w.offsets.minor {
+	switch field := frame[w.offsets.frameRunning:]; w.offsets.minor {
 	case 9:
-		running = state[0] != 0
+		state.running = field[0] != 0
 	case 10:
-		running = state[0] == 0 // FRAME_EXECUTING
+		state.running = field[0] == 0 // FRAME_EXECUTING
 	case 11, 12, 13:
-		running = int32(binary.LittleEndian.Uint32(state)) == -1
+		state.running = int32(binary.LittleEndian.Uint32(field)) == -1
 	}
-	return RawFrame{
-		Addr: word(frame, uint64(l.FrameCode)) &^ 7, Instr: uint32(word(frame, uint64(l.FrameInstr))), Tag: tagCall,
-	}, running
+	switch l.Style {
+	case styleEntryFlags:
+		state.generator = frame[l.FrameEntry+1] == generatorOwner
+	case styleEntryFrames:
+		state.generator = frame[l.FrameEntry] == generatorOwner
+	}
+	code, instr := word(frame, uint64(l.FrameCode)), word(frame, uint64(l.FrameInstr))
+	return RawFrame{Addr: code &^ 7, Instr: uint32(instr), Tag: tagCall}, state
 }
 
 // tag gives the calls their digests. It ends the records at the first call whose code object is none.
@@ -148,20 +163,20 @@ func (l *Layout) nameHash(code []byte) span {
 
 // codeTag is py_code_tag, given what that reads.
 func (l *Layout) codeTag(code []byte, nameHash uint64) uint32 {
-	digest := uint64(0)
-	mix := func(w uint64) {
-		digest = (digest ^ w) * 0x9e3779b97f4a7c15
-		digest ^= digest >> 32
+	var sum uint64
+	for offset := uint64(l.CodeFixed); offset < uint64(l.CodeSize); offset += 8 {
+		sum = mix(sum, word(code, offset))
 	}
-	for offset := uint64(l.CodeFixed); offset < 8*maxWords; offset += 8 {
-		if offset < uint64(l.CodeSize) {
-			mix(word(code, offset))
-		} else {
-			mix(0)
-		}
+	for offset := l.CodeSize; offset < 8*maxWords; offset += 8 {
+		sum = mix(sum, 0)
 	}
 	if l.CodeName != 0 {
-		mix(nameHash)
+		sum = mix(sum, nameHash)
 	}
-	return uint32(digest) | tagCall
+	return uint32(sum) | tagCall
+}
+
+func mix(sum, word uint64) uint64 {
+	sum = (sum ^ word) * 0x9e3779b97f4a7c15
+	return sum ^ sum>>32
 }
