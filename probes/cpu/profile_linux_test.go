@@ -3,6 +3,7 @@ package cpu_test
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"math"
@@ -218,7 +219,11 @@ func (p *profile) awaitCalls(n int, calls string) []sample {
 	return found
 }
 
-func (s sample) has(calls string) bool { return calls == "" || strings.Contains(s.Stack, ";"+calls+";") }
+func (s sample) String() string { return fmt.Sprintf("%d/%d %s: %.600s", s.PID, s.TID, s.Cut, s.Stack) }
+
+func (s sample) has(calls string) bool {
+	return calls == "" || strings.Contains(s.Stack, ";"+calls+";")
+}
 
 // checkWhole checks that 99% of the samples reach the root, and do so through calls.
 func checkWhole(t *testing.T, samples []sample, calls string) {
@@ -231,7 +236,7 @@ func checkWhole(t *testing.T, samples []sample, calls string) {
 	}
 	t.Logf("%d of %d stacks are whole", len(samples)-len(bad), len(samples))
 	if len(bad) > max(1, len(samples)/100) {
-		t.Errorf("%d of %d stacks are cut or lack %q, such as\n%.2000v\n%.2000v", len(bad), len(samples), calls, bad[0], bad[len(bad)-1])
+		t.Errorf("%d of %d stacks are cut or lack %q, such as\n%v\n%v", len(bad), len(samples), calls, bad[0], bad[len(bad)-1])
 	}
 }
 

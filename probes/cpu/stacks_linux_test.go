@@ -91,22 +91,29 @@ func TestRedis(t *testing.T) {
 	})
 }
 
-func TestAwkwardStacks(t *testing.T) {
+// The stack is 400 kB deep, with holes.
+func TestDeepStack(t *testing.T) {
 	t.Parallel()
 	program := awkward(t)
-	for mode, calls := range map[string]string{
-		"deep":         "deep_work;" + strings.Repeat("descend;", 40) + "new_work",
-		"signal-stack": "[signal];handler;new_work",
-	} {
-		t.Run(mode, func(t *testing.T) {
-			eachSource(t, func(t *testing.T, source cpu.Source) {
-				toy := startToy(t, program, mode)
-				p := attach(t, source, toy)
-				toy.proceed()
-				checkWhole(t, p.awaitCalls(enough(source, 200)/2, "new_work"), calls)
-			})
-		})
-	}
+	eachSource(t, func(t *testing.T, source cpu.Source) {
+		toy := startToy(t, program, "deep")
+		p := attach(t, source, toy)
+		toy.proceed()
+		checkWhole(t, p.awaitCalls(100, "new_work"), "deep_work;"+strings.Repeat("descend;", 40)+"new_work")
+	})
+}
+
+func TestSignalStack(t *testing.T) {
+	t.Parallel()
+	program := awkward(t)
+	eachSource(t, func(t *testing.T, source cpu.Source) {
+		toy := startToy(t, program, "signal-stack")
+		p := attach(t, source, toy)
+		toy.proceed()
+		p.awaitCalls(10, "[signal];handler")
+		p.samples = nil // stopping learns from its first samples
+		checkWhole(t, p.awaitCalls(50, "[signal];handler;first_handling"), "main;signal_in_turns;first_caller")
+	}, cpu.EBPF, cpu.Stop)
 }
 
 // The goroutine's stack changes long before a sample is read, so it must have been copied with the system stack.

@@ -43,6 +43,8 @@ WORK(new_work, FOREVER)
 WORK(orphan_work, FOREVER)
 WORK(brief_work, 50000)
 WORK(tiny_work, 200)
+WORK(first_handling, 300)
+WORK(second_handling, 300)
 
 static void await_byte(void) {
     char byte;
@@ -71,7 +73,7 @@ static void *idle(void *unused) {
     return unused;
 }
 
-static void in_child(void *(*work)(void *)) {
+KEEP void in_child(void *(*work)(void *)) {
     if (fork() == 0) {
         work(NULL);
         _exit(0);
@@ -84,18 +86,32 @@ static void *leave_orphan(void *unused) {
 }
 
 KEEP void handler(int number) {
-    new_work(NULL);
-    sink += number;
+    (number == SIGUSR1 ? first_handling : second_handling)(NULL);
+    sink++;
 }
 
-KEEP void interrupted(void) {
+KEEP void first_caller(void) {
+    raise(SIGUSR1);
+    sink += 1;
+}
+
+KEEP void second_caller(void) {
+    raise(SIGUSR2);
+    sink += 2;
+}
+
+// The two callers take turns in one place on the stack, so a late look at it is wrong half the time.
+KEEP void signal_in_turns(void) {
     static char stack[1 << 16];
     stack_t alternate = {.ss_sp = stack, .ss_size = sizeof stack};
     struct sigaction action = {.sa_handler = handler, .sa_flags = SA_ONSTACK};
     sigaltstack(&alternate, NULL);
     sigaction(SIGUSR1, &action, NULL);
-    raise(SIGUSR1);
-    sink++;
+    sigaction(SIGUSR2, &action, NULL);
+    for (;;) {
+        first_caller();
+        second_caller();
+    }
 }
 
 // Each level leaves whole pages of its frame untouched.
@@ -175,7 +191,7 @@ int main(int argc, char **argv) {
     } else if (IS("deep")) {
         start(deep_work, NULL);
     } else if (IS("signal-stack")) {
-        interrupted();
+        signal_in_turns();
     } else if (IS("dlopen") && argc > 2) {
         burn(100000);
         call_library(argv[2]);
