@@ -31,15 +31,13 @@ type Thread struct {
 // A Tracker follows the busy threads of a process. It reads the process's clock and those threads, and looks at the
 // others only when the busy ones do not explain the clock.
 type Tracker struct {
-	// Reads counts the threads' clocks that were read.
-	Reads int
-
 	process     *target.Process
 	total       time.Duration
 	unexplained time.Duration
 	threads     map[int]*Thread
 	busy        []*Thread
 	nextScan    time.Time
+	reads       int // of threads' clocks
 }
 
 // NewTracker counts p's CPU time from now on.
@@ -83,7 +81,7 @@ func (t *Tracker) Poll(now time.Time) (busy []*Thread, missed time.Duration) {
 
 // read brings a thread's account up to date, and reports whether the thread still exists.
 func (t *Tracker) read(thread *Thread, now time.Time) bool {
-	t.Reads++
+	t.reads++
 	used, err := threadTime(t.process, thread.TID)
 	if err != nil {
 		return false

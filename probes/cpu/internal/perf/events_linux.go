@@ -86,7 +86,7 @@ func (s *source) openCPURings(cpus []int) error {
 		if err != nil {
 			return perfevent.Explain(err, s.Job.Root)
 		}
-		r, err := mapRing(fd, s.ringSize)
+		r, err := mapRing(fd, s.ringSize, s.waiter)
 		if err == nil {
 			s.rings[cpu] = r
 			continue
@@ -161,7 +161,7 @@ func (s *source) followBusyThreads() {
 		}
 	})
 	for tid, r := range s.rings {
-		if !busy[tid] || r.hungUp {
+		if !busy[tid] {
 			r.close()
 			delete(s.rings, tid)
 		}
@@ -182,7 +182,7 @@ func (s *source) openThreadRing(tid int) (*ring, error) {
 		if err != nil {
 			return nil, perfevent.Explain(err, s.Job.Root)
 		}
-		r, err := mapRing(fd, s.ringSize)
+		r, err := mapRing(fd, s.ringSize, s.waiter)
 		if err == nil {
 			return r, nil
 		}

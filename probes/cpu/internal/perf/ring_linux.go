@@ -17,14 +17,17 @@ type ring struct {
 	mapping []byte
 	control *unix.PerfEventMmapPage
 	data    []byte
-	hungUp  bool // its thread has ended
 }
 
 // mapRing takes over fd if it succeeds.
-func mapRing(fd, size int) (*ring, error) {
+func mapRing(fd, size int, w *waiter) (*ring, error) {
 	page := os.Getpagesize()
 	mapping, err := unix.Mmap(fd, 0, page+size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
+		return nil, err
+	}
+	if err := w.watch(fd); err != nil {
+		_ = unix.Munmap(mapping)
 		return nil, err
 	}
 	control := (*unix.PerfEventMmapPage)(unsafe.Pointer(&mapping[0]))
@@ -35,6 +38,8 @@ func (r *ring) close() {
 	_ = unix.Munmap(r.mapping)
 	_ = unix.Close(r.fd)
 }
+
+func (r *ring) empty() bool { return r.control.Data_tail == atomic.LoadUint64(&r.control.Data_head) }
 
 // word reads at a position of the endless stream. Records are aligned, so a word never wraps.
 func (r *ring) word(at uint64) uint64 {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -43,7 +42,7 @@ type source struct {
 
 	promptUntil time.Time
 	pending     []pending
-	polled      []unix.PollFd
+	waiter      *waiter
 	scratch     [maxRecord]byte
 	sample      sample
 	ranges      [1]unwind.Range
@@ -70,8 +69,12 @@ func OpenWithin(c *collect.Collector, descriptors int) (collect.Source, error) {
 	if err != nil {
 		return nil, err
 	}
+	waiter, err := newWaiter()
+	if err != nil {
+		return nil, err
+	}
 	s := &source{
-		Collector: c, userOnly: userOnly, ringSize: ringSize(len(cpus)), descriptors: descriptors,
+		Collector: c, waiter: waiter, userOnly: userOnly, ringSize: ringSize(len(cpus)), descriptors: descriptors,
 		rings: map[int]*ring{}, openedOn: map[uint64]int{}, heirOf: map[int]int{}, names: map[int]string{},
 		promptUntil: time.Now().Add(promptFor),
 	}
@@ -105,23 +108,16 @@ func (s *source) attach(cpus []int) error {
 	return nil
 }
 
-func (s *source) Close() { s.closeEvents() }
+func (s *source) Close() {
+	s.closeEvents()
+	s.waiter.close()
+}
 
 func (s *source) Run(ctx context.Context) error {
-	ended, notify, err := os.Pipe()
-	if err != nil {
-		return fmt.Errorf("wait for samples: %w", err)
-	}
-	defer ended.Close()
-	defer notify.Close()
-	defer context.AfterFunc(ctx, func() { notify.Close() })()
-	endedFD := int32(ended.Fd())
-
+	defer context.AfterFunc(ctx, s.waiter.interrupt)()
 	var nextFollow time.Time
 	for ctx.Err() == nil {
-		if err := s.wait(ctx, endedFD); err != nil {
-			return err
-		}
+		s.wait(ctx)
 		s.drain()
 		if s.busy != nil && time.Now().After(nextFollow) {
 			s.followBusyThreads()
@@ -141,34 +137,25 @@ func (s *source) Run(ctx context.Context) error {
 
 // wait returns when there is something to do. Waking for each sample costs more than resolving it, so unless they
 // need the live process, samples gather until a ring could be half full.
-func (s *source) wait(ctx context.Context, ended int32) error {
+func (s *source) wait(ctx context.Context) {
 	if time.Now().After(s.promptUntil) {
 		select {
 		case <-ctx.Done():
 		case <-time.After(min(maxBatch, s.Period*time.Duration(s.ringSize/recordSize(s.ringSize)/2))):
 		}
 	}
-	s.polled = append(s.polled[:0], unix.PollFd{Fd: ended, Events: unix.POLLIN})
-	for _, r := range s.rings {
-		if !r.hungUp {
-			s.polled = append(s.polled, unix.PollFd{Fd: int32(r.fd), Events: unix.POLLIN})
-		}
-	}
 	timeout := collect.SweepInterval
 	if s.busy != nil {
 		timeout = followInterval
 	}
-	if _, err := unix.Poll(s.polled, int(timeout.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
-		return fmt.Errorf("wait for samples: %w", err)
-	}
-	for _, polled := range s.polled[1:] {
-		if polled.Revents&unix.POLLHUP != 0 {
-			for _, r := range s.rings {
-				r.hungUp = r.hungUp || r.fd == int(polled.Fd)
+	s.waiter.wait(timeout, func() bool {
+		for _, r := range s.rings {
+			if !r.empty() {
+				return true
 			}
 		}
-	}
-	return nil
+		return ctx.Err() != nil
+	})
 }
 
 // drain takes the records of all rings in order of time, since an exec on one CPU changes what samples on another mean.

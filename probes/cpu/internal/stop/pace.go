@@ -25,14 +25,14 @@ func (p *pace) add(stall time.Duration) {
 }
 
 func (p *pace) period() time.Duration {
-	if p.budget <= 0 || p.count == 0 {
+	if p.budget <= 0 || p.count < 2 {
 		return p.asked
 	}
 	// The slowest eighth is left out: those stops were held up by the first read of a file, or by a busy machine.
 	sorted := p.stalls
 	recent := sorted[:min(p.count, len(sorted))]
 	slices.Sort(recent)
-	recent = recent[:len(recent)-len(recent)/8]
+	recent = recent[:len(recent)-(len(recent)+7)/8]
 	var sum time.Duration
 	for _, stall := range recent {
 		sum += stall
