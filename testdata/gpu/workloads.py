@@ -61,7 +61,7 @@ def train() -> Step:
 
 
 def graph() -> Step:
-    """Ten replays of a graph of 500 tiny kernels."""
+    """A hundred replays of a graph of 500 tiny kernels."""
     x = torch.zeros(16, device="cuda")
     x.add_(1.0)
     captured = torch.cuda.CUDAGraph()
@@ -70,7 +70,7 @@ def graph() -> Step:
             x.add_(1.0)
 
     def graph_step() -> float:
-        for _ in range(10):
+        for _ in range(100):
             captured.replay()
         return x[0].item()
 

@@ -1,0 +1,206 @@
+package cuda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"xtop/gpu/cuda/internal/agent"
+	"xtop/gpu/cuda/internal/join"
+	"xtop/gpu/cuda/internal/pace"
+	"xtop/internal/fault"
+	"xtop/internal/stacks"
+	"xtop/internal/target"
+	"xtop/internal/unwind"
+	"xtop/recorder"
+)
+
+const (
+	pollInterval    = 25 * time.Millisecond
+	lookInterval    = time.Second // for what changes seldom: the process's end, its interpreter
+	longestFarewell = 1500 * time.Millisecond
+
+	// The parts of the budget that windows and stacks may use. The rest is left for what CUPTI costs even while it is
+	// switched off, which no pacing can take back.
+	windowPart = 0.25
+	stackPart  = 0.07
+)
+
+// errReplaced reports that the agent's process has become another program.
+var errReplaced = errors.New("the process has replaced its program")
+
+// An attachment follows one agent. It is the handler of that agent's records.
+type attachment struct {
+	*join.Joiner
+	config  *Config
+	process *target.Process
+	stacks  *stacks.Process
+	region  *agent.Region
+	report  func(processState)
+
+	pacer   *pace.Pacer
+	sampler pace.Stacks
+	last    agent.Status
+	looked  recorder.Time
+}
+
+// newAttachment takes over a region. With fromStart, its agent has been tracing since CUDA started.
+func newAttachment(config *Config, p *target.Process, region *agent.Region, fromStart bool, report func(processState)) *attachment {
+	a := &attachment{config: config, process: p, stacks: config.Stacks.Process(p), region: region, report: report}
+	var open uint64
+	if fromStart {
+		open = agent.FirstWindow
+		a.stacks.Preload() // it may be over in a moment
+	} else {
+		region.Adopt(cuptiCandidates(p))
+		a.last = region.Status()
+	}
+	a.pacer = pace.New(region, config.Budget*windowPart, open)
+	a.sampler.Share = config.Budget * stackPart
+	a.Joiner = join.New(join.Config{
+		PID: p.PID, Sink: config.Sink, Unwind: a.unwind,
+		Weight: a.pacer.Weight, Observe: a.observe, ObserveUncalled: a.pacer.ChargeUncalled,
+	})
+	a.stacks.MappingsChanged()
+	a.describePython()
+	region.SetStackShare(a.sampler.Share)
+	return a
+}
+
+// Call takes a recorded call.
+func (a *attachment) Call(c agent.Call) {
+	a.pacer.Charge(c)
+	a.Joiner.Call(c)
+}
+
+func (a *attachment) unwind(s *agent.Stack) recorder.Stack {
+	return withoutTracer(a.stacks.Stack(&stacks.Input{
+		Snapshot: unwind.Snapshot{Regs: s.Regs, Ranges: []unwind.Range{s.Memory}},
+		Python:   s.Python, PythonCaptured: true,
+	}, nil))
+}
+
+func (a *attachment) observe(c agent.Call, pieces int, run time.Duration) {
+	if c.Kind == agent.CallGraph && pieces > 0 {
+		a.pacer.ObserveGraph(pieces)
+	}
+	a.sampler.Observe(c, run)
+}
+
+func (a *attachment) describePython() {
+	if interpreter := a.stacks.Python(); interpreter != nil {
+		a.region.SetPython(interpreter.Layout())
+	}
+}
+
+// run follows the agent until ctx or the process ends, and leaves it idle.
+func (a *attachment) run(ctx context.Context) error {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	var err error
+	for err == nil && ctx.Err() == nil {
+		if err = a.poll(); err == nil {
+			select {
+			case <-ticker.C:
+			case <-ctx.Done():
+			}
+		}
+	}
+	a.leave(!errors.Is(err, errReplaced))
+	if errors.Is(err, target.ErrGone) {
+		return nil
+	}
+	return err
+}
+
+func (a *attachment) poll() error {
+	now := recorder.Now()
+	wake := a.region.Renew(now)
+	// The status is read first, so that a window that it shows closed has had its calls counted.
+	status := a.region.Status()
+	if err := a.drain(now, status); err != nil {
+		return err
+	}
+	if err := refusal(status); err != nil {
+		return err
+	}
+	opened, closed := a.pacer.Step(now, status, a.config.Full.Load())
+	if opened {
+		a.NewWindow()
+	}
+	if wake || opened || closed || status.State != agent.Tracing {
+		a.region.Wake()
+	}
+	a.Emit(now)
+	a.sampler.Step(now, a.region.SetStackGap)
+	if status.State == agent.Tracing {
+		a.report(processState{tracing: true, share: a.pacer.Share()})
+	}
+	return a.look(now)
+}
+
+func (a *attachment) look(now recorder.Time) error {
+	if now.Sub(a.looked) < lookInterval {
+		return nil
+	}
+	a.looked = now
+	if !a.process.Alive() {
+		return target.ErrGone
+	}
+	if !a.region.MappedBy(a.process) {
+		return errReplaced
+	}
+	a.describePython()
+	return nil
+}
+
+func (a *attachment) drain(now recorder.Time, status agent.Status) error {
+	for reason, count := range map[string]uint64{
+		"the agent's ring was full": status.RingDropped - a.last.RingDropped,
+		"CUPTI's buffers were full": status.CUPTIDropped - a.last.CUPTIDropped,
+	} {
+		if int64(count) > 0 {
+			a.config.Sink.Emit(&recorder.Loss{Time: now, Probe: probeName, Reason: reason, Count: int64(count)})
+		}
+	}
+	a.last = status
+	return a.region.Drain(a)
+}
+
+// leave ends the lease, takes the last records, and waits for the agent to let go of CUPTI if it can still answer.
+func (a *attachment) leave(wait bool) {
+	a.region.EndLease()
+	a.region.Wake()
+	for limit := time.Now().Add(longestFarewell); ; time.Sleep(5 * time.Millisecond) {
+		status := a.region.Status()
+		err := a.drain(recorder.Now(), status)
+		if err != nil || !wait || status.State != agent.Tracing || !a.process.Alive() || time.Now().After(limit) {
+			a.pacer.Finish(status)
+			a.Finish(recorder.Now())
+			return
+		}
+	}
+}
+
+// refusal returns why the agent will not trace, if it will not.
+func refusal(status agent.Status) error {
+	switch {
+	case status.State == agent.NoCUPTI:
+		return errNoCUPTI
+	case status.State == agent.CUPTITaken:
+		return fault.New("CPU stacks and GPU meters work. For kernel times, leave that profiler off.",
+			"its own profiler (such as torch.profiler) holds CUPTI, which serves one at a time")
+	case status.State == agent.CUPTIFailed, status.State == agent.Tracing && status.CUPTIError != 0:
+		return fault.New(cuptiRemedy, "CUPTI failed with %s", cuptiErrorName(status.CUPTIError))
+	}
+	return nil
+}
+
+func cuptiErrorName(code uint64) string {
+	const notInitialized = 15
+	if code == notInitialized {
+		return "CUPTI_ERROR_NOT_INITIALIZED, as when it is newer than the driver"
+	}
+	return fmt.Sprintf("error %d", code)
+}

@@ -1,0 +1,6 @@
+//go:build !linux || !amd64
+
+package agent
+
+// Image is empty where there is no agent.
+var Image []byte

@@ -1,0 +1,64 @@
+// The agent runs inside the target. It copies CUPTI's records into a ring and decides nothing: it never waits for
+// xtop, drops what does not fit, and lets go of CUPTI when its lease lapses.
+#ifndef XTOP_AGENT_H
+#define XTOP_AGENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <time.h>
+
+#include "cupti.h"
+#include "region.h"
+
+#define MILLISECOND 1000000ULL
+#define SECOND 1000000000ULL
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline uint64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (time.tv_sec * SECOND) + time.tv_nsec;
+}
+
+// region.c
+extern struct region *region; // NULL in a forked child
+int region_create(void);      // returns its descriptor, or -1
+void *ring_reserve(enum record_kind kind, size_t size, uint64_t *position);
+void ring_commit(void *record, uint64_t position);
+void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t timeout);
+void futex_bump(_Atomic uint32_t *word);
+
+// callbacks.c
+int callbacks_subscribe(void);
+void callbacks_want(bool on);
+bool callbacks_unsubscribe(bool forced); // reports whether it has
+
+// calls.c
+int call_kind_of(const char *function); // -1 for a function of no interest
+void call_record(enum call_kind kind, const struct cupti_call *call, uint64_t entry);
+
+// work.c
+int work_start(void);
+int work_enable(bool on);
+bool work_flush(bool forced); // reports whether CUPTI still holds records
+void work_send_clock(uint64_t complete_until);
+
+// stack.c
+void stack_maybe_take(uint32_t slot, uint32_t correlation);
+
+// tracing.c
+extern bool cuda_starting; // inside cuInit, where the driver answers no questions yet
+enum agent_state tracing_start(void);
+void tracing_open_window(uint64_t number);
+void tracing_close_window(void);
+void tracing_stop(void);
+bool tracing_release(bool forced); // reports whether CUPTI is free for others
+void tracing_send_devices(void);
+
+// rivals.c
+void rivals_watch(bool on);
+
+// control.c
+void control_yield(void);
+
+#endif

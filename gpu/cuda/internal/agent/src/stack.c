@@ -1,0 +1,131 @@
+// Copies the registers, stack and Python frames of a sample of launches. xtop unwinds them.
+#include <pthread.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "agent.h"
+
+#define BLOCK_SIZE 4096U
+#define LARGEST_STACK (512U << 10)
+#define BURST (10 * MILLISECOND) // what stacks may cost before their share of time counts
+
+extern void *__libc_stack_end;
+
+// One thread at a time takes a stack; another that wants one meanwhile goes without.
+static atomic_flag busy = ATOMIC_FLAG_INIT;
+static uint64_t paid_until;
+static pid_t self;
+
+// The kernel does the reading, so a wrong pointer costs a stack and never the process.
+static size_t read_self(void *to, size_t size, uint64_t from) {
+    struct iovec local = {to, size};
+    struct iovec remote = {(void *)from, size};
+    ssize_t count = process_vm_readv(self, &local, 1, &remote, 1, 0);
+    return count < 0 ? 0 : (size_t)count;
+}
+
+// Python's frames lie side by side and its code objects repeat, so whole blocks save most system calls.
+static uint64_t block_addresses[32];
+static char blocks[COUNT(block_addresses)][BLOCK_SIZE];
+
+static int read_cached(void *to, size_t size, uint64_t from) {
+    uint64_t offset = from % BLOCK_SIZE;
+    size_t index = from / BLOCK_SIZE % COUNT(blocks);
+    if (offset + size > BLOCK_SIZE || from < BLOCK_SIZE) {
+        return read_self(to, size, from) != size;
+    }
+    if (block_addresses[index] != from - offset) {
+        block_addresses[index] = 0;
+        if (read_self(blocks[index], BLOCK_SIZE, from - offset) != BLOCK_SIZE) {
+            return 1;
+        }
+        block_addresses[index] = from - offset;
+    }
+    memcpy(to, blocks[index] + offset, size);
+    return 0;
+}
+
+#define PY_READ(to, size, from) read_cached(to, size, from)
+#include "../../../../../probes/python/walk.h"
+
+static struct py_frame python_frames[PY_MAX_FRAMES];
+
+// The thread's own frames stand still while it is in a call, whether or not it holds the GIL.
+static uint32_t walk_python(void) {
+    union {
+        uint64_t words[COUNT(region->python)];
+        struct py_layout layout;
+    } python;
+    for (size_t i = 0; i < COUNT(python.words); i++) {
+        python.words[i] = region->python[i];
+    }
+    memset(block_addresses, 0, sizeof(block_addresses));
+    uint64_t state = py_thread_state(&python.layout, (uint64_t)pthread_self(), 0);
+    return py_walk(&python.layout, state, python_frames, PY_MAX_FRAMES);
+}
+
+// A thread's descriptor lies at the top of its stack; the first thread's stack ends where the loader says.
+static size_t stack_in_use(uint64_t sp) {
+    uint64_t below_descriptor = (uint64_t)pthread_self() - sp;
+    uint64_t below_end = (uint64_t)__libc_stack_end + 64 - sp;
+    uint64_t size = below_descriptor < below_end ? below_descriptor : below_end;
+    return size < LARGEST_STACK ? size : LARGEST_STACK;
+}
+
+static __attribute__((noinline)) void take(uint32_t correlation, uint32_t gap) {
+    struct stack_record stack = {.correlation = correlation, .gap = gap};
+    __asm__ volatile("lea 0(%%rip), %%rax; mov %%rax, 0(%0); mov %%rsp, 8(%0); mov %%rbp, 16(%0); mov %%rbx, 24(%0);"
+                     "mov %%r12, 32(%0); mov %%r13, 40(%0); mov %%r14, 48(%0); mov %%r15, 56(%0)"
+                     :
+                     : "D"(&stack.pc)
+                     : "rax", "memory");
+    stack.python_frames = walk_python();
+    size_t python_size = stack.python_frames * sizeof(struct py_frame);
+    size_t stack_size = stack_in_use(stack.sp);
+    uint64_t position = 0;
+    struct stack_record *record = ring_reserve(RECORD_STACK, sizeof(stack) + python_size + stack_size, &position);
+    if (!record) {
+        return;
+    }
+    char *body = (char *)(record + 1);
+    memcpy(body, python_frames, python_size);
+    stack.stack_size = (uint32_t)read_self(body + python_size, stack_size, stack.sp);
+    memcpy(&record->header + 1, &stack.header + 1, sizeof(stack) - sizeof(stack.header));
+    ring_commit(record, position);
+}
+
+static uint32_t random_below(uint32_t bound) {
+    static __thread uint64_t state;
+    state = (state ? state : now()) * 6364136223846793005ULL + 1442695040888963407ULL;
+    return (uint32_t)(((state >> 32) * bound) >> 32);
+}
+
+// Until xtop has seen what a function costs, its first launch gets a stack and later ones ever more rarely.
+static uint32_t gap_of(uint32_t slot) {
+    static _Atomic uint32_t launches[FUNCTION_SLOTS];
+    static _Atomic uint32_t attachment[FUNCTION_SLOTS];
+    uint32_t gap = atomic_load_explicit(&region->stack_gap[slot], memory_order_relaxed);
+    if (gap) {
+        return gap;
+    }
+    if (atomic_exchange(&attachment[slot], region->attachment) != region->attachment) {
+        launches[slot] = 0;
+    }
+    return ++launches[slot];
+}
+
+void stack_maybe_take(uint32_t slot, uint32_t correlation) {
+    uint32_t gap = gap_of(slot);
+    uint64_t permil = region->stack_permil;
+    if (random_below(gap) != 0 || permil == 0 || atomic_flag_test_and_set(&busy)) {
+        return;
+    }
+    uint64_t started = now();
+    if (paid_until < started + (BURST * 1000 / permil)) {
+        self = self ? self : getpid();
+        take(correlation, gap);
+        paid_until = (paid_until > started ? paid_until : started) + ((now() - started) * 1000 / permil);
+    }
+    atomic_flag_clear(&busy);
+}

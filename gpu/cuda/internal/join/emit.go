@@ -1,0 +1,118 @@
+package join
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"xtop/gpu/cuda/internal/agent"
+	"xtop/recorder"
+)
+
+type streamID struct{ context, stream uint32 }
+
+// timed reports whether work has both its times. CUPTI gives zeros for work that had not ended when it was flushed.
+func timed(w *agent.Work) bool { return w.Start != 0 && w.End >= w.Start }
+
+// emitCall sends on a call and its work.
+func (j *Joiner) emitCall(c *call, weight float32) {
+	slices.SortStableFunc(c.work, func(a, b agent.Work) int { return cmp.Compare(a.Start, b.Start) })
+	var whole recorder.Launch
+	var run time.Duration
+	for i := range c.work {
+		l := j.ofWork(c, &c.work[i], weight)
+		if timed(&c.work[i]) {
+			l.Ready = j.follow(streamID{c.work[i].Context, c.work[i].Stream}, l)
+			run += l.End.Sub(l.Start)
+		}
+		if whole.Start == 0 {
+			whole = *l
+		}
+		whole.End = max(whole.End, l.End)
+		j.Sink.Emit(l)
+	}
+	if name := syncNames[c.Kind]; name != "" {
+		l := j.ofCall(c, weight)
+		l.Kind, l.Name = recorder.LaunchSync, name
+		j.Sink.Emit(l)
+	} else if c.Kind == agent.CallGraph && len(c.work) > 0 {
+		whole.Kind, whole.Name, whole.InGraph, whole.Bytes = recorder.LaunchGraph, graphLaunch, false, 0
+		j.launch = whole
+		j.Sink.Emit(&j.launch)
+	}
+	j.Observe(c.Call, len(c.work), run)
+}
+
+// emitStray sends on work that came too late for its place in the stream. c is nil if its call was not seen.
+func (j *Joiner) emitStray(c *call, o *orphan, weight float32) {
+	if c == nil {
+		c = &call{}
+		j.ObserveUncalled()
+		if !timed(&o.Work) {
+			j.Sink.Emit(&recorder.Loss{Time: o.since, Probe: "cuda", Reason: "GPU work with neither call nor times", Count: 1})
+			return
+		}
+	}
+	j.Sink.Emit(j.ofWork(c, &o.Work, weight))
+}
+
+func (j *Joiner) ofCall(c *call, weight float32) *recorder.Launch {
+	j.launch = recorder.Launch{PID: j.PID, TID: c.TID, Seq: c.seq, Entry: c.Entry, Exit: c.Exit, Weight: weight}
+	if c.stack != nil {
+		j.launch.Stack, j.launch.StackWeight = c.stack.Stack, c.stack.weight
+	}
+	return &j.launch
+}
+
+func (j *Joiner) ofWork(c *call, w *agent.Work, weight float32) *recorder.Launch {
+	l := j.ofCall(c, weight)
+	j.describe(l, w)
+	l.InGraph = c.Kind == agent.CallGraph
+	if timed(w) {
+		start := j.clock.toHost(w.Start)
+		l.Start = max(start.Add(j.skew.shift), c.Entry)
+		l.End = l.Start.Add(j.clock.toHost(w.End).Sub(start))
+	}
+	return l
+}
+
+// follow returns when the work before l in its stream ended, or 0, and makes l the stream's last.
+func (j *Joiner) follow(id streamID, l *recorder.Launch) recorder.Time {
+	ended, known := j.streams[id]
+	if !known && len(j.streams) >= maxStreams {
+		clear(j.streams)
+	}
+	j.streams[id] = max(ended, l.End)
+	// Kernels of one stream may overlap, when the later one is launched as dependent.
+	return min(ended, l.Start)
+}
+
+// skew is the error of CUPTI's own fit of the GPU's clock, as far as work that starts before its call betrays it.
+type skew struct {
+	shift    time.Duration // added to GPU times
+	worst    time.Duration // since the last report
+	reported recorder.Time
+	checked  uint64 // the last call looked at
+}
+
+const skewInterval = 5 * time.Second
+
+func (j *Joiner) measureSkew(now recorder.Time) {
+	s := &j.skew
+	if j.newestDone == s.checked {
+		return
+	}
+	s.checked = j.newestDone
+	for _, c := range j.queue {
+		for i := 0; c != nil && i < len(c.work); i++ {
+			if timed(&c.work[i]) {
+				s.worst = max(s.worst, c.Entry.Sub(j.clock.toHost(c.work[i].Start)))
+			}
+		}
+	}
+	s.shift = max(s.shift, s.worst)
+	if now.Sub(s.reported) >= skewInterval {
+		s.shift, s.worst, s.reported = s.worst, 0, now
+		j.Sink.Emit(&recorder.ClockFit{Time: now, PID: j.PID, Offset: j.clock.offset() + s.shift, Slack: j.clock.slack + s.shift})
+	}
+}
