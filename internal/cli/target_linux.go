@@ -125,8 +125,8 @@ func aimAtCommand(config *session.Config, args []string) error {
 	return err
 }
 
-func completeProcesses(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
-	if len(args) > 0 || cmd.ArgsLenAtDash() >= 0 {
+func completeProcesses(_ *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 || slices.Contains(os.Args, "--") { // cobra adds a dash of its own while it completes
 		return nil, cobra.ShellCompDirectiveDefault
 	}
 	var choices []string

@@ -63,7 +63,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 		watch.RootStatus = s.command.Status
 	}
 	watcher := procs.New(watch)
-	s.sink = newSink(s.writer, watcher.Saw)
+	s.sink = newSink(s.writer, watcher)
 	first := s.collect()
 	s.running = first
 	var watching context.Context

@@ -3,36 +3,37 @@ package session
 import (
 	"sync"
 
+	"xtop/probes/procs"
 	"xtop/recorder"
 )
 
-// A sink stands between the collectors and the writer, and notes the little that the session itself must know.
+// A sink stands between the collectors and the writer, to note their statuses and give workers their ranks.
 type sink struct {
-	next      recorder.Sink
-	sawThread func(pid, tid int)
+	next    recorder.Sink
+	watcher *procs.Watcher
 
 	mu       sync.Mutex
 	statuses map[string]recorder.ProbeStatus
 }
 
-func newSink(next recorder.Sink, sawThread func(pid, tid int)) *sink {
-	return &sink{next: next, sawThread: sawThread, statuses: map[string]recorder.ProbeStatus{}}
+func newSink(next recorder.Sink, watcher *procs.Watcher) *sink {
+	return &sink{next: next, watcher: watcher, statuses: map[string]recorder.ProbeStatus{}}
 }
 
 func (s *sink) Emit(event recorder.Event) {
-	s.next.Emit(event)
 	switch e := event.(type) {
-	case *recorder.Sample:
-		s.sawThread(e.PID, e.TID)
-	case *recorder.Launch:
-		if len(e.Stack.Frames) > 0 { // few launches have one, and every launching thread has some
-			s.sawThread(e.PID, e.TID)
+	case *recorder.Process:
+		if e.Rank == recorder.NoRank {
+			ranked := *e
+			ranked.Rank = s.watcher.InheritedRank(e.PID, e.PPID)
+			event = &ranked
 		}
 	case *recorder.ProbeStatus:
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.statuses[e.Name] = *e
+		s.mu.Unlock()
 	}
+	s.next.Emit(event)
 }
 
 func (s *sink) latest() []recorder.ProbeStatus {

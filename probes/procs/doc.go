@@ -1,3 +1,3 @@
-// Package procs follows the membership of a job: it names its processes and threads, reports their ranks and exits,
-// and reads the CPU and memory that the job and xtop use.
+// Package procs follows the membership of a job: it describes its processes, reports their ranks and exits, and reads
+// the CPU and memory that the job and xtop use. Threads are named by the CPU sampler, which sees even the briefest.
 package procs

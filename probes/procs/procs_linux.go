@@ -39,8 +39,8 @@ type Watcher struct {
 	gone    []departure
 	usage   usage
 
-	mu     sync.Mutex
-	active map[thread]struct{} // seen since the last glance
+	mu    sync.Mutex
+	ranks map[int]int // by pid
 }
 
 type member struct {
@@ -48,7 +48,6 @@ type member struct {
 	info    target.Info
 	recheck backoff
 	cpu     time.Duration
-	threads map[int]*threadName
 }
 
 type departure struct {
@@ -73,7 +72,7 @@ func (b *backoff) due(now recorder.Time) bool {
 
 // New returns a Watcher, which does nothing until it is run.
 func New(config Config) *Watcher {
-	return &Watcher{config: config, members: map[int]*member{}, active: map[thread]struct{}{}}
+	return &Watcher{config: config, members: map[int]*member{}, ranks: map[int]int{}}
 }
 
 // Run emits events until ctx or the whole job ends.
@@ -90,7 +89,6 @@ func (w *Watcher) Run(ctx context.Context) {
 			nextScan = now.Add(scanInterval - glance/2)
 		}
 		w.follow(now)
-		w.nameThreads(now)
 		if len(w.members) == 0 {
 			return
 		}
@@ -125,7 +123,7 @@ func (w *Watcher) follow(now recorder.Time) {
 	for _, p := range job.Processes() {
 		m := w.members[p.PID]
 		if m == nil {
-			m = &member{process: p, info: target.Info{Rank: recorder.NoRank}, threads: map[int]*threadName{}}
+			m = &member{process: p}
 			w.members[p.PID] = m
 		}
 		if m.recheck.due(now) {
@@ -139,12 +137,13 @@ func (w *Watcher) describe(m *member, now recorder.Time) {
 	if err != nil || len(info.Command) == 0 && m.info.PID != 0 { // a dying process has no command line
 		return
 	}
-	// setproctitle overwrites the environment that the rank is read from.
 	if info.Rank == recorder.NoRank {
-		info.Rank = m.info.Rank
+		info.Rank = w.InheritedRank(info.PID, info.PPID)
 	}
-	if parent := w.members[info.PPID]; parent != nil && info.Rank == recorder.NoRank {
-		info.Rank = parent.info.Rank
+	if info.Rank != recorder.NoRank {
+		w.mu.Lock()
+		w.ranks[info.PID] = info.Rank
+		w.mu.Unlock()
 	}
 	old := m.info
 	m.info = info
@@ -153,6 +152,19 @@ func (w *Watcher) describe(m *member, now recorder.Time) {
 			Time: now, PID: info.PID, PPID: info.PPID, Name: info.Name, Command: info.Command, Rank: info.Rank,
 		})
 	}
+}
+
+// InheritedRank returns the rank that a process has had, or else its parent's. A worker's own may be unreadable:
+// setproctitle overwrites the environment. It may be called from any goroutine.
+func (w *Watcher) InheritedRank(pid, parent int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, source := range []int{pid, parent} {
+		if rank, ok := w.ranks[source]; ok {
+			return rank
+		}
+	}
+	return recorder.NoRank
 }
 
 func (w *Watcher) depart(m *member, now recorder.Time) {
@@ -169,6 +181,9 @@ func (w *Watcher) forgetGone(now recorder.Time) {
 	for len(w.gone) > 0 && now.Sub(w.gone[0].at) >= forgetAfter {
 		if pid := w.gone[0].pid; w.members[pid] == nil {
 			w.config.Forget(pid)
+			w.mu.Lock()
+			delete(w.ranks, pid)
+			w.mu.Unlock()
 		}
 		w.gone = w.gone[1:]
 	}

@@ -16,7 +16,6 @@ import (
 
 type watch struct {
 	*Watcher
-	job       *target.Job
 	events    *testenv.Events
 	forgotten chan int
 	ended     chan struct{}
@@ -28,7 +27,7 @@ func startWatch(t *testing.T, pid int, rootStatus func() int) watch {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w := watch{job: job, events: &testenv.Events{}, forgotten: make(chan int, 100), ended: make(chan struct{})}
+	w := watch{events: &testenv.Events{}, forgotten: make(chan int, 100), ended: make(chan struct{})}
 	w.Watcher = New(Config{Job: job, Sink: w.events, Forget: func(pid int) { w.forgotten <- pid }, RootStatus: rootStatus})
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
@@ -56,7 +55,7 @@ func (w watch) hasReading(metric recorder.Metric, least int64) bool {
 	})
 }
 
-func TestRanksWorkersThreadsAndUsage(t *testing.T) {
+func TestRanksWorkersAndUsage(t *testing.T) {
 	t.Parallel()
 	launcher := testenv.Start(t, exec.Command(testenv.Compile(t, "gcc", "job/launcher.c", "-pthread")))
 	w := startWatch(t, launcher.PID, nil)
@@ -67,20 +66,6 @@ func TestRanksWorkersThreadsAndUsage(t *testing.T) {
 			ranks[p.Rank]++
 		}
 		return maps.Equal(ranks, map[int]int{recorder.NoRank: 1, 0: 2, 1: 2})
-	})
-	if threads := testenv.EventsOf[*recorder.Thread](w.events); len(threads) > 0 {
-		t.Errorf("%d threads were read before any event named one", len(threads))
-	}
-	testenv.Eventually(t, "a thread named trainer", func() bool {
-		for _, p := range w.job.Processes() {
-			tids, _ := p.Threads()
-			for _, tid := range tids {
-				w.Saw(p.PID, tid)
-			}
-		}
-		return slices.ContainsFunc(testenv.EventsOf[*recorder.Thread](w.events), func(e *recorder.Thread) bool {
-			return e.Name == "trainer" && e.TID != e.PID
-		})
 	})
 	testenv.Eventually(t, "all four readings", func() bool {
 		return w.hasReading(recorder.JobCPU, 5) && w.hasReading(recorder.JobRSS, 1<<20) &&

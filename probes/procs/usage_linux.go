@@ -26,7 +26,6 @@ func (w *Watcher) readUsage(now recorder.Time) {
 	var cpu time.Duration
 	var rss int64
 	for _, m := range w.members {
-		m.dropIdleThreads(now)
 		stat, err := m.process.Totals()
 		if err != nil {
 			continue

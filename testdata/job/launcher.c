@@ -1,5 +1,5 @@
 // A launcher like torchrun: it starts two ranks with RANK in their environment, and each rank forks a worker.
-// Rank N spins in rankN_step on a thread named "trainer", and its worker in workerN_load.
+// Rank N spins in rankN_step on a second thread, and its worker in workerN_load.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <stdio.h>
@@ -26,7 +26,6 @@ SPINNER(worker1_load, 4)
 static int is_first_rank;
 
 static void *train(void *unused) {
-    pthread_setname_np(pthread_self(), "trainer");
     is_first_rank ? rank0_step() : rank1_step();
     return unused;
 }

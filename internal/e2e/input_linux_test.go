@@ -1,0 +1,154 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"xtop/internal/testenv"
+)
+
+func TestWrongUsage(t *testing.T) {
+	s := newShell(t)
+	for line, want := range map[string]string{
+		"recrod 1":                             "record",
+		"48213":                                "xtop attach 48213",
+		"causal --progress step 1":             "not in this version",
+		"attach":                               "a pid or a process name",
+		"attach 0":                             "not a pid",
+		"attach 99999999999":                   "not a pid",
+		"attach node7:48213":                   "not in this version",
+		"run":                                  "a command",
+		"record":                               "a pid or a process name",
+		"record python train.py":               "-- and a command",
+		"record 1 -- true":                     "-- and a command",
+		"record --nonsense 1":                  "--nonsense",
+		"record --func malloc 1":               "not in this version",
+		"record -F 0 1":                        "from 1 to",
+		"record -F 1000000 1":                  "from 1 to",
+		"record -d -5s 1":                      "above zero",
+		"record -d soon 1":                     "above zero",
+		"record --budget NaN 1":                "percentage",
+		"record --max-size 1 1":                "at least 1M",
+		"record --probes cpu,sched 1":          "not in this version",
+		"record --probes cuda --no-inject 1":   "--no-inject",
+		"record --cpu-source magic 1":          "ebpf, perf, stop",
+		"record -o - 1":                        "standard output",
+		"report":                               "recordings",
+		"report a --view warps":                "not in this version",
+		"report a --from 5 --to 2":             "after --from",
+		"report a --rank one":                  "whole number",
+		"export a":                             "--format",
+		"export a --format pprof":              "not in this version",
+		"export a --format folded --weight kg": "cpu, gpu",
+		"replay a --color mauve":               "truecolor",
+		"completion tcsh":                      "bash",
+		"version 2":                            "no arguments",
+	} {
+		s.refuses(s.command(strings.Fields(line)...), 2, want, "--help")
+	}
+	if left := s.files("*"); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestBadTargets(t *testing.T) {
+	s := newShell(t)
+	ended := exec.Command("true")
+	if err := ended.Run(); err != nil {
+		t.Fatal(err)
+	}
+	gone := strconv.Itoa(ended.Process.Pid)
+	for _, command := range []string{"attach", "record", "dump", "doctor"} {
+		s.refuses(s.command(command, gone), 1, gone, "no such process")
+	}
+	s.refuses(s.command("record", "no-such-\x1b[2Jname"), 1, `no process is named no-such-\x1b[2Jname`)
+	s.refuses(s.command("record", "--", "no-such-command"), 1, "command not found")
+	s.refuses(s.command("record", "--", s.dir), 1, "directory")
+	if left := s.files("*"); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+}
+
+func TestAnotherUsersProcessAndFiles(t *testing.T) {
+	s := newShell(t)
+	testenv.Root(t)
+	pid := s.sleeper()
+	for _, command := range []string{"attach", "record", "dump"} {
+		s.refuses(testenv.AsNobody(s.command(command, pid)), 1, pid, "sudo")
+	}
+	s.refuses(testenv.AsNobody(s.command("record", "-o", "/run.xtop", "--", "touch", "ran")), 1, "/run.xtop", "permission denied")
+	s.refuses(testenv.AsNobody(s.command("demo", "--report", "--spill-dir", "/")), 1, "--spill-dir")
+	if left := s.files("*"); len(left) > 0 {
+		t.Errorf("left behind: %v", left)
+	}
+	s.refuses(testenv.AsNobody(s.command("record", "--probes", "cpu", "--cpu-source", "ebpf", "-o", "none.xtop",
+		s.running(testenv.AsNobody(exec.Command("sh", "-c", "echo ready; exec sleep 600"))))), 1, "nothing can be recorded")
+}
+
+func TestExistingFilesAreKept(t *testing.T) {
+	s := newShell(t)
+	s.write("precious", "a week of work")
+	s.write("broken", "#!/no/such/interpreter\n")
+	s.refuses(s.command("record", "-o", "precious", "--", "true"), 1, "already exists", "--force")
+	s.refuses(s.command("record", "-o", "precious", "--force", "--", "./broken"), 1, "cannot run")
+	s.refuses(s.command("record", "-o", ".", "--", "true"), 1, "directory")
+	s.refuses(s.command("record", "-o", "no/such/dir", "--", "true"), 1, "no/such/dir")
+	s.refuses(s.command("export", "missing.xtop", "--format", "folded", "-o", "precious", "--force"), 1, "missing.xtop")
+	if got := s.read("precious"); got != "a week of work" || len(s.files("*")) != 2 {
+		t.Errorf("the file holds %q, beside %v", got, s.files("*"))
+	}
+
+	s.write("empty", "") // as mktemp makes it
+	s.ok("record", "-o", "empty", "--", "true")
+	s.ok("record", "-o", "precious", "--force", "--", "true")
+	s.refuses(s.command("export", "precious", "--format", "folded", "-o", "./precious", "--force"), 1, "being read")
+	for _, name := range []string{"empty", "precious"} {
+		if info, err := os.Stat(s.path(name)); err != nil || info.Mode().Perm() != 0o600 || s.summary(name).Truncated {
+			t.Errorf("%s is not a whole recording of mode 0600: %v, %v", name, info.Mode(), err)
+		}
+	}
+	if files := s.files("*"); len(files) != 3 {
+		t.Errorf("left behind: %v", files)
+	}
+}
+
+func TestBadRecordings(t *testing.T) {
+	s := newShell(t)
+	s.ok("record", "-o", "good.xtop", "--", "true")
+	s.write("text", "this is not a recording, however long it goes on\n")
+	// The version follows the magic, and is followed by its complement.
+	s.write("newer.xtop", strings.Replace(s.read("good.xtop"), "\x01\x00\xfe\xff", "\x63\x00\x9c\xff", 1))
+	for _, command := range [][]string{{"report"}, {"replay"}, {"export", "--format", "folded"}} {
+		for file, want := range map[string]string{
+			"missing": "no such file", ".": "not a regular file", "text": "not an xtop recording", "newer.xtop": "newer",
+		} {
+			s.refuses(s.command(append(command, file)...), 1, file, want)
+		}
+	}
+	s.refuses(s.command("report", "good.xtop", "--from", "1h"), 1, "only")
+}
+
+func TestWithoutATerminal(t *testing.T) {
+	s := newShell(t)
+	pid := s.sleeper()
+	s.ok("record", "-o", "a.xtop", "--", "true")
+	s.refuses(s.command(), 1, "terminal", "xtop record")
+	s.refuses(s.command("attach", pid), 1, "terminal", "xtop record "+pid)
+	s.refuses(s.command("run", "--", "true"), 1, "terminal", "xtop record --")
+	s.refuses(s.command("replay", "a.xtop"), 1, "terminal", "xtop report a.xtop")
+}
+
+func TestVersionHelpAndCompletion(t *testing.T) {
+	s := newShell(t)
+	if version := s.ok("version"); !strings.HasPrefix(version, "xtop ") || version != s.ok("--version") {
+		t.Errorf("version = %q", version)
+	}
+	s.contains(s.ok("--help"), "attach", "record", "replay", "doctor")
+	s.write("completion", s.ok("completion", "bash"))
+	s.expect(s.start(s.program("bash", "-c", "source ./completion && complete -p xtop")), 0)
+	pid := s.sleeper()
+	s.contains(s.ok("__complete", "attach", ""), "\n"+pid+"\t")
+}
