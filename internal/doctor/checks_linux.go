@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"xtop/gpu/cuda"
 	"xtop/gpu/meters"
 	"xtop/internal/format"
 	"xtop/internal/session"
@@ -32,7 +33,8 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 			finding("injection", "an agent can be loaded into the process", inject.Check(p)),
 		})
 	}
-	return append(findings, <-gpu, spill())
+	detail, err := cuda.Check(p)
+	return append(findings, <-gpu, finding("cuda", detail, err), spill())
 }
 
 func cpuSources(p *target.Process) []Finding {

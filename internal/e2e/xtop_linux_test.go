@@ -180,9 +180,9 @@ func (s shell) awaitSamples(file string, n int64) {
 	})
 }
 
-// toy builds the program that splits its time 60/30/10.
+// toy builds the program that splits its time 60/30/10. It is static, which spares each run libc's debug information.
 func (s shell) toy() string {
-	return testenv.Compile(s, "gcc", "split/split.c", "-O2", "-fomit-frame-pointer")
+	return testenv.Compile(s, "gcc", "split/split.c", "-O2", "-fomit-frame-pointer", "-static")
 }
 
 // running starts a program that prints "ready", and returns its pid.

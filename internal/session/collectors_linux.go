@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"xtop/gpu/cuda"
 	"xtop/gpu/meters"
 	"xtop/internal/fault"
 	"xtop/internal/target"
@@ -30,7 +31,7 @@ func (s *Session) collect() *collection {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &collection{stop: stop, sampling: make(chan struct{}), stopped: make(chan struct{})}
 	started := sync.OnceFunc(func() { close(c.sampling) })
-	cpuBudget, _ := s.options.budgets()
+	cpuBudget, cudaBudget := s.options.budgets()
 	collectors := map[string]func() error{
 		ProbeCPU: func() error {
 			defer started()
@@ -42,6 +43,11 @@ func (s *Session) collect() *collection {
 		},
 		ProbeGPU: func() error {
 			return meters.Run(ctx, meters.Config{Job: s.job, Sink: s.sink})
+		},
+		ProbeCUDA: func() error {
+			return cuda.Run(ctx, cuda.Config{
+				Job: s.job, Stacks: s.stacks, Sink: s.sink, Full: &s.gpuFull, Budget: cudaBudget, Launcher: s.launcher,
+			})
 		},
 	}
 
@@ -115,4 +121,23 @@ func (s *Session) detach() {
 
 func (s *Session) notice(text string) {
 	s.sink.Emit(&recorder.Notice{Time: recorder.Now(), Text: text})
+}
+
+// agentEnvironment returns the variables that make a started command load the CUDA agent.
+func (s *Session) agentEnvironment() []string {
+	if !s.options.wants(ProbeCUDA) {
+		return nil
+	}
+	launcher, err := cuda.NewLauncher()
+	if err != nil {
+		return nil // the collector then injects the agent, as on attach, or says why it cannot
+	}
+	s.launcher = launcher
+	return launcher.Env()
+}
+
+func (s *Session) closeLauncher() {
+	if s.launcher != nil {
+		s.launcher.Close()
+	}
 }

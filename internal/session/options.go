@@ -34,7 +34,8 @@ func (o Options) wants(probe string) bool {
 	return len(o.Probes) == 0 || slices.Contains(o.Probes, probe)
 }
 
-// budgets divides the one budget. CPU sampling needs little of it, and CUDA times more kernels with all it can get.
+// budgets divides the one budget. CPU sampling needs little of it. The CUDA collector is told the whole, and leaves
+// room in it for sampling and for its own fixed costs.
 func (o Options) budgets() (cpu, cuda float64) {
 	switch {
 	case !o.wants(ProbeCUDA):
@@ -42,5 +43,5 @@ func (o Options) budgets() (cpu, cuda float64) {
 	case !o.wants(ProbeCPU):
 		return 0, o.Budget
 	}
-	return o.Budget / 3, o.Budget * 2 / 3
+	return o.Budget / 3, o.Budget
 }

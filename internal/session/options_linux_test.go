@@ -14,7 +14,7 @@ func TestProbesAndTheirBudgets(t *testing.T) {
 		want      []string
 		cpu, cuda float64
 	}{
-		{Options{}, Probes, 0.01, 0.02},
+		{Options{}, Probes, 0.01, 0.03},
 		{Options{NoInject: true}, []string{"cpu", "python", "gpu"}, 0.03, 0},
 		{Options{Probes: []string{"python"}}, []string{"cpu", "python"}, 0.03, 0},
 		{Options{Probes: []string{"cuda", "python"}}, []string{"python", "cuda"}, 0, 0.03},

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"xtop/gpu/cuda"
 	"xtop/internal/launch"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -29,13 +30,14 @@ type Config struct {
 
 // A Session is a job being recorded. Its methods are safe for concurrent use.
 type Session struct {
-	options Options
-	job     *target.Job
-	writer  *recorder.Writer
-	sink    *sink
-	stacks  *stacks.Resolver
-	gpuFull atomic.Bool
-	command *launch.Command // nil when attached
+	options  Options
+	job      *target.Job
+	writer   *recorder.Writer
+	sink     *sink
+	stacks   *stacks.Resolver
+	gpuFull  atomic.Bool
+	command  *launch.Command // nil when attached
+	launcher *cuda.Launcher  // nil unless the command starts with the CUDA agent
 
 	stopWatching context.CancelFunc
 	done         chan struct{}
@@ -55,6 +57,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 		if s.command != nil {
 			s.command.Abandon()
 		}
+		s.closeLauncher()
 		return nil, err
 	}
 
@@ -86,7 +89,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 func (s *Session) open(config Config) (err error) {
 	pid := config.PID
 	if config.Command != nil {
-		if s.command, err = launch.Hold(*config.Command, nil); err != nil {
+		if s.command, err = launch.Hold(*config.Command, s.agentEnvironment()); err != nil {
 			return err
 		}
 		pid = s.command.PID
@@ -158,6 +161,7 @@ func (s *Session) Close() error {
 	s.finish() // before the watcher, which then names the threads of the last samples
 	s.stopWatching()
 	<-s.done
+	s.closeLauncher()
 	err := s.writer.Close()
 	s.stacks.Close() // last, for the writer names frames from the files that it holds open
 	return err
