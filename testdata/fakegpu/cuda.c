@@ -1,0 +1,217 @@
+// A stand-in libcuda.so.1 with one GPU that runs ../gpu/commands.c's kernel: each stream takes its work in order,
+// LAUNCH_DELAY after it is asked for. A kernel of UNTIMED nanoseconds is reported with no times.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tracer.h"
+
+#define LAUNCH_DELAY 5000
+#define CALL_TIME 2000
+#define SHORTEST_RUN 1000
+#define UNTIMED 777
+#define NOT_INITIALIZED 3
+
+struct launch {
+    const char *name;
+    uint64_t ns;
+    uint64_t *counter;
+};
+
+struct graph {
+    struct launch nodes[1000];
+    size_t count;
+};
+
+struct stream {
+    uint32_t id;
+    uint64_t busy_until;
+    struct graph *capture;
+};
+
+const struct tracer *_Atomic fake_tracer;
+static pid_t initialised_by; // a forked child cannot use its parent's driver
+static _Atomic uint32_t correlations, stream_ids;
+
+uint64_t fake_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_REALTIME, &time);
+    return (time.tv_sec * 1000000000ULL) + time.tv_nsec;
+}
+
+static void *handle_events(void *unused) {
+    for (;;) {
+        pause();
+    }
+    return unused;
+}
+
+int cuInit(unsigned flags) {
+    const char *path = getenv("CUDA_INJECTION64_PATH");
+    void *tool = path ? dlopen(path, RTLD_NOW) : NULL;
+    int (*start)(void) = tool ? (int (*)(void))dlsym(tool, "InitializeInjection") : NULL;
+    if (start) {
+        start();
+    }
+    pthread_t thread;
+    initialised_by = getpid();
+    return flags || pthread_create(&thread, NULL, handle_events, NULL) || pthread_setname_np(thread, "cuda-EvtHandlr");
+}
+
+int cuDriverGetVersion(int *version) {
+    *version = 13000;
+    return 0;
+}
+
+int cuDeviceGetCount(int *count) {
+    *count = 1;
+    return initialised_by == getpid() ? 0 : NOT_INITIALIZED;
+}
+
+int cuDeviceGetUuid(uint8_t *uuid, int device) {
+    for (int i = 0; i < 16; i++) {
+        uuid[i] = (uint8_t)i;
+    }
+    return device;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    *context = &initialised_by;
+    return device;
+}
+
+int cuCtxSetCurrent(void *context) { return context == NULL; }
+
+int cuModuleLoadData(void **module, const void *image) {
+    *module = (void *)image;
+    return 0;
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name) {
+    *function = (void *)name;
+    return strstr(module, name) == NULL;
+}
+
+int cuStreamCreate(void **stream, unsigned flags) {
+    (void)flags;
+    struct stream *created = calloc(1, sizeof(*created));
+    created->id = 13 + stream_ids++;
+    *stream = created;
+    return 0;
+}
+
+int cuMemAlloc_v2(uint64_t *memory, size_t size) {
+    *memory = (uint64_t)malloc(size);
+    return 0;
+}
+
+static uint32_t enter(uint32_t id, const char *kernel) {
+    uint32_t correlation = ++correlations;
+    if (fake_tracer) {
+        fake_tracer->call(id, 0, correlation, kernel);
+    }
+    for (uint64_t end = fake_now() + CALL_TIME; fake_now() < end;) {
+    }
+    return correlation;
+}
+
+// Never a tail call, so that the entry point stays on the stack.
+#define LEAVE(id, correlation, kernel)                                                                                 \
+    if (fake_tracer) {                                                                                                 \
+        fake_tracer->call(id, 1, correlation, kernel);                                                                 \
+    }                                                                                                                  \
+    return 0
+
+static void run(struct stream *stream, struct work work, uint64_t ns) {
+    uint64_t earliest = fake_now() + LAUNCH_DELAY;
+    work.stream = stream->id;
+    work.start = earliest > stream->busy_until ? earliest : stream->busy_until;
+    work.end = stream->busy_until = work.start + (ns > SHORTEST_RUN ? ns : SHORTEST_RUN);
+    if (ns == UNTIMED) {
+        work.start = work.end = 0;
+    }
+    if (fake_tracer) {
+        fake_tracer->work(&work);
+    }
+}
+
+static void run_kernel(struct stream *stream, const struct launch *launch, uint32_t correlation) {
+    ++*launch->counter;
+    run(stream, (struct work){.kind = KIND_KERNEL, .name = launch->name, .correlation = correlation}, launch->ns);
+}
+
+int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
+    (void)grid_x, (void)grid_y, (void)grid_z, (void)block_x, (void)block_y, (void)block_z, (void)shared, (void)extra;
+    uint32_t correlation = enter(ID_LAUNCH_KERNEL, function);
+    struct launch launch = {function, *(uint64_t *)parameters[0], *(uint64_t **)parameters[1]};
+    struct graph *capture = ((struct stream *)stream)->capture;
+    if (capture) {
+        capture->nodes[capture->count++] = launch;
+    } else {
+        run_kernel(stream, &launch, correlation);
+    }
+    LEAVE(ID_LAUNCH_KERNEL, correlation, function);
+}
+
+int cuMemsetD8Async(uint64_t memory, unsigned char value, size_t size, void *stream) {
+    uint32_t correlation = enter(ID_MEMSET, NULL);
+    memset((void *)memory, value, size);
+    run(stream, (struct work){.kind = KIND_MEMSET, .bytes = size, .correlation = correlation}, 0);
+    LEAVE(ID_MEMSET, correlation, NULL);
+}
+
+int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, void *stream) {
+    uint32_t correlation = enter(ID_COPY_IN, NULL);
+    memcpy((void *)to, from, size);
+    run(stream, (struct work){.kind = KIND_COPY, .direction = 1, .bytes = size, .correlation = correlation}, 0);
+    LEAVE(ID_COPY_IN, correlation, NULL);
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream) {
+    uint32_t correlation = enter(ID_COPY_OUT, NULL);
+    memcpy(to, (void *)from, size);
+    run(stream, (struct work){.kind = KIND_COPY, .direction = 2, .bytes = size, .correlation = correlation}, 0);
+    LEAVE(ID_COPY_OUT, correlation, NULL);
+}
+
+int cuStreamSynchronize(void *stream) {
+    uint32_t correlation = enter(ID_SYNCHRONIZE, NULL);
+    uint64_t end = ((struct stream *)stream)->busy_until;
+    struct timespec until = {(time_t)(end / 1000000000), (long)(end % 1000000000)};
+    int interrupted = clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL);
+    if (interrupted) {
+        return interrupted;
+    }
+    LEAVE(ID_SYNCHRONIZE, correlation, NULL);
+}
+
+int cuStreamBeginCapture_v2(void *stream, int mode) {
+    ((struct stream *)stream)->capture = calloc(1, sizeof(struct graph));
+    return mode;
+}
+
+int cuStreamEndCapture(void *stream, void **graph) {
+    *graph = ((struct stream *)stream)->capture;
+    ((struct stream *)stream)->capture = NULL;
+    return 0;
+}
+
+int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags) {
+    *executable = graph;
+    return (int)flags;
+}
+
+int cuGraphLaunch(void *executable, void *stream) {
+    uint32_t correlation = enter(ID_LAUNCH_GRAPH, NULL);
+    const struct graph *graph = executable;
+    for (size_t i = 0; i < graph->count; i++) {
+        run_kernel(stream, &graph->nodes[i], correlation);
+    }
+    LEAVE(ID_LAUNCH_GRAPH, correlation, NULL);
+}

@@ -1,0 +1,168 @@
+// A stand-in libcupti.so.13, with the habits of the real one that a client must respect: one subscriber; a plain
+// flush keeps any buffer with unfinished work; a thread whose callback is switched off inside a call never gets
+// another; and cuptiFinalize is fatal. fake_cupti_busy says whether tracing costs the program anything.
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tracer.h"
+
+#define RECORD_SIZE 208
+#define END_OF_RECORDS 12
+#define HAS_SUBSCRIBER 39
+#define PAGEABLE 1
+#define DEVICE 3
+
+struct buffer {
+    uint8_t *bytes;
+    size_t size, used;
+    uint64_t finished;
+    struct buffer *next;
+};
+
+static const char *const names[IDS] = {
+    [ID_SYNCHRONIZE] = "cuStreamSynchronize", [ID_MEMSET] = "cuMemsetD8Async",
+    [ID_COPY_IN] = "cuMemcpyHtoDAsync_v2",    [ID_COPY_OUT] = "cuMemcpyDtoHAsync_v2",
+    [ID_LAUNCH_KERNEL] = "cuLaunchKernel",    [ID_LAUNCH_GRAPH] = "cuGraphLaunch",
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static callback_function *_Atomic callback;
+static atomic_bool callbacks[IDS], kinds[64];
+static request_function *request;
+static complete_function *complete;
+static struct buffer *oldest, *newest;
+_Atomic int fake_cupti_busy; // the callbacks and kinds that are on
+
+static void set(atomic_bool *flag, int on) { fake_cupti_busy += on - atomic_exchange(flag, on); }
+
+static void on_call(uint32_t id, int is_exit, uint32_t correlation, const char *kernel) {
+    static __thread int depth;
+    callback_function *client = callback;
+    if (!client || !callbacks[id] || (is_exit ? depth == 0 || --depth != 0 : depth++ != 0)) {
+        return;
+    }
+    struct callback_data data = {.is_exit = is_exit, .function = names[id], .kernel = kernel, .correlation = correlation};
+    client(NULL, 1, id, &data);
+    __asm__ volatile(""); // not a tail call: the real library has frames here
+}
+
+static uint8_t *next_slot(uint64_t finished) {
+    if (!newest || newest->used + RECORD_SIZE > newest->size) {
+        struct buffer *fresh = calloc(1, sizeof(*fresh));
+        size_t max_records = 0;
+        request(&fresh->bytes, &fresh->size, &max_records);
+        *(newest ? &newest->next : &oldest) = fresh;
+        newest = fresh;
+    }
+    newest->finished = finished > newest->finished ? finished : newest->finished;
+    newest->used += RECORD_SIZE;
+    return memset(newest->bytes + newest->used - RECORD_SIZE, 0, RECORD_SIZE);
+}
+
+#define PUT(offset, value) memcpy(record + (offset), &(value), sizeof(value))
+
+static void on_work(const struct work *work) {
+    if (!kinds[work->kind]) {
+        return;
+    }
+    pthread_mutex_lock(&lock);
+    uint8_t *record = next_slot(work->end);
+    PUT(0, work->kind);
+    PUT(16, work->start);
+    PUT(24, work->end);
+    if (work->kind == KIND_KERNEL) {
+        PUT(48, work->stream);
+        PUT(92, work->correlation);
+        memcpy(record + 104, (const void *)&work->name, sizeof(char *));
+    } else {
+        record[4] = work->direction;
+        record[5] = work->direction == 1 ? PAGEABLE : DEVICE;
+        record[6] = work->direction == 2 ? PAGEABLE : DEVICE;
+        PUT(8, work->bytes);
+        PUT(40, work->stream);
+        PUT(44, work->correlation);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+int cuptiSubscribe(void **subscriber, callback_function *client, void *user) {
+    static const struct tracer tracer = {on_call, on_work};
+    callback_function *none = NULL;
+    if (user || !atomic_compare_exchange_strong(&callback, &none, client)) {
+        return HAS_SUBSCRIBER;
+    }
+    fake_tracer = &tracer;
+    *subscriber = (void *)&tracer;
+    return 0;
+}
+
+int cuptiUnsubscribe(void *subscriber) {
+    for (int id = 0; id < IDS; id++) {
+        set(&callbacks[id], 0);
+    }
+    callback = NULL;
+    return subscriber == NULL;
+}
+
+int cuptiFinalize(void) { abort(); }
+
+int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
+    *name = domain == 1 && id < IDS ? names[id] : NULL;
+    return *name == NULL;
+}
+
+int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) {
+    set(&callbacks[id], (int)on);
+    return !subscriber || domain != 1;
+}
+
+int cuptiActivityRegisterCallbacks(request_function *new_request, complete_function *new_complete) {
+    request = new_request;
+    complete = new_complete;
+    return 0;
+}
+
+int cuptiActivityEnable(uint32_t kind) {
+    set(&kinds[kind], 1);
+    return 0;
+}
+
+int cuptiActivityDisable(uint32_t kind) {
+    set(&kinds[kind], 0);
+    return 0;
+}
+
+int cuptiActivityFlushAll(uint32_t forced) {
+    for (uint64_t time = fake_now();;) {
+        pthread_mutex_lock(&lock);
+        struct buffer *done = oldest && (forced || oldest->finished <= time) ? oldest : NULL;
+        if (done) {
+            oldest = done->next;
+            newest = oldest ? newest : NULL;
+        }
+        pthread_mutex_unlock(&lock);
+        if (!done) {
+            return 0;
+        }
+        complete(NULL, 0, done->bytes, done->size, done->used);
+        free(done);
+    }
+}
+
+int cuptiActivityGetNextRecord(uint8_t *buffer, size_t used, void **record) {
+    uint8_t *next = *record ? (uint8_t *)*record + RECORD_SIZE : buffer;
+    *record = next;
+    return next < buffer + used ? 0 : END_OF_RECORDS;
+}
+
+int cuptiActivityGetNumDroppedRecords(void *context, uint32_t stream, size_t *count) {
+    *count = 0;
+    return context || stream;
+}
+
+int cuptiGetTimestamp(uint64_t *time) {
+    *time = fake_now();
+    return 0;
+}

@@ -1,0 +1,25 @@
+// How the fake libcuda tells the fake libcupti what it does.
+#ifndef TRACER_H
+#define TRACER_H
+
+#include "../gpu/driver.h"
+
+// The real ids; CUPTI's clients find them by name.
+enum { ID_SYNCHRONIZE = 126, ID_MEMSET = 216, ID_COPY_IN = 277, ID_COPY_OUT = 279, ID_LAUNCH_GRAPH = 514, IDS = 850 };
+
+struct work {
+    uint32_t kind, stream, correlation;
+    uint8_t direction;
+    uint64_t start, end, bytes; // times on the wall clock, as CUPTI's are
+    const char *name;
+};
+
+struct tracer {
+    void (*call)(uint32_t id, int is_exit, uint32_t correlation, const char *kernel);
+    void (*work)(const struct work *work);
+};
+
+extern const struct tracer *_Atomic fake_tracer;
+uint64_t fake_now(void);
+
+#endif
