@@ -23,8 +23,8 @@ const (
 
 	// The parts of the budget that windows and stacks may use. The rest is left for what CUPTI costs even while it is
 	// switched off, which no pacing can take back.
-	windowPart = 0.25
-	stackPart  = 0.07
+	windowPart = 0.35
+	stackPart  = 0.1
 )
 
 // errReplaced reports that the agent's process has become another program.
@@ -134,7 +134,7 @@ func (a *attachment) poll() error {
 	}
 	a.Emit(now)
 	a.sampler.Step(now, a.region.SetStackGap)
-	if status.State == agent.Tracing {
+	if status.State == agent.Tracing && a.pacer.Opened(status) {
 		a.report(processState{tracing: true, share: a.pacer.Share()})
 	}
 	return a.look(now)

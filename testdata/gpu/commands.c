@@ -7,9 +7,11 @@
 //   loop-graph    starts a thread that replays for ever            done
 //   count         checks the GPU's own count of kernels            the count
 //   rate          times launches of empty kernels                  nanoseconds a launch, and a replay's call
+//   tracing       (fake driver) the callbacks and kinds that are on     their number
 //   fork          a child that allocates and exits                 its status
 //   profile       (-DPROFILER) ten kernels under its own CUPTI     the calls and kernels that it saw, or an error
 //   hold          (-DPROFILER) the same, and keeps CUPTI
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -127,6 +129,11 @@ static void rate(void) {
     printf("%lu %lu\n", launch / 100, graph_call);
 }
 
+static void tracing(void) {
+    void *cupti = dlopen("libcupti.so.13", RTLD_LAZY | RTLD_NOLOAD);
+    printf("%d\n", cupti ? *(_Atomic int *)dlsym(cupti, "fake_cupti_busy") : 0);
+}
+
 static void fork_child(void) {
     pid_t child = fork();
     if (child == 0) {
@@ -188,6 +195,8 @@ static void obey(const char *command, uint64_t first, uint64_t second) {
         count();
     } else if (strcmp(command, "rate") == 0) {
         rate();
+    } else if (strcmp(command, "tracing") == 0) {
+        tracing();
     } else if (strcmp(command, "fork") == 0) {
         fork_child();
 #ifdef PROFILER

@@ -247,6 +247,11 @@ func (p *Pacer) Finish(status agent.Status) {
 	}
 }
 
+// Opened reports whether the agent has opened any of this Pacer's windows.
+func (p *Pacer) Opened(status agent.Status) bool {
+	return len(p.windows) > 0 && status.Opened >= p.windows[0].number
+}
+
 // Share returns the share of recent time that was traced: exactly 1 while everything is.
 func (p *Pacer) Share() float64 {
 	if w := p.open(); w != nil && w.endless || len(p.windows) == 0 {

@@ -39,6 +39,7 @@ void call_record(enum call_kind kind, const struct cupti_call *call, uint64_t en
 
 // work.c
 int work_start(void);
+void work_stop(void);
 int work_enable(bool on);
 bool work_flush(bool forced); // reports whether CUPTI still holds records
 void work_send_clock(uint64_t complete_until);

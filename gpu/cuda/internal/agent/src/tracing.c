@@ -83,6 +83,7 @@ void tracing_stop(void) {
         usleep(DRAIN_PAUSE_US);
     } while (work_flush(false) && now() < limit);
     work_flush(true);
+    work_stop();
 }
 
 bool tracing_release(bool forced) {

@@ -14,6 +14,19 @@ static const uint32_t kinds[] = {ACTIVITY_KERNEL, ACTIVITY_COPY, ACTIVITY_MEMSET
 static atomic_long buffers_out;
 static _Atomic uint64_t names_sent[8192];
 
+// Returned buffers of the largest size. A new one would cost the launching thread a page fault every 20 records.
+static _Atomic(uint8_t *) spares[32];
+
+static uint8_t *exchange_spare(uint8_t *ours) {
+    for (size_t i = 0; i < COUNT(spares); i++) {
+        uint8_t *theirs = spares[i];
+        if (!theirs != !ours && atomic_compare_exchange_strong(&spares[i], &theirs, ours)) {
+            return theirs;
+        }
+    }
+    return ours;
+}
+
 // CUPTI keeps a buffer until it is full or the GPU has caught up, so a buffer should last about 100 ms: small ones
 // keep slow streams fresh, and large ones keep fast streams cheap.
 static void lend_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
@@ -28,7 +41,8 @@ static void lend_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
         wanted /= 2;
     }
     last_size = wanted;
-    *buffer = malloc(wanted);
+    *buffer = wanted == LARGEST_BUFFER ? exchange_spare(NULL) : NULL;
+    *buffer = *buffer ? *buffer : malloc(wanted);
     *size = *buffer ? wanted : 0;
     *max_records = 0;
     buffers_out += *buffer != NULL;
@@ -121,13 +135,19 @@ static void send_work(const void *activity) {
 }
 
 static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used) {
-    (void)context, (void)stream, (void)size;
+    (void)context, (void)stream;
     void *activity = NULL;
     while (region && used && cupti.next_record(buffer, used, &activity) == 0) {
         send_work(activity);
     }
     buffers_out -= buffer != NULL;
-    free(buffer);
+    free(buffer && size == LARGEST_BUFFER ? exchange_spare(buffer) : buffer);
+}
+
+void work_stop(void) {
+    for (uint8_t *spare = NULL; (spare = exchange_spare(NULL));) {
+        free(spare);
+    }
 }
 
 int work_start(void) {
