@@ -48,9 +48,6 @@ func (p *Process) refusal(tid int, errno unix.Errno) error {
 	if err != nil || stat.Dead() || errno == unix.ESRCH {
 		return ErrGone
 	}
-	if stat.Kernel {
-		return kernelThread(p.PID)
-	}
 	status, err := p.Status(tid)
 	if err != nil {
 		return err
@@ -112,8 +109,4 @@ func denial(pid int, theirs, own Status, yamaScope string) error {
 		return deny(sudo, "kernel.yama.ptrace_scope is 2")
 	}
 	return deny(sudo, "it has privileges or is not dumpable, or a security policy forbids it")
-}
-
-func kernelThread(pid int) error {
-	return fault.New("List the processes with: xtop", "pid %d is a kernel thread", pid)
 }

@@ -2,7 +2,6 @@ package target
 
 import (
 	"maps"
-	"os"
 	"slices"
 	"sync"
 )
@@ -13,6 +12,9 @@ type Job struct {
 
 	mu      sync.Mutex
 	members map[int]*Process
+
+	refreshing sync.Mutex
+	census     census
 }
 
 // NewJob finds the process with that pid and its descendants.
@@ -56,6 +58,9 @@ func (j *Job) Add(pid int) (*Process, error) {
 
 // Refresh drops the members that have ended and adds new descendants. An orphan stays a member.
 func (j *Job) Refresh() {
+	j.refreshing.Lock()
+	defer j.refreshing.Unlock()
+	j.census.begin()
 	for queue := j.Processes(); len(queue) > 0; queue = queue[1:] {
 		p := queue[0]
 		if !p.Alive() {
@@ -64,9 +69,13 @@ func (j *Job) Refresh() {
 			j.mu.Unlock()
 			continue
 		}
-		for _, pid := range p.children() {
+		for _, pid := range j.census.children(p) {
 			// xtop is itself a descendant when the target is the shell that started it.
-			if pid == os.Getpid() || j.Member(pid) != nil {
+			if pid == self || j.Member(pid) != nil {
+				continue
+			}
+			// The census may be out of date, and a stranger must never become a member.
+			if stat, err := firstThread(pid); err != nil || stat.PPID != p.PID {
 				continue
 			}
 			if child, err := j.Add(pid); err == nil {

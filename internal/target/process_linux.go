@@ -30,6 +30,15 @@ func Open(pid int) (*Process, error) {
 	if err != nil {
 		return nil, fault.New("List the running ones with: xtop", "pid %d: %w", pid, err)
 	}
+	if stat.Kernel {
+		return nil, fault.New("List the programs with: xtop", "pid %d is a kernel thread", pid)
+	}
+	if stat.secondary {
+		status, _ := readStatus(fmt.Sprintf("/proc/%d/status", pid))
+		if owner := status.Number("Tgid"); owner != pid && owner != 0 {
+			return nil, fault.New(fmt.Sprintf("Give its process instead: %d", owner), "%d is a thread, not a process", pid)
+		}
+	}
 	p := &Process{PID: pid, started: stat.started}
 	p.reader.Store(int64(pid))
 	return p, nil
@@ -172,21 +181,6 @@ func OpenRegular(path string) (*os.File, error) {
 
 // All lists the pids of the machine's processes.
 func All() ([]int, error) { return numberedEntries("/proc") }
-
-// children lists the processes that p's threads have started.
-func (p *Process) children() []int {
-	var pids []int
-	tids, _ := p.Threads()
-	for _, tid := range tids {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/children", p.PID, tid))
-		for field := range strings.FieldsSeq(string(text)) {
-			if pid, err := strconv.Atoi(field); err == nil {
-				pids = append(pids, pid)
-			}
-		}
-	}
-	return pids
-}
 
 func numberedEntries(path string) ([]int, error) {
 	dir, err := os.Open(path)

@@ -20,7 +20,9 @@ type Stat struct {
 	Threads int
 	RSS     int64 // bytes
 	Kernel  bool  // a kernel thread, with no program
-	started uint64
+
+	started   uint64
+	secondary bool // not its process's first thread, and so has no exit signal
 }
 
 // Dead reports whether the thread has exited.
@@ -56,7 +58,7 @@ func (s Status) Bits(name string) uint64 { return hex(s.Field(name)) }
 func parseStat(text []byte) (Stat, error) {
 	opening, closing := bytes.IndexByte(text, '('), bytes.LastIndexByte(text, ')')
 	fields := strings.Fields(string(text[closing+1:]))
-	if opening < 0 || closing < opening || len(fields) < 22 {
+	if opening < 0 || closing < opening || len(fields) < 36 {
 		return Stat{}, errors.New("malformed stat file")
 	}
 	field := func(number int) int64 { // numbered as in proc_pid_stat(5)
@@ -64,14 +66,15 @@ func parseStat(text []byte) (Stat, error) {
 		return value
 	}
 	return Stat{
-		Name:    string(text[opening+1 : closing]),
-		State:   fields[0][0],
-		PPID:    int(field(4)),
-		CPU:     time.Duration(field(14)+field(15)) * clockTick,
-		Threads: int(field(20)),
-		Kernel:  field(9)&kernelThreadFlag != 0,
-		started: uint64(field(22)),
-		RSS:     field(24) * int64(os.Getpagesize()),
+		Name:      string(text[opening+1 : closing]),
+		State:     fields[0][0],
+		PPID:      int(field(4)),
+		CPU:       time.Duration(field(14)+field(15)) * clockTick,
+		Threads:   int(field(20)),
+		Kernel:    field(9)&kernelThreadFlag != 0,
+		started:   uint64(field(22)),
+		secondary: field(38) == -1,
+		RSS:       field(24) * int64(os.Getpagesize()),
 	}, nil
 }
 

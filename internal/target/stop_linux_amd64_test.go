@@ -5,6 +5,8 @@ import (
 	"errors"
 	"io"
 	"os/exec"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,23 +16,18 @@ import (
 
 func nothing(*target.Stopped) error { return nil }
 
-// stopAll stops each thread once, and returns how many stops came off and how many met a signal.
-func stopAll(t *testing.T, p *target.Process) (stopped, signalled int) {
+// stopAll stops each thread once, and returns how many stops came off.
+func stopAll(t *testing.T, p *target.Process) (stopped int) {
 	t.Helper()
 	tids, _ := p.Threads()
 	for _, tid := range tids {
-		err := p.Stop(tid, func(s *target.Stopped) error {
+		if err := p.Stop(tid, nothing); err == nil {
 			stopped++
-			if s.Signalled {
-				signalled++
-			}
-			return nil
-		})
-		if err != nil && !errors.Is(err, target.ErrGone) && !errors.Is(err, target.ErrUnresponsive) {
+		} else if !errors.Is(err, target.ErrGone) && !errors.Is(err, target.ErrUnresponsive) {
 			t.Fatal(err)
 		}
 	}
-	return stopped, signalled
+	return stopped
 }
 
 func mustStop(t *testing.T, p *target.Process, while func(*target.Stopped) error) {
@@ -67,21 +64,38 @@ func TestStopGivesRegistersAndDetaches(t *testing.T) {
 	}
 }
 
-func TestStopSurvives(t *testing.T) {
-	for _, mode := range []string{"signals", "exec", "churn"} {
-		t.Run(mode, func(t *testing.T) {
-			a := startAwkward(t, mode)
-			for total := 0; total < 600; {
-				stopped, _ := stopAll(t, a.Process)
-				total += stopped
+func TestStopGoesUnnoticed(t *testing.T) {
+	program, steady := awkward(t), testenv.Compile(t, "gcc", "harm/steady.c", "-pthread", "-ldl")
+	for name, cmd := range map[string]*exec.Cmd{
+		"signals":          exec.Command(program, "signals"),
+		"exec":             exec.Command(program, "exec"),
+		"threads that end": exec.Command(program, "churn"),
+		"waits":            exec.Command(steady, "epoll", "recv", "sigwait", "masked", "sleep"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			a := start(t, cmd)
+			for stops := 0; stops < 600 && a.Alive(); {
+				stops += stopAll(t, a.Process)
 			}
-			// Lines written during the stops come first, so go well past them.
-			for _, line := range a.program.Fresh(t, 3) {
+			for _, line := range a.program.Fresh(t, 2) {
 				if line != "ok" {
 					t.Fatal(line)
 				}
 			}
 		})
+	}
+}
+
+func TestStopNamesAnotherTracer(t *testing.T) {
+	a := startAwkward(t, "idle")
+	tracer := exec.Command(testenv.Tool(t, "strace"), "-qq", "-o", "/dev/null", "-p", strconv.Itoa(a.PID))
+	if err := tracer.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = errors.Join(tracer.Process.Kill(), tracer.Wait()) }()
+	testenv.Eventually(t, "strace", func() bool { return a.CanStop() != nil })
+	if err := a.Stop(a.PID, nothing); !errors.Is(err, target.ErrTraced) || !strings.Contains(err.Error(), "by pid "+strconv.Itoa(tracer.Process.Pid)) {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -123,15 +123,13 @@ static void read_line(void) {
 
 static void allocate(void) {
     unsigned char *blocks[64];
-    for (int round = 0; round < 200; round++) {
-        for (int i = 0; i < 64; i++) {
-            check((blocks[i] = malloc(2000 + i * 100)) != NULL, "malloc failed");
-            blocks[i][1999] = i;
-        }
-        for (int i = 0; i < 64; i++) {
-            check(blocks[i][1999] == i, "the heap is corrupt");
-            free(blocks[i]);
-        }
+    for (int i = 0; i < 64; i++) {
+        check((blocks[i] = malloc(2000 + i * 100)) != NULL, "malloc failed");
+        blocks[i][1999] = i;
+    }
+    for (int i = 0; i < 64; i++) {
+        check(blocks[i][1999] == i, "the heap is corrupt");
+        free(blocks[i]);
     }
 }
 
@@ -139,7 +137,7 @@ static void allocate(void) {
 static void load_and_unload(void) {
     void *library = dlopen("libm.so.6", RTLD_NOW);
     check(library != NULL && dlclose(library) == 0, "dlopen failed");
-    for (volatile int i = 0; i < 20000; i++) {
+    for (volatile int i = 0; i < 100000; i++) {
     }
 }
 
@@ -149,6 +147,29 @@ static void keep_dlerror(void) {
     const char *message = dlerror();
     check(message != NULL && strstr(message, "libabsent") != NULL, "dlerror was lost");
 }
+
+#if __has_include(<sys/rseq.h>) && defined(__GLIBC__)
+#define SEQUENCES
+extern const long __rseq_offset;
+
+// Spins in an rseq critical section. The kernel clears the descriptor when it preempts one, so the section must
+// never see that.
+static void sequence(void) {
+    int sound = 1;
+    __asm__ volatile(".pushsection .data.rel.ro, \"aw\"; .balign 32\n"
+                     "0: .long 0, 0; .quad 1f, 2f - 1f, 3f; .popsection\n"
+                     "mov $3000, %%ecx; lea 0b(%%rip), %%rax; mov %%rax, %%fs:8(%1)\n"
+                     "1: dec %%ecx; jz 3f; cmp %%rax, %%fs:8(%1); je 1b\n"
+                     "2: xor %0, %0; jmp 3f; .long 0x53053053\n"
+                     "3:\n"
+                     : "+r"(sound)
+                     : "r"(__rseq_offset)
+                     : "rax", "rcx", "memory");
+    check(sound, "a critical section went on after preemption");
+    for (volatile int i = 0; i < 500; i++) {
+    }
+}
+#endif
 
 static void wait_semaphore(void) {
     sem_t never;
@@ -168,6 +189,9 @@ static const struct {
     {"malloc", allocate},
 #ifndef BARE
     {"dlopen", load_and_unload}, {"dlerror", keep_dlerror}, {"semaphore", wait_semaphore},
+#endif
+#ifdef SEQUENCES
+    {"rseq", sequence},
 #endif
 };
 

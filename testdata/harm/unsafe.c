@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -57,6 +58,20 @@ static void near_stack_limit(void) {
     used[1] = used[0];
 }
 
+#ifdef OWN_MALLOC
+// An allocator, in the program or in a library, that spins inside itself until there is input.
+void *__libc_malloc(size_t size);
+
+void *malloc(size_t size) {
+    (void)!write(1, "ready\n", 6);
+    for (int waiting = 0; !waiting; ioctl(0, FIONREAD, &waiting)) {
+        for (volatile int i = 0; i < 1000000; i++) {
+        }
+    }
+    return __libc_malloc(size);
+}
+#endif
+
 static void filter(unsigned call, unsigned verdict) {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
@@ -88,6 +103,9 @@ int main(int argc, char **argv) {
         }
     } else if (strcmp(place, "coroutine") == 0) {
         on_coroutine();
+    } else if (strcmp(place, "malloc") == 0) {
+        void *volatile block = malloc(1);
+        free(block);
     } else if (strcmp(place, "deep") == 0) {
         near_stack_limit();
     } else if (strcmp(place, "filter-kills") == 0) {

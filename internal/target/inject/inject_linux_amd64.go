@@ -127,6 +127,10 @@ func (s *search) candidates() []candidate {
 
 // round tries each thread once.
 func (s *search) round(ctx context.Context) (err error) {
+	if stat, _ := s.process.Stat(s.process.PID); stat.State == 'T' {
+		s.hazard = signalled
+		return signalled
+	}
 	if s.prog == nil {
 		if s.prog, err = openProgram(s.process); err != nil {
 			return err

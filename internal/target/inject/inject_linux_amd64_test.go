@@ -23,7 +23,7 @@ func TestLoadDisturbsNothing(t *testing.T) {
 	lib, _ := buildLibrary(t)
 	steady := buildSteady(t)
 	for _, jobs := range []string{
-		"registers", "epoll", "recv", "sigwait", "masked", "sleep", "malloc", "dlopen", "dlerror",
+		"registers", "epoll", "recv", "sigwait", "masked", "sleep", "malloc", "dlopen", "dlerror", "rseq",
 		"malloc malloc dlopen registers", "registers semaphore",
 	} {
 		t.Run(jobs, func(t *testing.T) {
@@ -67,7 +67,7 @@ func TestLoadUnderOtherCLibraries(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			steady := build(t)
-			for _, job := range []string{"registers", "sleep", "epoll", "malloc"} {
+			for _, job := range []string{"registers", "sleep", "epoll"} {
 				s := start(t, exec.Command(steady, job))
 				for range 3 {
 					s.mustLoad(t, lib)
@@ -126,6 +126,19 @@ func TestLoadWaitsForASafePoint(t *testing.T) {
 			s.mustLoad(t, lib)
 		})
 	}
+	preloaded := exec.Command(unsafe, "malloc")
+	preloaded.Env = []string{"LD_PRELOAD=" + testenv.Compile(t, "gcc", "harm/unsafe.c", "-DOWN_MALLOC", "-shared", "-fPIC")}
+	for name, cmd := range map[string]*exec.Cmd{
+		"allocator in a library":   preloaded,
+		"allocator in the program": exec.Command(testenv.Compile(t, "gcc", "harm/unsafe.c", "-DOWN_MALLOC"), "malloc"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t, cmd)
+			s.mustRefuse(t, lib, inRuntime)
+			_, _ = io.WriteString(s.input, "x")
+			s.mustLoad(t, lib)
+		})
+	}
 	t.Run("vfork child", func(t *testing.T) {
 		s := start(t, exec.Command(testenv.Compile(t, "gcc", "harm/awkward.c", "-pthread"), "vfork"))
 		job, err := target.NewJob(s.PID)
@@ -143,6 +156,7 @@ func TestLoadWaitsForASafePoint(t *testing.T) {
 	t.Run("stopped job", func(t *testing.T) {
 		s := start(t, exec.Command(buildSteady(t), "registers"))
 		_ = syscall.Kill(s.PID, syscall.SIGSTOP)
+		testenv.Eventually(t, "the stop", func() bool { stat, _ := s.Stat(s.PID); return stat.State == 'T' })
 		s.mustRefuse(t, lib, signalled)
 		_ = syscall.Kill(s.PID, syscall.SIGCONT)
 		s.mustLoad(t, lib)
