@@ -27,27 +27,19 @@ static void count(int signal, siginfo_t *info, void *context) {
     received += info->si_value.sival_int;
 }
 
-// Queued signals never merge, so every one that is sent must arrive, with its value.
-static void *send_signals(void *unused) {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, NULL);
-    for (long sent = 0;;) {
-        for (int i = 0; i < 64; i++) {
-            sent += sigqueue(getpid(), SIGRTMIN, (union sigval){.sival_int = 3}) == 0 ? 3 : 0;
+// A signal that a thread sends itself arrives, with its value, before the call returns.
+static void send_signals(void) {
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = count, .sa_flags = SA_SIGINFO}, NULL);
+    for (long sent = 1;; sent++) {
+        sigqueue(getpid(), SIGRTMIN, (union sigval){.sival_int = 3});
+        if (received != 3 * sent) {
+            say("lost a signal\n");
+            _exit(1);
         }
-        for (int waited = 0; received != sent; waited++) {
-            if (waited == 100000) {
-                say("lost a signal\n");
-                _exit(1);
-            }
-            usleep(50);
-        }
-        if (sent % (3L * 64 * 50) == 0) {
+        if (sent % 10000 == 0) {
             say("ok\n");
         }
     }
-    return unused;
 }
 
 static void *exec_again(void *unused) {
@@ -108,13 +100,6 @@ int main(int argc, char **argv) {
         start(exec_again);
         idle(NULL);
     }
-    if (strcmp(mode, "signals") == 0) {
-        struct sigaction action = {.sa_sigaction = count, .sa_flags = SA_SIGINFO};
-        sigaction(SIGRTMIN, &action, NULL);
-        say("ready\n");
-        start(send_signals);
-        idle(NULL);
-    }
     if (strcmp(mode, "crowd") == 0) {
         prctl(PR_SET_NAME, "a) R (\n\033[2J\xff");
         for (int i = 0; i < 300; i++) {
@@ -130,6 +115,9 @@ int main(int argc, char **argv) {
     say("ready\n");
     if (strcmp(mode, "headless") == 0) {
         pthread_exit(NULL);
+    }
+    if (strcmp(mode, "signals") == 0) {
+        send_signals();
     }
     if (strcmp(mode, "write") == 0) {
         fill_pipe();
