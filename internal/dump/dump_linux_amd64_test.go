@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unicode/utf8"
 
 	"xtop/internal/target"
 	"xtop/internal/testenv"
@@ -100,7 +101,7 @@ func TestPythonJob(t *testing.T) {
 func TestNamesStayText(t *testing.T) {
 	job := startAwkward(t, "crowd")
 	await(t, job, Options{}, 300, "pause", "idle")
-	if out := text(t, job, Options{}); strings.ContainsAny(out, "\x1b\xff") || !strings.Contains(out, `a) R (\n\x1b[2J\xff`) {
+	if out := text(t, job, Options{}); strings.Contains(out, "\x1b") || !utf8.ValidString(out) || !strings.Contains(out, `a) R (\n\x1b[2J\xff`) {
 		t.Errorf("got %q", out)
 	}
 }

@@ -64,7 +64,7 @@ func (p *Process) refusal(tid int, errno unix.Errno) error {
 	own, _ := readStatus("/proc/self/status")
 	if err == nil {
 		memory.Close()
-		if own.Number("Seccomp") == 0 || ptrace(unix.PTRACE_SEIZE, 0, 0, 0) == unix.ESRCH {
+		if own.Number("Seccomp") == 0 || ptrace(unix.PTRACE_SEIZE, 0, 0) == unix.ESRCH {
 			return fmt.Errorf("thread %d: %w", tid, ErrUnresponsive)
 		}
 	}

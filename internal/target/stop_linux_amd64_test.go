@@ -67,6 +67,7 @@ func TestStopGivesRegistersAndDetaches(t *testing.T) {
 func TestStopGoesUnnoticed(t *testing.T) {
 	program, steady := awkward(t), testenv.Compile(t, "gcc", "harm/steady.c", "-pthread", "-ldl")
 	for name, cmd := range map[string]*exec.Cmd{
+		"signals":          exec.Command(program, "signals"),
 		"exec":             exec.Command(program, "exec"),
 		"threads that end": exec.Command(program, "churn"),
 		"waits":            exec.Command(steady, "epoll", "recv", "sigwait", "masked", "sleep"),
@@ -82,26 +83,6 @@ func TestStopGoesUnnoticed(t *testing.T) {
 				}
 			}
 		})
-	}
-}
-
-func TestStopPassesSignalsOn(t *testing.T) {
-	a := startAwkward(t, "signals")
-	// A signal must land between two of the tracer's calls, which on one CPU it seldom does.
-	met := 0
-	for try := 0; met < 5 && try < 20000 && a.Alive(); try++ {
-		_ = a.Stop(a.PID, func(s *target.Stopped) error {
-			if s.Signalled {
-				met++
-			}
-			return nil
-		})
-	}
-	t.Logf("%d stops met a signal", met)
-	for _, line := range a.program.Fresh(t, 2) {
-		if line != "ok" {
-			t.Fatal(line)
-		}
 	}
 }
 

@@ -63,10 +63,15 @@ func (r *request) serve() (attached bool, err error) {
 	if errors.Is(unix.Tgkill(r.process.PID, r.tid, 0), unix.ESRCH) { // the id may be another process's by now
 		return false, ErrGone
 	}
-	if errno := ptrace(unix.PTRACE_SEIZE, r.tid, 0, 0); errno != 0 {
+	if errno := ptrace(unix.PTRACE_SEIZE, r.tid, 0); errno != 0 {
 		return false, r.process.refusal(r.tid, errno)
 	}
-	if ptrace(unix.PTRACE_INTERRUPT, r.tid, 0, 0) != 0 {
+	return r.visit()
+}
+
+// visit stops the seized thread and lets it go.
+func (r *request) visit() (attached bool, err error) {
+	if ptrace(unix.PTRACE_INTERRUPT, r.tid, 0) != 0 {
 		return true, ErrGone
 	}
 	event, err := r.await()
@@ -86,7 +91,7 @@ func (r *request) serve() (attached bool, err error) {
 	if event.status>>8 == 0 { // a signal on its way in
 		signal = uintptr(event.status)
 	}
-	return ptrace(unix.PTRACE_DETACH, thread.TID, 0, signal) != 0, err
+	return ptrace(unix.PTRACE_DETACH, thread.TID, signal) != 0, err
 }
 
 // childEvent is siginfo_t as waitid fills it.
@@ -112,7 +117,7 @@ func (r *request) await() (childEvent, error) {
 	for r.state.Load() != abandoned {
 		err := unix.Waitid(unix.P_ALL, 0, info, look|unix.WCLONE, nil)
 		// Before Linux 4.7, __WCLONE leaves out a first thread too. The request fails unless it is still our tracee.
-		if errors.Is(err, unix.ECHILD) && ptrace(unix.PTRACE_INTERRUPT, r.tid, 0, 0) == 0 {
+		if errors.Is(err, unix.ECHILD) && ptrace(unix.PTRACE_INTERRUPT, r.tid, 0) == 0 {
 			err = unix.Waitid(unix.P_PID, r.tid, info, look|unix.WALL, nil)
 		}
 		switch {
@@ -144,7 +149,7 @@ var makeWakeSignalInterrupt = sync.OnceFunc(func() {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(wakeSignal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
 })
 
-func ptrace(request, tid int, addr, data uintptr) unix.Errno {
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), addr, data, 0, 0)
+func ptrace(request, tid int, data uintptr) unix.Errno {
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
 	return errno
 }

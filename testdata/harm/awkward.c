@@ -72,7 +72,7 @@ static pthread_t start(void *(*function)(void *)) {
 // A vfork parent sleeps uninterruptibly until its child ends, which this one does on a byte of input.
 static void wait_in_kernel(void) {
     char byte;
-    if (vfork() == 0) { // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+    if (vfork() == 0) { // NOLINT(clang-analyzer-security.insecureAPI.vfork,bugprone-unsafe-functions)
         say("ready\n"); // NOLINT(clang-analyzer-unix.Vfork)
         _exit((int)read(0, &byte, 1));
     }

@@ -97,7 +97,8 @@ func write(tid int, addr uint64, b []byte) error {
 // of one version writes the same bytes to the same place, so it does not matter who else is writing or running them.
 func (prog *program) placeStub(tid int) (uint64, error) {
 	size := uint64(len(stub)+15) &^ 15
-	code := append(stub[:len(stub):len(stub)], make([]byte, int(size)-len(stub))...)
+	code := make([]byte, size)
+	copy(code, stub)
 	for _, m := range prog.permanentModules() {
 		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= pageSize {
 			continue
