@@ -258,7 +258,7 @@ func (l *live) reportDemo(ctx context.Context, duration time.Duration) error {
 	select {
 	case <-ctx.Done():
 	case <-s.Done():
-	case <-time.After(duration):
+	case <-s.After(duration):
 	}
 	followed, err := query.Follow(s.Writer())
 	if err != nil {

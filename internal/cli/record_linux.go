@@ -66,7 +66,7 @@ func oneTarget(cmd *cobra.Command, args []string) error {
 type recording struct {
 	*session.Session
 	signalled context.Context
-	timeUp    <-chan time.Time // nil without -d
+	timeUp    <-chan struct{} // nil without -d
 	expired   bool
 }
 
@@ -85,7 +85,7 @@ func record(parent context.Context, config session.Config, out outputFlags, dura
 	}
 	r := &recording{Session: s, signalled: ctx}
 	if duration > 0 {
-		r.timeUp = time.After(duration)
+		r.timeUp = s.After(duration)
 	}
 
 	progress := showProgress(s, config)
@@ -175,7 +175,7 @@ func (r *recording) awaitSignalled() {
 	}
 	patience := time.After(500 * time.Millisecond)
 	if cause.Signal == syscall.SIGINT && inForeground() {
-		patience = r.timeUp // Ctrl-C went to the command too, and it still has the terminal
+		patience = nil // Ctrl-C went to the command too, and it still has the terminal
 	}
 	again, stop := untilSignal(context.Background())
 	defer stop()
@@ -183,6 +183,8 @@ func (r *recording) awaitSignalled() {
 	case <-r.Command().Ended():
 	case <-again.Done():
 	case <-patience:
+	case <-r.timeUp:
+		r.expired = true
 	}
 }
 

@@ -48,7 +48,7 @@ func TestTheTargetRunsOnWheneverXtopIsStopped(t *testing.T) {
 				r := s.start(s.command("record", "--probes", "cpu", "--cpu-source", source, "-F", "4999", "--budget", "100", "-o", file, pid))
 				// The file appears as collectors start, so the moments fall among their work however busy the machine.
 				testenv.Eventually(t, file, func() bool { return len(s.files(file)) > 0 })
-				time.Sleep(time.Duration(random.Int64N(int64(60 * time.Millisecond))))
+				time.Sleep(time.Duration(random.Int64N(int64(50 * time.Millisecond))))
 				_ = r.Process.Signal(signal)
 				if code := r.wait(); signal != syscall.SIGKILL && code != 0 {
 					t.Errorf("round %d: exit code %d after %v\n%s", round, code, signal, &r.stderr)

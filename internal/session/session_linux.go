@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"xtop/gpu/cuda"
 	"xtop/internal/launch"
@@ -40,6 +41,7 @@ type Session struct {
 	launcher *cuda.Launcher  // nil unless the command starts with the CUDA agent
 
 	stopWatching context.CancelFunc
+	sampling     <-chan struct{}
 	done         chan struct{}
 
 	mu       sync.Mutex
@@ -67,8 +69,8 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	}
 	watcher := procs.New(watch)
 	s.sink = newSink(s.writer, watcher)
-	first := s.collect()
-	s.running = first
+	s.running = s.collect()
+	s.sampling = s.running.sampling
 	var watching context.Context
 	watching, s.stopWatching = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
@@ -78,7 +80,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	}()
 
 	if s.command != nil {
-		if err := s.release(ctx, first); err != nil {
+		if err := s.release(ctx); err != nil {
 			_ = s.Close() // the recording holds nothing
 			return nil, err
 		}
@@ -122,9 +124,9 @@ func createWriter(config Config, pid int) (w *recorder.Writer, err error) {
 }
 
 // release lets the started command run once its first instruction would be sampled.
-func (s *Session) release(ctx context.Context, c *collection) error {
+func (s *Session) release(ctx context.Context) error {
 	select {
-	case <-c.sampling:
+	case <-s.sampling:
 		return s.command.Release()
 	case <-ctx.Done():
 		s.finish()
@@ -143,6 +145,16 @@ func (s *Session) finish() {
 
 // Done is closed once the whole job has ended and the collectors have handed in what they had.
 func (s *Session) Done() <-chan struct{} { return s.done }
+
+// After returns a channel that is closed d after sampling has begun, so that a slow start takes nothing from d.
+func (s *Session) After(d time.Duration) <-chan struct{} {
+	elapsed := make(chan struct{})
+	go func() {
+		<-s.sampling
+		time.AfterFunc(d, func() { close(elapsed) })
+	}()
+	return elapsed
+}
 
 // PID returns the pid of the job's root.
 func (s *Session) PID() int { return s.job.Root.PID }
