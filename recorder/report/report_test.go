@@ -1,0 +1,133 @@
+package report_test
+
+import (
+	"encoding/json"
+	"flag"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"xtop/recorder"
+	"xtop/recorder/internal/rectest"
+	"xtop/recorder/query"
+	"xtop/recorder/report"
+)
+
+var update = flag.Bool("update", false, "rewrite the golden files")
+
+func session(t *testing.T) *query.Session {
+	r := rectest.New(t, recorder.Options{})
+	cut := rectest.Stack("decode")
+	cut.Cut = recorder.CutNoUnwindInfo
+	for _, e := range []recorder.Event{
+		&recorder.Process{PID: 7, PPID: 1, Name: "toy", Command: []string{"toy", "--say", "\x1b[2J"}, Rank: 0},
+		&recorder.Process{PID: 8, PPID: 7, Name: "loader", Rank: recorder.NoRank},
+		&recorder.Exit{Time: r.At(9 * time.Second), PID: 8},
+		&recorder.Thread{PID: 7, TID: 7, Name: "main"},
+		&recorder.GPU{UUID: "GPU-a", Index: 2, Name: "Toy GPU"},
+		&recorder.ProbeStatus{Name: "cpu", State: recorder.ProbeOK, Detail: "100 Hz"},
+		&recorder.ProbeStatus{Name: "python", State: recorder.ProbeUnavailable, Cause: "3.8 is too old", Remedy: "Use 3.9."},
+		&recorder.Loss{Probe: "cuda", Reason: "ring full", Count: 1200},
+		&recorder.Notice{Time: r.At(3 * time.Second), Probe: "gpu", Text: "Xid 13"},
+		&recorder.Reading{Metric: recorder.JobRSS, Value: 9 << 30},
+		&recorder.Reading{Metric: recorder.GPUPower, GPU: "GPU-a", Value: 612_400},
+		&recorder.Sample{PID: 8, TID: 8, Period: rectest.Period, Stack: cut},
+		&recorder.Launch{
+			Name: "gemm<float>", PID: 7, TID: 7, GPU: "GPU-a", Stream: 7, Weight: 10, Stack: rectest.Stack("main;step"), StackWeight: 1,
+			Entry: r.At(1000), Exit: r.At(5100), Ready: r.At(40_000), Start: r.At(43_100), End: r.At(255_100),
+		},
+		&recorder.Launch{Kind: recorder.LaunchCopy, Name: "memcpy HtoD", PID: 7, Bytes: 4096, Start: r.At(1000), End: r.At(3000), Weight: 1},
+		&recorder.Launch{Kind: recorder.LaunchSync, Name: "cuStreamSynchronize", PID: 7, Entry: r.At(6000), Exit: r.At(256_000), Weight: 1},
+	} {
+		r.Emit(e)
+	}
+	for stack, n := range map[string]int{"main;step;w60": 6, "main;step;関数": 3} {
+		for range n {
+			r.Sample(time.Second, stack)
+		}
+	}
+	r.Advance(10 * time.Second)
+	return r.Finish()
+}
+
+func printed(t *testing.T, s *query.Session, o report.Options) string {
+	t.Helper()
+	var out strings.Builder
+	if err := report.Write(&out, s, o); err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+func TestViewsMatchTheGoldenFile(t *testing.T) {
+	s := session(t)
+	var got strings.Builder
+	for _, view := range append([]string{""}, report.Views()...) {
+		got.WriteString("== " + view + "\n" + printed(t, s, report.Options{View: view}))
+		if view != "" {
+			got.WriteString(printed(t, s, report.Options{View: view, JSON: true}))
+		}
+	}
+	// The file's name and size and the time zone are not the report's doing.
+	text := regexp.MustCompile(`from 2030.*|"files":\[.*?\]|"start":".*?","size_bytes":\d+`).ReplaceAllString(got.String(), "…")
+	path := filepath.Join("testdata", "views.golden")
+	if *update {
+		if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if want, _ := os.ReadFile(path); text != string(want) {
+		t.Errorf("got\n%s\nwant\n%s", text, want)
+	}
+}
+
+// Scripts rely on these keys.
+func TestJSONKeys(t *testing.T) {
+	s := session(t)
+	for _, c := range []struct{ view, list, keys string }{
+		{"summary", "", "duration_ns samples complete_stacks lost truncated probes"},
+		{"", "", "duration_ns samples top launches"},
+		{"summary", "probes", "name state cause remedy"},
+		{"top", "", "view rows"},
+		{"top", "rows", "name self total"},
+		{"launches", "rows", "name count timed api_p50_ns wait_p50_ns wait_p99_ns run_p50_ns run_total_ns"},
+	} {
+		var object map[string]any
+		if err := json.Unmarshal([]byte(printed(t, s, report.Options{View: c.view, JSON: true})), &object); err != nil {
+			t.Fatal(err)
+		}
+		if c.list != "" {
+			object = object[c.list].([]any)[0].(map[string]any)
+		}
+		for key := range strings.FieldsSeq(c.keys) {
+			if _, ok := object[key]; !ok {
+				t.Errorf("%s %s has no %s", c.view, c.list, key)
+			}
+		}
+	}
+}
+
+func TestEmptyViewsSayWhy(t *testing.T) {
+	r := rectest.New(t, recorder.Options{})
+	r.Advance(3 * time.Second)
+	s := r.Finish()
+	for view, want := range map[string]string{"": "was asleep", "top": "was asleep", "launches": "did not run", "meters": "No meter", "processes": "No process"} {
+		text, object := printed(t, s, report.Options{View: view}), printed(t, s, report.Options{View: view, JSON: true})
+		if !strings.Contains(text, want) || !strings.Contains(object, want) || view != "" && !strings.Contains(object, `"rows":[]`) {
+			t.Errorf("%q gives %s and %s", view, text, object)
+		}
+	}
+}
+
+func TestOtherViewsAreRefused(t *testing.T) {
+	s := session(t)
+	for view, want := range map[string]string{"warps": "not in this version", "tpo": `no view named "tpo". Choose one of: summary, top`} {
+		if err := report.Write(io.Discard, s, report.Options{View: view}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: %v, want %q", view, err, want)
+		}
+	}
+}
