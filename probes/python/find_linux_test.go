@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"xtop/internal/elffile"
 	"xtop/internal/fault"
 	"xtop/internal/testenv"
 )
@@ -33,5 +34,33 @@ func TestUnknownVersionIsRefused(t *testing.T) {
 	}
 	if cause, remedy := fault.Split(err); !strings.Contains(cause, "Python 3.99.2") || !strings.Contains(remedy, "3.9 to 3.14") {
 		t.Errorf("got %q with the remedy %q", cause, remedy)
+	}
+}
+
+// coldPart reads no symbols, so those of an unstripped interpreter are an independent answer.
+func TestColdPartMatchesItsSymbol(t *testing.T) {
+	checked := 0
+	for _, python := range testenv.Pythons(t) {
+		file, err := os.Open(python)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer file.Close()
+		f, err := elffile.New(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		want, ok := f.LookupSymbol("_PyEval_EvalFrameDefault.cold")
+		if !ok {
+			continue
+		}
+		var got text
+		if err := (&image{File: f, dedicated: true}).findText(&got); err != nil || got.cold != (span{want.Addr, want.Size}) {
+			t.Errorf("%s: got %x, %v; want %x bytes at %x", python, got.cold, err, want.Size, want.Addr)
+		}
+		checked++
+	}
+	if checked == 0 {
+		t.Skip("needs an unstripped Python built by GCC")
 	}
 }

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"xtop/internal/testenv"
-	"xtop/recorder"
 )
 
 func TestFramesMatchPythonsOwn(t *testing.T) {
@@ -153,28 +154,30 @@ func TestReusedAddressIsNotMistaken(t *testing.T) {
 	})
 }
 
+// BenchmarkHundredFrames reports CPU time too, which a busy machine does not inflate.
 func BenchmarkHundredFrames(b *testing.B) {
+	cpuTime := func() float64 {
+		var now unix.Timespec
+		_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &now)
+		return float64(now.Nano())
+	}
 	bridge := Bridge(b)
 	for _, python := range testenv.Pythons(b) {
 		pid, scenes := StartScenes(b, python, bridge)
 		in, tid := mustFind(b, pid), scenes["layers"].TID
-		var raw []RawFrame
-		var frames []recorder.Frame
-		b.Run("read/"+in.Version(), func(b *testing.B) {
-			for b.Loop() {
-				raw, _ = in.ReadFrames(tid, raw)
-			}
-		})
-		b.Run("name/"+in.Version(), func(b *testing.B) {
-			raw, _ = in.ReadFrames(tid, raw)
-			for b.Loop() {
-				frames, _ = in.Interleave(nil, nil, raw, frames[:0])
-			}
-		})
-		b.Run("find/"+in.Version(), func(b *testing.B) {
-			for b.Loop() {
-				mustFind(b, pid)
-			}
-		})
+		raw, _ := in.ReadFrames(tid, nil)
+		frames, _ := in.Interleave(nil, nil, raw, nil)
+		run := func(name string, work func()) {
+			b.Run(name+"/"+in.Version(), func(b *testing.B) {
+				start := cpuTime()
+				for b.Loop() {
+					work()
+				}
+				b.ReportMetric((cpuTime()-start)/float64(b.N), "cpu-ns/op")
+			})
+		}
+		run("read", func() { raw, _ = in.ReadFrames(tid, raw) })
+		run("name", func() { frames, _ = in.Interleave(nil, nil, raw, frames[:0]) })
+		run("find", func() { mustFind(b, pid) })
 	}
 }

@@ -49,7 +49,11 @@ func (in *Interpreter) ReadFrames(tid int, buf []RawFrame) ([]RawFrame, error) {
 		buf = w.chain(t.addr, buf[:0])
 		t.pages = w.pages.recent(t.pages[:0], t.addr)
 		// A tracer or a destructor can keep a frame for long in a state that otherwise means that it is stale.
-		if unmoved := still.confirms(digest(buf)); len(buf) == 0 || !unmoved && !w.alive(buf) {
+		unmoved := still.confirms(digest(buf))
+		if unmoved && len(buf) == 0 {
+			return buf, nil
+		}
+		if len(buf) == 0 || !unmoved && !w.alive(buf) {
 			continue
 		}
 		path := w.doubtfulPath(buf)
