@@ -72,6 +72,21 @@ func styleOf(role Role, c Color, depth Depth) Style {
 	return Style{Fg: white, Bg: c}
 }
 
+// Reversed returns a palette that looks the same, but fills cells in reverse video. A renderer draws a run of
+// coloured blanks by erasing it, which GNU screen answers with the default background; reversed blanks it must write.
+func (p *Palette) Reversed() *Palette {
+	reversed := &Palette{Depth: p.Depth}
+	for role, styles := range p.styles {
+		for _, s := range styles {
+			if s.Bg != 0 {
+				s.Fg, s.Bg, s.Reverse = s.Bg, s.Fg, true
+			}
+			reversed.styles[role] = append(reversed.styles[role], s)
+		}
+	}
+	return reversed
+}
+
 // Style returns the first shade of a role.
 func (p *Palette) Style(role Role) Style { return p.styles[role][0] }
 
@@ -89,7 +104,7 @@ func (p *Palette) Ramp(role Role, fraction float64) Style {
 // Swatch returns a style that draws a glyph in the colour with which a role fills cells.
 func (p *Palette) Swatch(role Role) Style {
 	s := p.Style(role)
-	if s.Bg != 0 {
+	if s.Bg != 0 && !s.Reverse {
 		return Style{Fg: s.Bg}
 	}
 	return Style{Fg: s.Fg}

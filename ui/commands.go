@@ -128,7 +128,7 @@ func narrow(field func(*query.Filter) *[]int) func(*model, string) (tea.Cmd, err
 	})
 }
 
-// instant reads a position. One that lies beyond the session's end is an error, unless it may be the end of a range.
+// instant reads a position. One beyond the end of a recording is an error, except as the end of a range.
 func (m *model) instant(text string, isEnd bool) (recorder.Time, error) {
 	t := &m.request.Time
 	offset, err := format.ParseClock(text)
@@ -139,16 +139,17 @@ func (m *model) instant(text string, isEnd bool) (recorder.Time, error) {
 		return t.Session.To, nil
 	case err != nil:
 		return 0, err
-	case offset > t.Session.Duration() && !isEnd:
+	case offset > t.Session.Duration() && !isEnd && !t.Live:
 		return 0, fault.New("It ends at "+t.Clock(t.Session.To)+".", "the session has no %s", text)
 	}
-	return t.Session.From.Add(min(offset, t.Session.Duration())), nil
+	return t.Session.From.Add(offset), nil
 }
 
 func (m *model) runGoto(argument string) (tea.Cmd, error) {
 	at, err := m.instant(argument, false)
 	if err == nil {
 		m.request.Time.Goto(at)
+		m.timeMoved()
 	}
 	return nil, err
 }

@@ -18,6 +18,7 @@ import (
 
 var (
 	update = flag.Bool("update", false, "rewrite the golden screens")
+	rounds = flag.Int("rounds", 1, "how many seeds of random use to try")
 	keep   = flag.String("keep", "", "a `folder` for the golden screens in colour")
 )
 

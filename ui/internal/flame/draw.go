@@ -21,7 +21,7 @@ import (
 // Draw implements view.View.
 func (v *View) Draw(c canvas.Canvas, pattern search.Pattern) {
 	if v.graph == nil {
-		view.Empty(c, v.snap)
+		view.Message(c, v.snap.Why)
 		return
 	}
 	area := c
@@ -102,7 +102,7 @@ func (v *View) drawBox(c canvas.Canvas, b *box, shown *frame, is cues) {
 	c.Fill(0, 0, c.W, padding, style)
 	x := c.Text(0, 0, mark, style)
 	if room := c.W - x - len(suffix); room > 1 || shown.merged > 0 {
-		c.Text(x, 0, labelOf(b, shown, max(room, 1))+suffix, style)
+		c.Text(x, 0, v.labelOf(b, shown, max(room, 1))+suffix, style)
 	}
 	if shown.merged > 0 && c.W == 1 && !is.selected {
 		c.Text(0, 0, "…", style)
@@ -140,11 +140,11 @@ func (v *View) change(f *frame) float64 {
 }
 
 // labelOf names a box in at most width cells. A folded chain is spelt out if it fits, and else counted: "forward +2".
-func labelOf(b *box, shown *frame, width int) string {
+func (v *View) labelOf(b *box, shown *frame, width int) string {
 	n := shown.node
 	where := ""
 	if n.Kind == recorder.FramePython || n.Line > 0 {
-		where = "  " + view.Where(*n.Place)
+		where = "  " + view.Where(v.placeOf(n))
 	}
 	folded := len(b.frames) - 1
 	if folded == 0 {
@@ -164,6 +164,15 @@ func labelOf(b *box, shown *frame, width int) string {
 		count = ""
 	}
 	return withPlace(n, where, count, width)
+}
+
+// placeOf leaves out the line in an inverted graph, where it is the function's busiest on any path, not on this one.
+func (v *View) placeOf(n *query.Node) query.Place {
+	place := *n.Place
+	if v.snap.Options.Invert {
+		place.Line = n.Line
+	}
+	return place
 }
 
 func withPlace(n *query.Node, where, count string, width int) string {
@@ -260,5 +269,5 @@ func (v *View) Detail(width int) canvas.Line {
 		}
 		notes = view.Found(v.snap, count, found.Total, width)
 	}
-	return view.Describe(v.snap.Profile, name, *f.node.Place, f.node.Total, f.node.Self, notes, width)
+	return view.Describe(v.snap.Profile, name, v.placeOf(f.node), f.node.Total, f.node.Self, notes, width)
 }

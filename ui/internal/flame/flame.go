@@ -231,6 +231,9 @@ func (v *View) zoomInto(b *box) {
 		}
 	default:
 		z.path, z.open = z.path[:b.depth], len(b.frames)
+		if z.open > v.area.H/2 {
+			v.moveTo(z.path)
+		}
 	}
 	if z.under > 0 || !slices.Equal(z.path, v.zoom().path) {
 		v.zooms = append(v.zooms, z)

@@ -139,8 +139,12 @@ func (g *graph) descend(parent *box, first *frame, open int, level folding) {
 		}
 		chain = append(chain, next)
 	}
-	for _, n := range level.rows(chain) {
-		parent, chain = g.add(parent, chain[:n]), chain[n:]
+	for i, n := range level.rows(chain) {
+		next := g.add(parent, chain[:n])
+		if i > 0 && len(parent.last().children) > 1 {
+			g.add(parent, parent.last().children[1:])
+		}
+		parent, chain = next, chain[n:]
 	}
 	for _, child := range parent.last().children {
 		g.descend(parent, child, open-1, level)

@@ -37,7 +37,7 @@ func Draw(c canvas.Canvas, s *data.Snapshot, slowLink bool) {
 		drawMeters(c, s)
 	}
 	if c.H >= 3 {
-		cost := canvas.Join(gap, lost(s), canvas.In(themes.Dim, "xtop itself ").Add(themes.Text, view.Current(s.Meters.Host, recorder.SelfCPU)).Add(themes.Dim, " CPU"))
+		cost := canvas.Join(gap, lost(s), canvas.In(themes.Dim, "xtop itself ").Add(themes.Text, view.OwnCPU(s)).Add(themes.Dim, " CPU"))
 		c.Split(2, canvas.Fitting(c.W-cost.Width()-2, probes(s, 60), probes(s, 28), probes(s, 14), probes(s, 0)), cost)
 	}
 }
@@ -106,11 +106,15 @@ func lost(s *data.Snapshot) canvas.Line {
 	return canvas.In(themes.Dim, "lost ").Add(themes.Text, "0")
 }
 
-// trouble names the first probe that falls short, for a header that has no line of probes. A machine without a GPU
-// is no trouble.
+// fallsShort reports whether a probe deserves attention. A machine without a GPU is no fault.
+func fallsShort(s *data.Snapshot, p recorder.ProbeStatus) bool {
+	return p.State == recorder.ProbeDegraded || p.State == recorder.ProbeUnavailable && (p.Name != "gpu" || len(s.Overview.GPUs) > 0)
+}
+
+// trouble names the first probe that falls short, for a header that has no line of probes.
 func trouble(s *data.Snapshot) canvas.Line {
 	for _, p := range s.Overview.Probes {
-		if p.State == recorder.ProbeDegraded || p.State == recorder.ProbeUnavailable && p.Name != "gpu" {
+		if fallsShort(s, p) {
 			return canvas.In(view.ProbeRole(p.State), p.Name+" "+string(p.State))
 		}
 	}
@@ -120,7 +124,11 @@ func trouble(s *data.Snapshot) canvas.Line {
 func probes(s *data.Snapshot, detailWidth int) canvas.Line {
 	parts := []canvas.Line{}
 	for _, p := range s.Overview.Probes {
-		part := canvas.Plain(p.Name+" ").Add(view.ProbeRole(p.State), string(p.State))
+		role := themes.Dim
+		if p.State == recorder.ProbeOK || fallsShort(s, p) {
+			role = view.ProbeRole(p.State)
+		}
+		part := canvas.Plain(p.Name+" ").Add(role, string(p.State))
 		if p.Detail != "" && canvas.Fits(p.Detail, detailWidth) {
 			part = part.Add(themes.Dim, " "+p.Detail)
 		}

@@ -139,7 +139,8 @@ func isVague(name string) bool {
 	case "call", "redispatch", "apply", "impl", "operator()", "{{closure}}", "__call__", "__init__", "forward", "backward":
 		return true
 	}
-	return strings.HasPrefix(name, "{lambda")
+	stem := strings.TrimRight(name, "0123456789.")
+	return stem != name && (stem == "func" || stem == "gowrap") || strings.HasPrefix(name, "{lambda")
 }
 
 // isCloneSuffix reports whether s is what a compiler appends to a copy of a function, as in "work.constprop.0".

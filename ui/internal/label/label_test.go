@@ -27,7 +27,7 @@ func TestFit(t *testing.T) {
 		{"github.com/a/b.(*Server).Serve", 8, "Serve"},
 		{"<alloc::vec::Vec<T> as core::ops::Drop>::drop", 10, "drop"},
 		{"Block.forward", 8, "Block.f…"},
-{"Loader.fetch", 8, "fetch"},
+		{"Loader.fetch", 8, "fetch"},
 		{"<module>", 7, "<modul…"},
 		{"train.<locals>.step", 14, "<locals>.step"},
 		{"libcuda.so.1+0x2f1a0", 9, "libcuda.…"},

@@ -71,11 +71,6 @@ func gpuTime(r row) time.Duration {
 	return r.Run.Total
 }
 
-var kindNames = map[recorder.LaunchKind]string{
-	recorder.LaunchKernel: "kernel", recorder.LaunchCopy: "copy", recorder.LaunchMemset: "memset",
-	recorder.LaunchSync: "sync", recorder.LaunchGraph: "graph",
-}
-
 // figure gives a percentile. A wait for the GPU has no phase but its call, which is not the same as unknown.
 func figure(r row, d query.Distribution, pick func(query.Distribution) time.Duration) canvas.Line {
 	switch {
@@ -117,7 +112,7 @@ func (v *View) columns(width int) []table.Column[row] {
 		}},
 		{Title: "GPU TIME", Width: 8, Cell: func(r row, _ int) canvas.Line {
 			if r.Kind == recorder.LaunchSync || r.Kind == recorder.LaunchGraph {
-				return canvas.In(themes.Dim, kindNames[r.Kind])
+				return canvas.In(themes.Dim, r.Kind.String())
 			}
 			if !r.Run.Known() {
 				return canvas.In(themes.Dim, format.Unknown)

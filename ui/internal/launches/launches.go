@@ -68,7 +68,7 @@ func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 	case v.opened != nil:
 		v.page.Draw(c, v.story(v.opened, c.W))
 	case len(v.snap.Launches.Rows) == 0:
-		view.Empty(c, v.snap)
+		view.Message(c, v.snap.Why)
 	case len(v.rows) == 0:
 		view.Message(c, fmt.Sprintf("None of the %s matches the search.", format.Plural(int64(len(v.snap.Launches.Rows)), "row")))
 	default:
@@ -244,6 +244,9 @@ func (v *View) Detail(width int) canvas.Line {
 func (v *View) Hints() []keys.Hint {
 	if v.opened != nil {
 		return []keys.Hint{{Action: keys.Back, Text: "back"}, {Action: keys.Open, Text: "show in graph"}, {Action: keys.Copy, Text: "copy name"}}
+	}
+	if len(v.rows) == 0 {
+		return []keys.Hint{{Action: keys.ShowProbes, Text: "probes"}}
 	}
 	return []keys.Hint{
 		{Action: keys.Open, Text: "who launched it"}, {Action: keys.Sort, Text: "sort"}, {Action: keys.Search, Text: "search"},

@@ -68,7 +68,7 @@ func (v *View) story(r row, width int) []canvas.Line {
 	for _, text := range name {
 		lines = append(lines, canvas.Line{}.Strong(themes.Text, text))
 	}
-	lines = append(lines, canvas.Join(", ", canvas.In(themes.Dim, kindNames[r.Kind]), counts(r)), nil)
+	lines = append(lines, canvas.Join(", ", canvas.In(themes.Dim, r.Kind.String()), counts(r)), nil)
 	if slow := r.Slowest; slow != nil {
 		lines = append(append(lines, v.slowest(slow, width)...), nil)
 		lines = append(append(lines, callers(slow, width)...), nil)

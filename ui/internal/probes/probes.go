@@ -148,7 +148,7 @@ func (v *View) session(p *page) {
 	fact("began", themes.Text, o.Wall.UTC().Format("2006-01-02 15:04:05 MST")+" on "+cmp.Or(strings.Join(o.Hosts, ", "), o.Host))
 	fact("holds", themes.Text, fmt.Sprintf("%s, %s, %s", format.Plural(o.Samples, "sample"), format.Plural(o.Launches, "launch record"),
 		format.Plural(int64(len(o.Processes)), "process")))
-	fact("xtop", themes.Text, view.Current(v.snap.Meters.Host, recorder.SelfCPU)+" CPU, "+view.Current(v.snap.Meters.Host, recorder.SelfRSS)+" RSS")
+	fact("xtop", themes.Text, view.OwnCPU(v.snap)+" CPU, "+view.Current(v.snap.Meters.Host, recorder.SelfRSS)+" RSS")
 	if o.Trimmed {
 		fact("trimmed", themes.Warn, "Its oldest part was dropped to keep within --max-size.")
 	}

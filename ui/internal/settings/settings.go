@@ -28,6 +28,7 @@ type Settings struct {
 	Mouse bool
 
 	ascii    bool
+	reversed bool // the terminal may not erase in colour
 	dir      string
 	depth    themes.Depth
 	palettes [2]*themes.Palette // for a dark and a light background
@@ -53,6 +54,8 @@ func Load(flags Flags, environ []string) (*Settings, error) {
 		return nil, err
 	}
 	s.ascii = flags.ASCII || file.ASCII || !speaksUTF8(environ)
+	term := getenv(environ, "TERM")
+	s.reversed = strings.HasPrefix(term, "screen") || strings.HasPrefix(term, "tmux")
 	if s.depth, err = themes.DepthOf(chosen(flags.Color, file.Color), environ); err != nil {
 		return nil, err
 	}
@@ -125,7 +128,9 @@ func (s *Settings) SetTheme(name string) error {
 		if err != nil {
 			return err
 		}
-		palettes[i] = theme.Palette(s.depth)
+		if palettes[i] = theme.Palette(s.depth); s.reversed {
+			palettes[i] = palettes[i].Reversed()
+		}
 	}
 	s.palettes = palettes
 	return nil

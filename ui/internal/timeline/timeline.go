@@ -87,11 +87,11 @@ func (t *Timeline) Window() Range {
 	return Range{max(t.now.Add(-t.span), t.Session.From), t.now}
 }
 
-// Goto moves the position. A live view pauses there.
+// Goto moves the position. A live view pauses there; its session may have grown, so the next Extend sets the limit.
 func (t *Timeline) Goto(at recorder.Time) {
 	t.now, t.whole = t.clamp(at), false
 	if t.Live {
-		t.Playing = false
+		t.now, t.Playing = max(t.now, at), false
 	}
 }
 

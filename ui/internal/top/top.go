@@ -68,7 +68,7 @@ func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 		v.tables[i].Idle = i != v.focus && i != functions
 	}
 	if v.snap.Profile.Total == 0 {
-		view.Empty(c, v.snap)
+		view.Message(c, v.snap.Why)
 		return
 	}
 	if shape := view.Shape(v.snap); len(shape) > 0 && c.H >= 6 {

@@ -35,3 +35,11 @@ func Current(gauges data.Gauges, metric recorder.Metric) string {
 	}
 	return format.Unknown
 }
+
+// OwnCPU gives what xtop itself uses. It is read in whole percent, and is never nothing.
+func OwnCPU(s *data.Snapshot) string {
+	if g := s.Meters.Host[recorder.SelfCPU]; g.Known && g.Value == 0 {
+		return "<1%"
+	}
+	return Current(s.Meters.Host, recorder.SelfCPU)
+}

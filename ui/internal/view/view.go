@@ -172,20 +172,6 @@ func Message(c canvas.Canvas, text string) {
 	}
 }
 
-// Empty draws the reason why a tab has no data.
-func Empty(c canvas.Canvas, s *data.Snapshot) {
-	const startUp = time.Second
-	refused := false
-	for _, probe := range s.Overview.Probes {
-		refused = refused || probe.Name == "cpu" && probe.State != recorder.ProbeOK
-	}
-	if s.Tab != keys.Launches && s.Weight == query.CPU && s.Time.Following() && s.Overview.Duration() < startUp && !refused && !s.Ended() {
-		Message(c, "Waiting for the first sample…")
-		return
-	}
-	Message(c, s.Why)
-}
-
 // ProbeRole returns the role that colours the state of a probe.
 func ProbeRole(state recorder.ProbeState) themes.Role {
 	switch state {
