@@ -4,10 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math"
-	"os"
 	"strconv"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +13,6 @@ import (
 	"xtop/internal/launch"
 	"xtop/internal/session"
 	"xtop/recorder/query"
-	"xtop/recorder/report"
 	"xtop/ui"
 )
 
@@ -137,136 +133,4 @@ func attachCommand() *cobra.Command {
 	}
 	l.addTo(cmd)
 	return cmd
-}
-
-func runCommand() *cobra.Command {
-	var l live
-	cmd := &cobra.Command{
-		Use:     "run [flags] -- COMMAND...",
-		Short:   "Start a command and show it from its first instruction",
-		Long:    "Start a command and show it. Its output goes to a log pane and a file, and it can outlive xtop.",
-		Example: "  xtop run -- python train.py",
-		GroupID: groupLive,
-		Args:    arguments(1, math.MaxInt, "-- and a command"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := l.prepare(cmd, "xtop record -- "+args[0]); err != nil {
-				return err
-			}
-			ctx, stop := untilSignal(cmd.Context())
-			defer stop()
-			result, err := l.run(ctx, args)
-			return l.browse(ctx, result, err)
-		},
-	}
-	cmd.Flags().SetInterspersed(false)
-	l.addTo(cmd)
-	return cmd
-}
-
-func (l *live) run(ctx context.Context, args []string) (ui.Result, error) {
-	config := l.config
-	if err := aimAtCommand(&config, args); err != nil {
-		return ui.Result{}, err
-	}
-	log, err := createLog(config.Name)
-	if err != nil {
-		return ui.Result{}, err
-	}
-	defer log.close()
-	stdin := os.Stdin
-	if isTerminal(stdin) { // the keys are the screen's
-		if stdin, err = os.Open(os.DevNull); err != nil {
-			log.removeIfEmpty()
-			return ui.Result{}, err
-		}
-		defer stdin.Close()
-	}
-	config.Command.Stdio, config.Command.OwnSession = [3]*os.File{stdin, log.file, log.file}, true
-	s, err := session.Start(ctx, config)
-	if err != nil {
-		log.removeIfEmpty()
-		return ui.Result{}, err
-	}
-
-	result, err := l.show(ctx, s, log.tail)
-	// Only the user's answer ends the command: not a signal, a failure or a lost terminal.
-	if err == nil && ctx.Err() == nil && !result.LeaveRunning && !result.PickAnother {
-		s.EndCommand()
-	}
-	if !s.Command().HasEnded() {
-		say(os.Stderr, "pid %d is still running, with its output in %s", s.PID(), log.file.Name())
-	} else if status := s.Command().Status(); log.removeIfEmpty() {
-		say(os.Stderr, "%s ended with status %d", config.Name, status)
-	} else {
-		say(os.Stderr, "%s ended with status %d; its output is in %s", config.Name, status, log.file.Name())
-	}
-	return result, err
-}
-
-func demoCommand() *cobra.Command {
-	var l live
-	var asReport bool
-	var duration time.Duration
-	cmd := &cobra.Command{
-		Use:     "demo",
-		Short:   "Start a built-in workload and attach to it",
-		GroupID: groupLive,
-		Args:    noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if !asReport && !hasTerminal() {
-				say(os.Stderr, "there is no terminal to draw on, so this is the demo's report")
-				asReport = true
-			}
-			if err := l.configure(); err != nil {
-				return err
-			}
-			ctx, stop := untilSignal(cmd.Context())
-			defer stop()
-			if asReport {
-				return l.reportDemo(ctx, duration)
-			}
-			if err := ui.Check(l.screen.theme, l.screen.color); err != nil {
-				return err
-			}
-			workload, err := demo.Start()
-			if err != nil {
-				return err
-			}
-			result, err := l.attach(ctx, strconv.Itoa(workload.PID))
-			workload.Stop()
-			return l.browse(ctx, result, err)
-		},
-	}
-	cmd.Flags().BoolVar(&asReport, "report", false, "print a report, and draw nothing")
-	cmd.Flags().VarP(parsed(&duration, "DURATION", "3s", parseSpan), "duration", "d", "how long the report's recording is")
-	l.addTo(cmd)
-	return cmd
-}
-
-func (l *live) reportDemo(ctx context.Context, duration time.Duration) error {
-	workload, err := demo.Start()
-	if err != nil {
-		return err
-	}
-	defer workload.Stop()
-	config := l.config
-	config.PID, config.Name = workload.PID, demo.Name
-	s, err := session.Start(ctx, config)
-	if err != nil {
-		return err
-	}
-	select {
-	case <-ctx.Done():
-	case <-s.Done():
-	case <-s.After(duration):
-	}
-	followed, err := query.Follow(s.Writer())
-	if err != nil {
-		return cmp.Or(s.Close(), err)
-	}
-	defer followed.Close() //nolint:errcheck // only read
-	if err := cmp.Or(s.Close(), followed.Refresh()); err != nil {
-		return err
-	}
-	return report.Write(os.Stdout, followed, report.Options{})
 }

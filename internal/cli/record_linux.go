@@ -151,14 +151,14 @@ func (r *recording) finishCommand(failure error, summary func()) error {
 		}
 	}
 	r.awaitSignalled()
-	status, ended := 0, cmd.HasEnded()
-	if ended {
+	status := 0
+	if cmd.HasEnded() {
 		status = cmd.Status()
 	}
 	if r.expired {
 		r.EndCommand()
-	} else if !ended {
-		say(os.Stderr, "pid %d is still running", cmd.PID)
+	} else if pids := r.Running(); len(pids) > 0 {
+		say(os.Stderr, "pid %s left running", someOf(pids))
 	}
 	if failure != nil {
 		return exitStatus(cmp.Or(status, exitFailure))

@@ -73,20 +73,21 @@ func RunIfWorkload() {
 	// These files are Linux's; elsewhere the names stay as they are.
 	_ = os.WriteFile("/proc/self/comm", []byte(Name), 0)
 	runtime.GOMAXPROCS(2)
-	go worker("thumbnails", 0.6, newThumbnailer().serveThumbnail)
-	go worker("indexer", 0.4, newIndexer().indexBatch)
+	go serveThumbnails()
+	go indexLog()
 	fmt.Println("ready")
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(0)
 }
 
-// worker repeats job on a thread of that name, and rests so as to use the given share of a core.
-func worker(name string, share float64, job func()) {
+// nameThread gives the calling goroutine a thread of its own, with that name.
+func nameThread(name string) {
 	runtime.LockOSThread()
 	_ = os.WriteFile("/proc/thread-self/comm", []byte(name), 0)
-	for {
-		start := time.Now()
-		job()
-		time.Sleep(time.Duration(float64(time.Since(start)) * (1 - share) / share))
-	}
+}
+
+// rest sleeps so that the work since start comes to the given share of a core, and returns the time.
+func rest(start time.Time, share float64) time.Time {
+	time.Sleep(time.Duration(float64(time.Since(start)) * (1 - share) / share))
+	return time.Now()
 }

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"slices"
+	"time"
 )
 
 const batchSize = 400
@@ -25,14 +26,18 @@ type indexer struct {
 	archive *gzip.Writer
 }
 
-func newIndexer() *indexer {
-	return &indexer{medians: map[string]float64{}, archive: gzip.NewWriter(io.Discard)}
+func indexLog() {
+	nameThread("indexer")
+	x := &indexer{medians: map[string]float64{}, archive: gzip.NewWriter(io.Discard)}
+	for start := time.Now(); ; start = rest(start, 0.4) {
+		x.indexBatch()
+	}
 }
 
 func (x *indexer) indexBatch() {
 	batch := receiveBatch()
 	latencies := map[string][]float64{}
-	for line := range bytes.Lines(batch) {
+	for _, line := range bytes.Split(batch, []byte("\n")) {
 		var r request
 		if json.Unmarshal(line, &r) == nil {
 			album := albumOf(r.Path)

@@ -7,6 +7,7 @@ import (
 	"image/color"
 	"image/png"
 	"math"
+	"time"
 )
 
 const thumbnailSize = 128
@@ -35,11 +36,15 @@ type thumbnailer struct {
 	etag    [sha256.Size]byte
 }
 
-func newThumbnailer() *thumbnailer {
-	return &thumbnailer{picture: image.NewGray(image.Rect(0, 0, thumbnailSize, thumbnailSize))}
+func serveThumbnails() {
+	nameThread("thumbnails")
+	t := &thumbnailer{picture: image.NewGray(image.Rect(0, 0, thumbnailSize, thumbnailSize))}
+	for start := time.Now(); ; start = rest(start, 0.6) {
+		t.makeThumbnail()
+	}
 }
 
-func (t *thumbnailer) serveThumbnail() {
+func (t *thumbnailer) makeThumbnail() {
 	t.arrangeScene()
 	t.render()
 	t.encoded.Reset()

@@ -13,7 +13,7 @@ import (
 func TestWrongUsage(t *testing.T) {
 	s := newShell(t)
 	for line, want := range map[string]string{
-		"recrod 1":                             "record",
+		"rekord 1":                             "record",
 		"48213":                                "xtop attach 48213",
 		"causal --progress step 1":             "not in this version",
 		"attach":                               "a pid or a process name",

@@ -165,7 +165,7 @@ func TestAStartedCommandSurvivesXtop(t *testing.T) {
 		s.killLater(pid)
 		_ = r.Process.Signal(signal)
 		if code := r.wait(); signal == syscall.SIGTERM {
-			s.contains(r.stderr.String(), "pid "+pid+" is still running")
+			s.contains(r.stderr.String(), "pid "+pid+" left running")
 			if code != 0 || s.summary(name+".xtop").Truncated {
 				t.Errorf("after SIGTERM: exit code %d, want 0 and a whole recording", code)
 			}

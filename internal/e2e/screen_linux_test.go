@@ -113,7 +113,7 @@ func TestRunsCommandOutlivesXtopAndItsTerminal(t *testing.T) {
 func TestTheDemoEndsWithXtop(t *testing.T) {
 	s := newShell(t)
 	screen := s.onTerminal(160, 48, testenv.AsNobody(s.command("demo")))
-	screen.see("serveThumbnail", "indexBatch")
+	screen.see("render", "indexBatch")
 	text, _ := screen.text()
 	pid := regexp.MustCompile(`xtop-demo +pid (\d+)`).FindStringSubmatch(text)
 	if pid == nil {
@@ -138,4 +138,17 @@ func TestRecordOnATerminal(t *testing.T) {
 	started.see("begun")
 	started.press("\x03")
 	started.leftInOrder(7)
+}
+
+func TestRunLeavesWhatItDidNotAskAbout(t *testing.T) {
+	s := newShell(t)
+	screen := s.onTerminal(120, 30, s.command("run", "sh", "-c", "sleep 600 & echo $! >pid; while [ ! -e go ]; do sleep 0.05; done"))
+	daemon := s.awaitLine("pid")
+	s.killLater(daemon)
+	screen.await("a scan for children", func(text string, _ bool) bool { return regexp.MustCompile(`LIVE 00:(0[2-9]|[1-5])`).MatchString(text) })
+	s.write("go", "")
+	screen.see("status 0")
+	screen.press("q")
+	screen.leftInOrder(0)
+	screen.see(daemon + " left running")
 }

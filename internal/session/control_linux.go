@@ -77,10 +77,19 @@ func (s *Session) EndCommand() {
 
 // signalJob sends a signal to the job's members, and returns how many there are.
 func (s *Session) signalJob(signal syscall.Signal) int {
-	s.job.Refresh()
-	members := s.job.Processes()
-	for _, p := range members {
-		_ = syscall.Kill(p.PID, signal) // it may have ended since
+	pids := s.Running()
+	for _, pid := range pids {
+		_ = syscall.Kill(pid, signal) // it may have ended since
 	}
-	return len(members)
+	return len(pids)
+}
+
+// Running returns the pids of the job's members as they are now, also after Close.
+func (s *Session) Running() []int {
+	s.job.Refresh()
+	var pids []int
+	for _, p := range s.job.Processes() {
+		pids = append(pids, p.PID)
+	}
+	return pids
 }
