@@ -288,6 +288,19 @@ func TestPythonOff(t *testing.T) {
 	})
 }
 
+// Yama's ptrace_scope 1 has this effect: perf events work, and reading the target's memory does not.
+func TestPythonOutOfReach(t *testing.T) {
+	t.Parallel()
+	need(t, cpu.Perf)
+	toy := startToy(t, python(t, "split/split.py")...)
+	p := startSampler(t, request{PID: toy.PID, Hz: 1999, Forbid: []uint32{unix.SYS_PROCESS_VM_READV, unix.SYS_PTRACE}}, true)
+	p.awaitCalls(30, "")
+	if status := p.statuses["python"]; status.State != recorder.ProbeUnavailable || status.Cause == "" || status.Remedy == "" {
+		t.Errorf("the python probe is %+v", status)
+	}
+	p.awaitCalls(30, "Py_BytesMain;Py_RunMain") // native stacks carry on
+}
+
 func TestRefusals(t *testing.T) {
 	t.Parallel()
 	testenv.Root(t)

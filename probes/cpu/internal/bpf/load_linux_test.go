@@ -46,7 +46,7 @@ func TestVerifiesWithLittleWork(t *testing.T) {
 	}
 	steps, _ := info.VerifiedInstructions()
 	t.Logf("the verifier took %d steps", steps)
-	if steps > 150_000 {
+	if steps > 60_000 {
 		t.Errorf("the verifier took %d steps", steps)
 	}
 }

@@ -1,7 +1,9 @@
 package collect
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -57,7 +59,11 @@ func (c *Collector) reportPython() {
 		if p.Stacks == nil || p.samples == 0 {
 			continue
 		}
-		if version, err := p.Stacks.PythonStatus(); version != "" {
+		version, err := p.Stacks.PythonStatus()
+		if version != "" {
+			err = p.memoryRefusal()
+		}
+		if err == nil && version != "" {
 			versions[version] = true
 		} else if err != nil && (failure == nil || p.PID < failed) {
 			failure, failed = err, p.PID
@@ -78,6 +84,20 @@ func (c *Collector) reportPython() {
 		status.State, status.Cause = recorder.ProbeWaiting, "no Python process has been sampled"
 	}
 	c.report(status)
+}
+
+// memoryRefusal says why p's memory may not be read. Perf events need fewer rights than that: Yama allows them.
+func (p *Process) memoryRefusal() error {
+	if p.Target == nil {
+		return nil
+	}
+	if _, err := p.Target.ReadMemory(make([]byte, 1), 0); !errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	if err := p.Target.CanStop(); errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return fault.New(TrySudo(p.Target), "the memory of pid %d cannot be read: %w", p.PID, fs.ErrPermission)
 }
 
 // TrySudo is the remedy for a refusal. p may be nil.

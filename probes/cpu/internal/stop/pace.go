@@ -15,11 +15,16 @@ type pace struct {
 
 	stalls [32]time.Duration // the latest
 	count  int
-	shown  int
+
+	samples int           // since the rate was last shown
+	sampled time.Duration // the CPU time that they stand for
+	shown   int
 }
 
-// add notes how long a stop kept its thread from running.
-func (p *pace) add(stall time.Duration) {
+// add notes how long a stop kept its thread from running, and the CPU time that its sample stands for.
+func (p *pace) add(stall, sampled time.Duration) {
+	p.samples++
+	p.sampled += sampled
 	p.stalls[p.count%len(p.stalls)] = stall
 	p.count++
 }
@@ -40,13 +45,19 @@ func (p *pace) period() time.Duration {
 	return max(p.asked, time.Duration(min(float64(slowest), float64(sum)/float64(len(recent))/p.budget)))
 }
 
-// shownHz returns the rate for the status, which follows the real one only when that has moved by a fifth.
+// shownHz returns the rate for the status: that reached in the latest samples, once it has moved by a fifth.
 func (p *pace) shownHz(asked int) int {
-	hz := asked
-	if period := p.period(); period > p.asked {
-		hz = int(time.Second / period)
+	hz := p.shown
+	switch {
+	case p.samples >= 8 || p.sampled >= slowest:
+		hz = max(1, int(time.Duration(p.samples)*time.Second/p.sampled))
+		p.samples, p.sampled = 0, 0
+	case p.shown == 0:
+		hz = asked
 	}
-	if hz == asked || p.shown == asked || 5*max(hz-p.shown, p.shown-hz) > p.shown {
+	if 5*hz >= 4*asked {
+		p.shown = asked
+	} else if 5*max(hz-p.shown, p.shown-hz) > p.shown {
 		p.shown = hz
 	}
 	return p.shown

@@ -114,8 +114,8 @@ func (s *source) sample(member *target.Process, t *cputime.Thread) {
 	r.idle = 0
 	stalled, err := s.capture.take(p, t.TID, r)
 	switch {
-	case errors.Is(err, target.ErrGone), errors.Is(err, target.ErrUnresponsive):
-		return
+	case (errors.Is(err, target.ErrGone) || errors.Is(err, target.ErrUnresponsive)) && t.Owed < 2*slowest:
+		return // the next try may work, and will stand for this time too
 	case err != nil:
 		s.missed[lostRefused] += t.Owed
 		if t.Owed = 0; !errors.Is(err, target.ErrHeld) {
@@ -123,7 +123,7 @@ func (s *source) sample(member *target.Process, t *cputime.Thread) {
 		}
 		return
 	}
-	s.pace.add(stalled)
+	s.pace.add(stalled, t.Owed)
 	s.Name(p, t.TID, []byte(stat.Name), s.capture.input.Time)
 	s.Emit(p, t.Owed, &s.capture.input, s.capture.resolve(p, r))
 	t.Owed = 0
@@ -156,9 +156,12 @@ func (s *source) reportStatus() {
 	case s.refusal != nil:
 		cause, remedy := fault.Split(s.refusal)
 		s.Status(recorder.ProbeDegraded, detail, cause, remedy)
-	case hz < s.Hz:
+	case hz < s.Hz && s.pace.period() > s.Period:
 		cause := fmt.Sprintf("the rate is below %d Hz to keep to the budget of %.3g%%: each sample stops its thread%s", s.Hz, 100*s.Budget, why)
 		s.Status(recorder.ProbeDegraded, detail, cause, cmp.Or(remedy, "Raise --budget"))
+	case hz < s.Hz:
+		cause := fmt.Sprintf("xtop cannot reach %d Hz on this many threads or this busy a machine: each sample stops its thread%s", s.Hz, why)
+		s.Status(recorder.ProbeDegraded, detail, cause, remedy)
 	case s.PassedOver != nil:
 		s.Status(recorder.ProbeDegraded, detail, "each sample stops its thread, and short-lived threads and processes are missed"+why, remedy)
 	default:
