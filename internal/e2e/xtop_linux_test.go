@@ -23,6 +23,10 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	// A GPU node may have no Go toolchain, so the tests can be built elsewhere and given a binary.
+	if binary = os.Getenv("XTOP_TEST_BINARY"); binary != "" {
+		os.Exit(m.Run())
+	}
 	dir, err := os.MkdirTemp("", "xtop-e2e")
 	if err == nil {
 		err = os.Chmod(dir, 0o755)

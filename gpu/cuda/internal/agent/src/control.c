@@ -13,6 +13,7 @@
 #define EXPORT __attribute__((visibility("default")))
 #define FLUSH_INTERVAL (100 * MILLISECOND)
 #define FIRST_LEASE SECOND
+#define FIRST_STACK_PERMIL 2
 #define LONGEST_HANDOVER (2 * SECOND)
 #define PARKED (3600 * SECOND)
 
@@ -179,6 +180,7 @@ EXPORT int InitializeInjection(void) {
         return 1;
     }
     snprintf(region->cupti_paths, sizeof(region->cupti_paths), "%s", paths ? paths : "");
+    region->stack_permil = FIRST_STACK_PERMIL;
     region->window = 1;
     region->window_ns = WINDOW_ENDLESS;
     region->lease_until = now() + FIRST_LEASE;

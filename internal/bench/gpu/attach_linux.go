@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/bench/measure"
+)
+
+// firstLook times the first attachment to a running training job, and a dump of it.
+func (c *comparison) firstLook() error {
+	// The agent's threads would inherit the pin, and share the one core with the job.
+	var everywhere unix.CPUSet
+	err := errors.Join(unix.SchedGetaffinity(0, &everywhere), unix.SchedSetaffinity(c.traced.PID, &everywhere), c.traced.Send("forever train"))
+	if err != nil {
+		return err
+	}
+	graph, graphErr := c.xtop.FirstGraph(c.traced.PID, regexp.MustCompile(`train_step|evaluate_function`))
+	dump, dumpErr := measure.Timed(c.xtop.Command("dump", strconv.Itoa(c.traced.PID)))
+	_, loadErr := c.recording("first", func() error { return nil })
+	_, err = c.traced.Ask("rest")
+	_, lineErr := c.traced.Line()
+	fmt.Printf("\nOn the training job: first flame graph after %.2f s; dump in %.2f s\n", graph.Seconds(), dump.Seconds())
+	return errors.Join(graphErr, dumpErr, loadErr, err, lineErr, pinToLastCore(c.traced.PID))
+}
+
+func (c *comparison) sameLosses() error {
+	const steps = 10
+	c.profiled.Kill() // for its GPU memory
+	var without, with []string
+	err := errors.Join(c.plain.ask(nil, "rest"), c.traced.ask(nil, "rest"), c.plain.ask(&without, "losses %d", steps), c.plain.ask(nil, "rest"))
+	if err != nil {
+		return err
+	}
+	if _, err := c.recording("losses", func() error { return c.traced.ask(&with, "losses %d", steps) }, "--gpu-detail", "full"); err != nil {
+		return err
+	}
+	fmt.Printf("\nDeterministic losses of %d steps identical with and without xtop: %v (last %s)\n", steps, slices.Equal(with, without), with[steps-1])
+	return nil
+}
+
+// afterDetach measures what stays of CUPTI, on a loop of empty kernels against a twin that xtop never touches.
+func (c *comparison) afterDetach() error {
+	c.endJobs()
+	program := filepath.Join(c.dir, "commands")
+	build := exec.Command("nvcc", "-O2", "-cudart=none", "-o", program, "testdata/gpu/commands.c", "-lcuda")
+	if text, err := build.CombinedOutput(); err != nil {
+		return fmt.Errorf("nvcc: %w: %s", err, text)
+	}
+	for _, j := range []*job{&c.plain, &c.traced} {
+		var err error
+		if j.Program, err = measure.Start(exec.Command(program)); err != nil {
+			return err
+		}
+		if err := pinToLastCore(j.PID); err != nil {
+			return err
+		}
+	}
+	fmt.Print("\nA loop of empty kernels\n\n| | A launch | Its twin's | A call that replays 200 nodes | Its twin's |\n|---|---|---|---|---|\n")
+	launch := func() error { return c.traced.ask(nil, "launch 1000 0") }
+	if err := c.rates("before attach"); err != nil {
+		return err
+	}
+	if _, err := c.recording("detach", launch, "--gpu-detail", "full"); err != nil {
+		return err
+	}
+	if err := c.rates("after detach"); err != nil {
+		return err
+	}
+	recorder, err := c.xtop.Record(c.path("killed"), c.traced.PID, "--gpu-detail", "full")
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(recorder.AwaitProbe("cuda"), c.rates("with full detail"), recorder.Process.Kill()); err != nil {
+		return err
+	}
+	_ = recorder.Wait()
+	time.Sleep(2 * time.Second)
+	return c.rates("2 s after kill -9")
+}
+
+func (c *comparison) rates(when string) error {
+	var launches, replays [2][]float64
+	for range 3 {
+		for i, j := range []job{c.traced, c.plain} {
+			answer, err := j.Ask("rate")
+			var launch, replay float64
+			if _, scanErr := fmt.Sscan(answer, &launch, &replay); err != nil || scanErr != nil {
+				return fmt.Errorf("rate: %q: %w", answer, errors.Join(err, scanErr))
+			}
+			launches[i], replays[i] = append(launches[i], launch/1e3), append(replays[i], replay/1e3)
+		}
+	}
+	fmt.Printf("| %s | %.2f µs | %.2f µs | %.1f µs | %.1f µs |\n", when,
+		measure.Median(launches[0]), measure.Median(launches[1]), measure.Median(replays[0]), measure.Median(replays[1]))
+	return nil
+}

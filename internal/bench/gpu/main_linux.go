@@ -1,0 +1,81 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"xtop/internal/bench/measure"
+)
+
+// A workload is one of testdata/gpu/workloads.py, with the turns that make its figures tight enough.
+type workload struct {
+	name                       string
+	controlTurns, turns, exact int
+}
+
+var workloads = []workload{
+	{"tiny", 30, 60, 12},
+	{"decode", 600, 600, 60},
+	{"train", 50, 200, 12},
+	{"graph", 30, 200, 4},
+}
+
+// A comparison is three identical jobs that take turns on the GPU, so that drift in the machine's speed cancels.
+type comparison struct {
+	xtop                    measure.Xtop
+	dir                     string
+	plain, traced, profiled job
+	control                 map[string]measure.Estimate // traced against plain, before xtop has touched either
+}
+
+func main() {
+	binary := flag.String("xtop", "", "the binary to measure; built from the checkout if empty")
+	keep := flag.String("keep", "", "a directory for the recordings")
+	scale := flag.Float64("turns", 1, "a factor on the number of turns")
+	flag.Parse()
+	for i := range workloads {
+		w := &workloads[i]
+		w.controlTurns, w.turns = max(5, int(*scale*float64(w.controlTurns))), max(5, int(*scale*float64(w.turns)))
+	}
+	if err := run(*binary, *keep); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(binary, dir string) (err error) {
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "xtop-bench"); err != nil {
+			return err
+		}
+		defer os.RemoveAll(dir) //nolint:errcheck // a temporary directory
+	}
+	c := &comparison{dir: dir, control: map[string]measure.Estimate{}}
+	if c.xtop, err = measure.Build(binary, dir); err != nil {
+		return err
+	}
+	card, err := exec.Command("nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader").Output()
+	if err != nil {
+		return fmt.Errorf("the GPU comparison needs an NVIDIA GPU: nvidia-smi: %w", err)
+	}
+	fmt.Println(strings.TrimSpace(string(card)))
+	defer c.endJobs()
+	if err := c.startJobs(); err != nil {
+		return err
+	}
+	var failures []error
+	started := time.Now()
+	for _, part := range []func() error{c.offAgainstOff, c.firstLook, c.byDefault, c.inFull, c.sameLosses, c.afterDetach} {
+		failures = append(failures, part())
+		log.Printf("%.0f s", time.Since(started).Seconds())
+	}
+	return errors.Join(failures...)
+}
+
+func (c *comparison) path(name string) string { return filepath.Join(c.dir, name+".xtop") }

@@ -1,0 +1,159 @@
+package e2e
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"xtop/internal/testenv"
+	"xtop/recorder"
+	"xtop/recorder/query"
+)
+
+type launchRow struct {
+	Name, Kind   string
+	Count, Timed int
+	Estimated    bool
+	APIP50       *time.Duration `json:"api_p50_ns"`
+	RunP50       *time.Duration `json:"run_p50_ns"`
+}
+
+// expectKernel checks that the recording has exactly count launches of the named kernel, all timed.
+func (s shell) expectKernel(file, name string, count int) {
+	s.Helper()
+	var view struct{ Rows []launchRow }
+	text := s.ok("report", file, "--view", "launches", "--json")
+	s.decode(text, &view)
+	if !slices.ContainsFunc(view.Rows, func(row launchRow) bool {
+		return row.Name == name && row.Count == count && row.Timed == count && !row.Estimated && row.APIP50 != nil && row.RunP50 != nil
+	}) {
+		s.Errorf("want %d timed launches of %s in:\n%s", count, name, text)
+	}
+}
+
+func (s shell) cudaStatus(file string) (status recorder.ProbeStatus) {
+	recorded, err := query.Open(s.path(file))
+	if err != nil {
+		return status
+	}
+	defer recorded.Close() //nolint:errcheck // only read
+	for _, probe := range recorded.Overview().Probes {
+		if probe.Name == "cuda" {
+			status = recorder.ProbeStatus{State: probe.State, Cause: probe.Cause}
+		}
+	}
+	return status
+}
+
+// recordKernels records pid while during runs, from the moment when its launches are timed.
+func (s shell) recordKernels(file string, pid int, during func()) {
+	s.Helper()
+	r := s.start(s.command("record", "--gpu-detail", "full", "-o", file, strconv.Itoa(pid)))
+	testenv.Eventually(s, "the CUDA probe to start", func() bool {
+		status := s.cudaStatus(file)
+		if status.State == recorder.ProbeUnavailable {
+			s.Fatal(status.Cause)
+		}
+		return status.State == recorder.ProbeOK
+	})
+	during()
+	_ = r.Process.Signal(syscall.SIGINT)
+	s.expect(r, 0)
+}
+
+func TestCUDATargetSurvivesKilledXtops(t *testing.T) {
+	t.Parallel()
+	testenv.OnEachDriver(t, func(t *testing.T, d testenv.Driver) {
+		s := newShell(t)
+		random := rand.New(rand.NewPCG(1, 0))
+		// The agent is loaded once a process, so fresh processes put more of the kills into its loading.
+		for process, loop := range slices.Repeat([]string{"loop 20000", "loop-graph"}, 4) {
+			program := testenv.Converse(t, d.Command())
+			program.Expect(t, loop, "done")
+			for round := range 25 {
+				file := fmt.Sprintf("%d-%d.xtop", process, round)
+				r := s.start(s.command("record", "--gpu-detail", []string{"auto", "full"}[round%2], "-o", file, strconv.Itoa(program.PID)))
+				testenv.Eventually(t, file, func() bool { return len(s.files(file)) > 0 })
+				time.Sleep(time.Duration(random.Int64N(int64(time.Duration(1+round) * 4 * time.Millisecond))))
+				_ = r.Process.Kill()
+				r.wait()
+				if _, err := strconv.Atoi(program.Ask(t, "count")); err != nil {
+					t.Fatalf("%s, round %d: %v", loop, round, err)
+				}
+			}
+			if d.Fake && process < 2 {
+				testenv.Eventually(t, "the lease to lapse", func() bool { return program.Ask(t, "tracing") == "0" })
+			}
+			if process < 2 {
+				s.recordKernels(loop, program.PID, func() { program.Expect(t, "mix", "done") })
+				s.expectKernel(loop, "memset", 1)
+			}
+			program.End()
+		}
+	})
+}
+
+func TestRecordTimesAStartedCUDAProgram(t *testing.T) {
+	t.Parallel()
+	testenv.OnEachDriver(t, func(t *testing.T, d testenv.Driver) {
+		s := newShell(t)
+		program := d.Command()
+		cmd := s.command("record", "-o", "run.xtop", "--", program.Path)
+		cmd.Env, cmd.Stdin = append(program.Env, cmd.Env...), strings.NewReader("launch 40 100000\n")
+		s.expect(s.start(cmd), 0)
+		s.expectKernel("run.xtop", "spin", 40)
+		s.contains(s.ok("export", "run.xtop", "--format", "folded", "--weight", "gpu"), "launch_many;launch_one;cuLaunchKernel;spin ")
+	})
+}
+
+func TestStrippedProgramHasItsKernelsNamed(t *testing.T) {
+	s := newShell(t)
+	cmd := testenv.FakeDriver(t).Command()
+	if text, err := exec.Command(testenv.Tool(t, "strip"), cmd.Path).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, text)
+	}
+	program := testenv.Converse(t, cmd)
+	s.recordKernels("s.xtop", program.PID, func() { program.Expect(t, "launch 50 1000", "done") })
+	s.expectKernel("s.xtop", "spin", 50)
+}
+
+func TestStrippedNvccProgramWithAStaticRuntime(t *testing.T) {
+	testenv.GPU(t)
+	s := newShell(t)
+	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "nvcc", "gpu/saxpy.cu", "-cudart=static", "-Xlinker=-s")))
+	s.recordKernels("s.xtop", program.PID, func() { program.Expect(t, "go", "cudaSuccess") })
+	s.expectKernel("s.xtop", "saxpy<float>", 50)
+}
+
+func TestTritonKernelAndTheJobsOwnTorchProfiler(t *testing.T) {
+	testenv.GPU(t)
+	s := newShell(t)
+	python := testenv.Tool(t, "python3")
+	if exec.Command(python, "-c", "import importlib.util as u; assert u.find_spec('torch') and u.find_spec('triton')").Run() != nil {
+		t.Skip("needs a GPU with PyTorch and Triton")
+	}
+	cmd := exec.Command(python, testenv.Path(t, "testdata/gpu/job.py"))
+	cmd.Env = append(os.Environ(), "TRITON_CACHE_DIR="+s.dir)
+	job := testenv.Converse(t, cmd)
+	profile := func() {
+		job.Expect(t, "profile", "null")
+		job.Ask(t, "step tiny")
+		s.contains(job.Ask(t, "kernels"), "[5000, ")
+	}
+	job.Ask(t, "step tiny")
+	s.recordKernels("job.xtop", job.PID, func() {
+		job.Expect(t, "triton 50", "50.0")
+		profile()
+	})
+	s.expectKernel("job.xtop", "add_one", 50)
+	s.contains(s.cudaStatus("job.xtop").Cause, "holds CUPTI")
+	s.contains(s.ok("export", "job.xtop", "--format", "folded", "--weight", "gpu"), "triton_add.py:")
+	profile()
+}

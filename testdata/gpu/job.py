@@ -1,0 +1,89 @@
+"""Runs the workloads on command, a line in and a line of JSON out.
+
+step NAME [N]    N steps; answers their nanoseconds
+forever NAME     steps until the next line comes
+losses N         N deterministic training steps from fresh weights; answers the losses, exactly
+profile          starts torch.profiler
+kernels          stops it; answers the kernels that it saw, and their nanoseconds
+triton N         N launches of a Triton kernel
+rest             gives cached GPU memory back
+"""
+
+import functools
+import json
+import os
+import select
+import sys
+import time
+
+import torch
+import workloads
+
+profilers: list[torch.profiler.profile] = []
+
+
+@functools.cache
+def workload(name: str) -> workloads.Step:
+    return workloads.WORKLOADS[name]()
+
+
+def step(name: str, count: str = "1") -> int:
+    run = workload(name)
+    start = time.perf_counter_ns()
+    for _ in range(int(count)):
+        run()
+    return time.perf_counter_ns() - start
+
+
+def forever(name: str) -> None:
+    run = workload(name)
+    while not select.select([sys.stdin], [], [], 0)[0]:
+        run()
+
+
+def losses(count: str) -> list[str]:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch.use_deterministic_algorithms(True)
+    run = workloads.train()
+    found = [run().hex() for _ in range(int(count))]
+    torch.use_deterministic_algorithms(False)
+    return found
+
+
+def profile() -> None:
+    activity = torch.profiler.ProfilerActivity
+    profilers.append(torch.profiler.profile(activities=[activity.CPU, activity.CUDA]))
+    profilers[-1].start()
+
+
+def kernels() -> list[int]:
+    profiler = profilers.pop()
+    profiler.stop()
+    durations = [
+        event.duration_ns()
+        for event in profiler.profiler.kineto_results.events()
+        if event.device_type() == torch.autograd.DeviceType.CUDA
+        and not event.is_user_annotation()
+        and not event.name().startswith(("Memcpy", "Memset", "Command Buffer Full"))
+    ]
+    return [len(durations), sum(durations)]
+
+
+def triton(count: str) -> float:
+    import triton_add
+
+    return triton_add.add(int(count))
+
+
+def main() -> None:
+    commands = {f.__name__: f for f in (step, forever, losses, profile, kernels, triton)}
+    commands["rest"] = torch.cuda.empty_cache
+    torch.zeros(1, device="cuda")
+    print("ready", flush=True)
+    for line in sys.stdin:
+        name, *arguments = line.split()
+        print(json.dumps(commands[name](*arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
