@@ -158,7 +158,7 @@ func (f *File) Relocations() iter.Seq[Relocation] {
 	const entrySize = 24
 	return func(yield func(Relocation) bool) {
 		tags := f.dynamic()
-		for _, table := range [][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} {
+		for _, table := range [][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} { //nolint:misspell // ELF's name
 			span := f.SpanAt(tags[table[0]])
 			span.Size = min(span.Size, tags[table[1]], maxSymbols*entrySize)
 			for _, b := range f.Records(span, entrySize) {

@@ -62,12 +62,15 @@ func (o Options) openMatching(paths []string, matches func(*elffile.File) bool) 
 		if o.Open == nil || !path.IsAbs(name) {
 			continue
 		}
-		file, err := o.Open(name)
+		file, err := o.Open(path.Clean(name))
 		if err != nil {
 			continue
 		}
-		if f, err := elffile.New(file); err == nil && matches(f) {
-			return f
+		// The target picks these paths, and reading a file of /proc, which has no size, may block or have effects.
+		if info, err := file.Stat(); err == nil && info.Size() > 0 {
+			if f, err := elffile.New(file); err == nil && matches(f) {
+				return f
+			}
 		}
 		file.Close()
 	}

@@ -34,10 +34,10 @@ func TestDemangle(t *testing.T) {
 	}
 }
 
-// doubling returns a C++ name of n types, each of which holds the one before twice.
-func doubling(n int, seed, tail string) string {
-	name := "_Z1fI" + seed + "1pIS0_S0_E"
-	for i := 2; i < n; i++ {
+// doubling returns a C++ name of 200 types, each of which holds the one before twice.
+func doubling(tail string) string {
+	name := "_Z1fI1a1pIS0_S0_E"
+	for i := 2; i < 200; i++ {
 		previous := "S" + strings.ToUpper(strconv.FormatInt(int64(i), 36)) + "_"
 		name += "S1_I" + previous + previous + "E"
 	}
@@ -46,10 +46,10 @@ func doubling(n int, seed, tail string) string {
 
 func TestPathologicalNamesAreBounded(t *testing.T) {
 	for what, name := range map[string]string{
-		"exponential":         doubling(200, "1a", "Evv"),
-		"exponential pack":    strings.Replace(doubling(200, "1a", "EEvv"), "1fI", "1fIJ", 1),
-		"exponential in pack": doubling(200, "1a", "DpS5J_Evv"),
-		"exponential local":   "_ZZ" + doubling(200, "1a", "EvT_S5J_E1g")[2:],
+		"exponential":         doubling("Evv"),
+		"exponential pack":    strings.Replace(doubling("EEvv"), "1fI", "1fIJ", 1),
+		"exponential in pack": doubling("DpS5J_Evv"),
+		"exponential local":   "_ZZ" + doubling("EvT_S5J_E1g")[2:],
 		"deep":                "_Z1fI" + strings.Repeat("P", 16000) + "iEvv",
 		"deep Rust":           "_R" + strings.Repeat("Nv", 4000) + "C1a" + strings.Repeat("1b", 4000),
 		"long":                strings.Repeat("é", 1<<20),

@@ -51,12 +51,13 @@ func (d *device) processes() []protocol.Process {
 		if i > 0 && !d.listInUse[i] && d.listings%slowEvery != 0 {
 			continue
 		}
-		if d.oddProcessList {
+		switch {
+		case d.oddProcessList:
 			list.function += "_v2"
 			list.call = func() ([]nvml.ProcessInfo, nvml.Return) { return listVersion2(list.function, d.handle) }
-		} else if exported(list.function + "_v3") { // go-nvml calls the newest
+		case exported(list.function + "_v3"): // go-nvml calls the newest
 			list.function += "_v3"
-		} else if exported(list.function + "_v2") {
+		case exported(list.function + "_v2"):
 			list.function += "_v2"
 		}
 		entries, _ := get(d, list.function, list.call)
