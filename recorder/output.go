@@ -1,7 +1,6 @@
 package recorder
 
 import (
-	"maps"
 	"os"
 	"slices"
 	"time"
@@ -40,8 +39,7 @@ type output struct {
 	// Of the segment being written.
 	offset, indexOffset int64
 	state               stateEvents
-	activity            map[int64]*wire.Activity
-	second              *wire.Activity // the last one counted in
+	activity            *tally.Activity
 	samples             tally.Samples
 	launches            tally.Launches
 }
@@ -136,38 +134,33 @@ func (w *Writer) appendBatch(b batch) {
 		}
 		out.buf = e.AppendChunk(out.buf, wire.KindContext, times)
 	}
+	out.samples.AddLanes(b.entries.lanes)
 	for samples := range slices.Chunk(b.samples, chunkRows) {
-		times := wire.EmptyRange()
-		for _, s := range samples {
-			at := s.Time * int64(time.Microsecond)
-			times.Add(at)
-			out.activityAt(at).Samples++
-		}
-		out.samples.Add(samples, times)
+		activity := tally.NewActivity()
+		activity.AddSamples(samples)
+		out.samples.Add(samples, activity.Times)
 		wire.PutSamples(e, samples)
-		out.buf = out.samples.Append(e.AppendChunk(out.buf, wire.KindSamples, times), e, false)
+		out.appendEvents(wire.KindSamples, len(samples), activity)
+		out.buf = out.samples.Append(out.buf, e, false)
 	}
 	for launches := range slices.Chunk(b.launches, chunkRows) {
-		times := wire.EmptyRange()
-		for i := range launches {
-			times.Add(launches[i].At)
-			out.activityAt(launches[i].At).Launches++
-		}
-		out.launches.Add(launches, times)
+		activity := tally.NewActivity()
+		activity.AddLaunches(launches)
+		out.launches.Add(launches, activity.Times)
 		wire.PutLaunches(e, launches)
-		out.buf = out.launches.Append(e.AppendChunk(out.buf, wire.KindLaunches, times), e, false)
+		out.appendEvents(wire.KindLaunches, len(launches), activity)
+		out.buf = out.launches.Append(out.buf, e, false)
 	}
 }
 
-func (o *output) activityAt(t int64) *wire.Activity {
-	second := wire.FloorDiv(t, int64(time.Second))
-	if o.second == nil || o.second.Second != second {
-		if o.second = o.activity[second]; o.second == nil {
-			o.second = &wire.Activity{Second: second}
-			o.activity[second] = o.second
-		}
+// appendEvents ends a chunk of events. A large one states its activity, so that opening need not unpack it.
+func (o *output) appendEvents(kind wire.Kind, rows int, activity *tally.Activity) {
+	const large = 256
+	if rows >= large {
+		activity.Put(&o.encoder)
 	}
-	return o.second
+	o.activity.Join(activity)
+	o.buf = o.encoder.AppendChunk(o.buf, kind, activity.Times)
 }
 
 func (o *output) appendLastSummaries() {
@@ -191,12 +184,8 @@ func (w *Writer) endSegment() {
 	out, e := &w.out, &w.out.encoder
 	out.appendLastSummaries()
 	out.indexOffset = w.offset()
-	var activity []wire.Activity
-	for _, second := range slices.Sorted(maps.Keys(out.activity)) {
-		activity = append(activity, *out.activity[second])
-	}
-	wire.Put(e, wire.TableRange, []wire.Range{s.times})
-	wire.Put(e, wire.TableActivity, activity)
+	out.activity.Times.Join(s.times)
+	out.activity.Put(e)
 	out.state.put(e)
 	out.buf = e.AppendChunk(out.buf, wire.KindIndex, s.times)
 	w.write()
@@ -209,8 +198,7 @@ func (w *Writer) begin(s *segment) {
 		PreviousSegment: at - out.offset, PreviousIndex: at - out.indexOffset,
 	}})
 	out.buf = out.encoder.AppendChunk(wire.AppendPreamble(out.buf, wire.Version), wire.KindBegin, wire.Range{})
-	out.offset, out.state = at, stateEvents{}
-	out.activity, out.second = map[int64]*wire.Activity{}, nil
+	out.offset, out.state, out.activity = at, stateEvents{}, tally.NewActivity()
 	out.samples, out.launches = tally.Samples{}, tally.Launches{}
 	w.store.markSegment(at)
 }

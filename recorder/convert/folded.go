@@ -58,7 +58,7 @@ func (f *folder) walk(prefix []byte, nodes []*query.Node) {
 
 func label(fn *query.Function) string {
 	name := fn.Name
-	if fn.Kind == recorder.FramePython {
+	if fn.Kind == recorder.FramePython && fn.File != "" {
 		name = fmt.Sprintf("%s (%s:%d)", fn.Name, fn.File, fn.Line)
 	}
 	if name == "" {

@@ -49,8 +49,8 @@ func (a *activity) addSegment(seg *segment) {
 		return
 	}
 	a.add(in, seg.times, Bucket{Lost: seg.damaged})
-	seconds, lost := slices.Collect(maps.Values(seg.activity)), slices.Collect(maps.Keys(seg.lostSeconds))
-	if seg.activity == nil {
+	seconds, lost := seg.activity, slices.Collect(maps.Keys(seg.lostSeconds))
+	if seconds == nil {
 		// The index is read only when the segment's seconds are worth telling apart.
 		idx, ok := index{}, first < last || from < a.from || to > a.to
 		if ok {
@@ -69,7 +69,7 @@ func (a *activity) addSegment(seg *segment) {
 		clamp := func(t int64) int64 { return min(max(t, seg.times.From), seg.times.To) }
 		return wire.Range{From: clamp(second * int64(time.Second)), To: clamp((second+1)*int64(time.Second) - 1)}
 	}
-	for _, s := range seconds {
+	for _, s := range seconds.Rows() {
 		a.add(in, within(s.Second), Bucket{Samples: float64(s.Samples), Launches: float64(s.Launches)})
 	}
 	for _, second := range lost {

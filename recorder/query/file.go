@@ -2,7 +2,6 @@ package query
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/recorder"
+	"xtop/recorder/internal/tally"
 	"xtop/recorder/internal/wire"
 )
 
@@ -28,28 +28,7 @@ type file struct {
 	damaged  bool
 }
 
-// A segment is what stays in memory of each one. Its contents are read when a query needs them.
-type segment struct {
-	file      *file
-	begin     int64 // its nominal start in time
-	start     int64
-	body, end int64 // the offsets of its chunks, as far as they have been seen
-	index     int64 // the offset of its index, or 0
-
-	times             wire.Range
-	samples, launches int64
-	activity          map[int64]wire.Activity // by second; only without an index
-	lostSeconds       map[int64]bool          // likewise
-	lost              bool
-	finished, damaged bool
-
-	contents *contents
-}
-
-func newFile(path string, source interface {
-	io.ReaderAt
-	io.Closer
-}) *file {
+func newFile(path string, source source) *file {
 	return &file{path: path, reader: reader{source: source}, state: newState()}
 }
 
@@ -117,7 +96,7 @@ func (f *file) extend(first, size int64) {
 		if !seg.readIndex() {
 			limit := seg.end
 			seg.end, seg.index = seg.body, 0
-			seg.activity, seg.lostSeconds = map[int64]wire.Activity{}, map[int64]bool{}
+			seg.activity, seg.lostSeconds = tally.NewActivity(), map[int64]bool{}
 			seg.scan(limit)
 		}
 	}
@@ -161,128 +140,9 @@ func (f *file) locate(from int64) []*segment {
 	return found
 }
 
-// An index is what opening needs of a whole segment.
-type index struct {
-	times    []wire.Range
-	activity []wire.Activity
-	state    stateEvents
-}
-
-func (seg *segment) loadIndex() (idx index, ok bool) {
-	c, err := seg.file.chunkAt(seg.index)
-	if seg.index < seg.body || err != nil || c.Kind != wire.KindIndex || c.end() > seg.end {
-		return idx, false
-	}
-	err = seg.file.decode(c, func(d *wire.Decoder) {
-		idx = index{wire.Get[wire.Range](d, wire.TableRange), wire.Get[wire.Activity](d, wire.TableActivity), getState(d)}
-	})
-	return idx, err == nil && len(idx.times) > 0
-}
-
-func (seg *segment) readIndex() bool {
-	idx, ok := seg.loadIndex()
-	if !ok {
-		return false
-	}
-	seg.times.Join(idx.times[0])
-	for _, a := range idx.activity {
-		seg.samples += int64(a.Samples)
-		seg.launches += int64(a.Launches)
-	}
-	seg.lost = len(idx.state.losses) > 0
-	seg.file.state.apply(idx.state)
-	return true
-}
-
-// scan reads on through a segment that has no index, up to limit or the start of the next one.
-func (seg *segment) scan(limit int64) {
-	f := seg.file
-	for seg.end < limit {
-		c, err := f.chunkAt(seg.end)
-		if errors.Is(err, errPreamble) {
-			if _, _, err = f.beginAt(seg.end); err == nil {
-				return
-			}
-		}
-		if errors.Is(err, wire.ErrShort) && limit == f.size {
-			return
-		}
-		if err == nil && c.end() > limit {
-			err = wire.ErrDamaged
-		}
-		if !seg.check(err) {
-			return
-		}
-		seg.check(seg.scanChunk(c))
-		seg.end = c.end()
-	}
-}
-
-// check reports whether err is nil, and notes damage.
-func (seg *segment) check(err error) bool {
-	if err != nil && !errors.Is(err, recorder.ErrTrimmed) {
-		seg.damaged, seg.file.damaged = true, true
-	}
-	return err == nil
-}
-
-func (seg *segment) scanChunk(c chunk) error {
-	f := seg.file
-	switch c.Kind {
-	case wire.KindContext:
-		return f.decode(c, seg.scanContext)
-	case wire.KindSamples:
-		samples, err := f.readSamples(c)
-		seg.samples += int64(len(samples))
-		seg.count(len(samples), wire.Activity{Samples: 1}, func(i int) int64 { return samples[i].Time * int64(time.Microsecond) })
-		return err
-	case wire.KindLaunches:
-		launches, err := f.readLaunches(c)
-		seg.launches += int64(len(launches))
-		seg.count(len(launches), wire.Activity{Launches: 1}, func(i int) int64 { return launches[i].At })
-		return err
-	case wire.KindIndex:
-		seg.index = c.at
-	case wire.KindEnd:
-		return f.decode(c, func(d *wire.Decoder) {
-			for _, end := range wire.Get[wire.Range](d, wire.TableRange) {
-				seg.times.To, seg.finished = max(seg.times.To, end.To-1), true
-			}
-		})
-	}
-	return nil
-}
-
-func (seg *segment) scanContext(d *wire.Decoder) {
-	events, readings := getState(d), wire.Get[wire.Reading](d, wire.TableReadings)
-	if d.Failed() {
-		return
-	}
-	for _, r := range readings {
-		seg.times.Add(r.Time * int64(time.Microsecond))
-	}
-	for _, loss := range events.losses {
-		seg.lost, seg.lostSeconds[seg.file.secondOf(loss.Time)] = true, true
-	}
-	seg.file.state.apply(events)
-}
-
 // secondOf returns the second of the recording in which a stored event falls.
 func (f *file) secondOf(t recorder.Time) int64 {
 	return wire.FloorDiv(int64(t)-f.begin.Origin, int64(time.Second))
-}
-
-// count adds n events to the segment's activity, each as unit.
-func (seg *segment) count(n int, unit wire.Activity, timeOf func(int) int64) {
-	for i := 0; i < n; {
-		second, run := wire.FloorDiv(timeOf(i), int64(time.Second)), uint64(0)
-		for ; i < n && wire.FloorDiv(timeOf(i), int64(time.Second)) == second; i++ {
-			seg.times.Add(timeOf(i))
-			run++
-		}
-		a := seg.activity[second]
-		seg.activity[second] = wire.Activity{Second: second, Samples: a.Samples + run*unit.Samples, Launches: a.Launches + run*unit.Launches}
-	}
 }
 
 // shift moves the time of a stored event to the session's clock.

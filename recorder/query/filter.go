@@ -81,7 +81,8 @@ func (sel *selection) wantedLanes(onGPU bool) []bool {
 func (sel *selection) read(list intervals, summary func(*wire.Decoder), events func(chunk) error) {
 	whole := sel.times.Covers(sel.segment.times)
 	for _, run := range list {
-		if run.summary != nil && (whole || sel.times.Covers(run.summary.Times)) && sel.check(sel.file.decode(*run.summary, summary)) {
+		covered := run.summary != nil && (whole || sel.times.Covers(run.summary.Times))
+		if covered && summary != nil && sel.check(sel.file.decode(*run.summary, summary)) {
 			continue
 		}
 		for _, c := range run.chunks {
@@ -92,19 +93,23 @@ func (sel *selection) read(list intervals, summary func(*wire.Decoder), events f
 	}
 }
 
-// eachSample yields the selected samples, singly or added up.
-func (sel *selection) eachSample(yield func(wire.SampleCount)) {
+// eachSample yields the selected samples, singly or added up as in a summary's table of counts.
+func (sel *selection) eachSample(counts wire.TableID, yield func(wire.SampleCount)) {
 	if len(sel.sampleChunks) == 0 {
 		return
 	}
 	wanted := sel.wantedLanes(false)
-	sel.read(sel.sampleChunks, func(d *wire.Decoder) {
-		for _, count := range wire.Get[wire.SampleCount](d, wire.TableSampleCounts) {
+	summary := func(d *wire.Decoder) {
+		for _, count := range wire.Get[wire.SampleCount](d, counts) {
 			if *entry(wanted, count.Lane) {
 				yield(count)
 			}
 		}
-	}, func(c chunk) error {
+	}
+	if counts == wire.TableStackCounts && len(sel.filter.TIDs) > 0 {
+		summary = nil // it does not tell threads apart
+	}
+	sel.read(sel.sampleChunks, summary, func(c chunk) error {
 		samples, err := sel.file.readSamples(c)
 		for _, s := range samples {
 			if *entry(wanted, s.Lane) && sel.times.Has(s.Time*int64(time.Microsecond)) {

@@ -105,7 +105,7 @@ func (b *builder) addSamples(sel *selection) {
 	}
 	b.enter(sel)
 	counts := make([]int64, len(sel.nodes))
-	sel.eachSample(func(c wire.SampleCount) {
+	sel.eachSample(wire.TableStackCounts, func(c wire.SampleCount) {
 		*entry(counts, c.Stack) += int64(c.Samples)
 		b.CPUTime += time.Duration(c.Samples * c.Period)
 	})
@@ -184,7 +184,7 @@ func (s *Session) Usage(f Filter) []Usage {
 	s.visit(f, func(sel *selection) {
 		sel.loadDictionary()
 		byLane := make([]Usage, len(sel.lanes))
-		sel.eachSample(func(c wire.SampleCount) {
+		sel.eachSample(wire.TableThreadCounts, func(c wire.SampleCount) {
 			u := entry(byLane, c.Lane)
 			u.Samples += int64(c.Samples)
 			u.CPUTime += time.Duration(c.Samples * c.Period)

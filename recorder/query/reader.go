@@ -9,13 +9,16 @@ import (
 	"xtop/recorder/internal/wire"
 )
 
+// A source is a file or a Tail.
+type source interface {
+	io.ReaderAt
+	io.Closer
+}
+
 // A reader fetches and checks chunks.
 type reader struct {
-	source interface {
-		io.ReaderAt
-		io.Closer
-	}
-	size int64
+	source source
+	size   int64
 
 	window   []byte // the bytes last read
 	windowAt int64

@@ -90,8 +90,10 @@ func build(s *query.Session, o Options) view {
 		return head
 	}
 	top, work := newTop(s, o.Filter, profile), newLaunches(s, o.Filter, table)
+	// Functions without samples of their own come last, and the call paths say more about them.
+	top.Rows = slices.DeleteFunc(top.Rows, func(r topRow) bool { return r.Self == 0 })
 	return digest{
-		summary: head, top: top, launches: work,
+		summary: head, top: top, launches: work, Paths: heavyPaths(profile.Flame(query.FlameOptions{})),
 		Top: top.Rows[:min(digestRows, len(top.Rows))], Launches: work.Rows[:min(digestRows, len(work.Rows))],
 	}
 }
@@ -102,6 +104,7 @@ const digestRows = 15
 type digest struct {
 	summary
 	Top      []topRow    `json:"top"`
+	Paths    []callPath  `json:"paths"`
 	Launches []launchRow `json:"launches"`
 
 	top      top
@@ -113,6 +116,9 @@ func (d digest) writeText(w io.Writer) {
 	if len(d.Top) > 0 {
 		fmt.Fprintln(w)
 		d.top.writeRows(w, digestRows)
+	}
+	if len(d.Paths) > 0 {
+		writePaths(w, d.Paths, d.Samples)
 	}
 	if len(d.Launches) > 0 {
 		fmt.Fprintln(w)

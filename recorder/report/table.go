@@ -53,7 +53,7 @@ func (t *table) writeFirst(w io.Writer, limit int, view string) {
 	}
 	t.write(w)
 	if limit > 0 && left > 0 {
-		fmt.Fprintf(w, "and %s more: xtop report --view %s\n", format.Count(int64(left)), view)
+		fmt.Fprintf(w, "more with: xtop report --view %s\n", view)
 	}
 }
 

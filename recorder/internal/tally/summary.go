@@ -15,20 +15,43 @@ const (
 	maxRows   = 1 << 17
 )
 
-// Samples builds summaries of samples. Its zero value is ready.
+// Samples builds the summaries of one segment's samples. Its zero value is ready.
+//
+// Stacks are counted by process, under its first lane, and threads apart from stacks. Counts by both would be nearly
+// as many as the samples.
 type Samples struct {
-	counts map[wire.SampleCount]uint64 // by everything but Samples
-	events int
-	times  wire.Range
+	firstLanes map[int]uint32 // by pid
+	processes  []uint32       // the first lane of the process of each lane, from lane 1
+
+	stacks, threads map[sampleKey]uint64
+	events          int
+	times           wire.Range
+}
+
+type sampleKey struct {
+	lane, stack uint32
+	period      int64
+}
+
+// AddLanes takes in new lanes of the dictionary.
+func (s *Samples) AddLanes(lanes []wire.Lane) {
+	if s.firstLanes == nil {
+		s.firstLanes = map[int]uint32{}
+	}
+	for _, lane := range lanes {
+		s.firstLanes[lane.PID] = cmp.Or(s.firstLanes[lane.PID], uint32(len(s.processes)+1))
+		s.processes = append(s.processes, s.firstLanes[lane.PID])
+	}
 }
 
 // Add counts samples, whose times lie in times.
 func (s *Samples) Add(samples []wire.Sample, times wire.Range) {
 	if s.events == 0 {
-		s.counts, s.times = map[wire.SampleCount]uint64{}, times
+		s.stacks, s.threads, s.times = map[sampleKey]uint64{}, map[sampleKey]uint64{}, times
 	}
 	for _, sample := range samples {
-		s.counts[wire.SampleCount{Lane: sample.Lane, Stack: sample.Stack, Period: uint64(sample.Period)}]++
+		s.stacks[sampleKey{s.processes[sample.Lane-1], sample.Stack, sample.Period}]++
+		s.threads[sampleKey{sample.Lane, 0, sample.Period}]++
 	}
 	s.events += len(samples)
 	s.times.Join(times)
@@ -36,26 +59,29 @@ func (s *Samples) Add(samples []wire.Sample, times wire.Range) {
 
 // Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
 func (s *Samples) Append(b []byte, e *wire.Encoder, last bool) []byte {
-	if !due(s.events, len(s.counts), 32, last) {
+	if !due(s.events, len(s.stacks)+len(s.threads), 32, last) {
 		return b
 	}
-	rows := make([]wire.SampleCount, 0, len(s.counts))
-	for row, n := range s.counts {
-		row.Samples = n
-		rows = append(rows, row)
+	wire.Put(e, wire.TableStackCounts, sampleCounts(s.stacks))
+	wire.Put(e, wire.TableThreadCounts, sampleCounts(s.threads))
+	s.stacks, s.threads, s.events = nil, nil, 0
+	return e.AppendChunk(b, wire.KindSampleSummary, s.times)
+}
+
+func sampleCounts(counts map[sampleKey]uint64) []wire.SampleCount {
+	rows := make([]wire.SampleCount, 0, len(counts))
+	for key, n := range counts {
+		rows = append(rows, wire.SampleCount{Lane: key.lane, Stack: key.stack, Samples: n, Period: uint64(key.period)})
 	}
 	slices.SortFunc(rows, func(a, b wire.SampleCount) int {
 		return cmp.Or(cmp.Compare(a.Lane, b.Lane), cmp.Compare(a.Stack, b.Stack), cmp.Compare(a.Period, b.Period))
 	})
-	wire.Put(e, wire.TableSampleCounts, rows)
-	b = e.AppendChunk(b, wire.KindSampleSummary, s.times)
-	*s = Samples{}
-	return b
+	return rows
 }
 
 func due(events, rows, eventsPerRow int, last bool) bool {
 	if last {
-		eventsPerRow = 1
+		eventsPerRow = 2
 	}
 	return rows >= maxRows || events >= minEvents && events >= eventsPerRow*rows
 }
@@ -115,7 +141,7 @@ type cell struct {
 
 // Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
 func (s *Launches) Append(b []byte, e *wire.Encoder, last bool) []byte {
-	if !due(s.events, s.rows+len(s.stacks), 16, last) {
+	if !due(s.events, s.rows+len(s.stacks), 8, last) {
 		return b
 	}
 	var (

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"bytes"
+	"encoding/binary"
 	"io"
 	"slices"
 
@@ -94,13 +95,21 @@ func (d *Decoder) numbers(t storedTable, id int) []uint64 {
 	case codingGolomb:
 		d.failed = !readGolomb(values, column.data) || d.failed
 	default:
-		c := cursor{rest: d.plain(column)}
-		for i := range values {
-			values[i] = c.uvarint()
-		}
-		d.failed = d.failed || c.failed
+		d.failed = !readVarints(values, d.plain(column)) || d.failed
 	}
 	return values
+}
+
+func readVarints(values []uint64, data []byte) bool {
+	at := 0
+	for i := range values {
+		v, n := binary.Uvarint(data[at:])
+		if n <= 0 {
+			return false
+		}
+		values[i], at = v, at+n
+	}
+	return true
 }
 
 // plain returns a column's bytes, valid until the next call.

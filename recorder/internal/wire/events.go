@@ -213,7 +213,11 @@ func PutLaunches(e *Encoder, launches []Launch) {
 func GetLaunches(d *Decoder, buf []Launch) []Launch {
 	t := d.table(TableLaunches)
 	launches := slices.Grow(buf[:0], t.rows)[:t.rows]
+	clear(launches)
 	for position, column := range launchColumns {
+		if t.column(position+1).id == 0 {
+			continue
+		}
 		for i, v := range d.numbers(t, position+1) {
 			column.set(&launches[i], v)
 		}

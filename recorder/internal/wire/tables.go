@@ -35,7 +35,8 @@ const (
 	TableBegin TableID = iota + 64
 	TableRange
 	TableActivity
-	TableSampleCounts
+	TableStackCounts
+	TableThreadCounts
 	TableSites
 	TableSpans
 	TableCells
@@ -132,7 +133,7 @@ type Activity struct {
 	Launches uint64 `col:"3"`
 }
 
-// A SampleCount adds up the samples of one thread and stack.
+// A SampleCount adds up the samples of one stack in the process of a lane, or those of one lane with any stack.
 type SampleCount struct {
 	Lane    uint32 `col:"1"`
 	Stack   uint32 `col:"2,delta"`
