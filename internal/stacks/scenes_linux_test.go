@@ -42,7 +42,12 @@ func TestScenes(t *testing.T) {
 func TestCodeThatCannotBeUnwoundCutsTheStack(t *testing.T) {
 	t.Parallel()
 	s := start(t, buildScenes(t, "gcc"), "opaque")
-	wantStack(t, s.sample(), `^CUT\(no unwind information\);\[generated code at 0x\w+\];settle;`)
+	wantStack(t, s.sample(), `^CUT\(no unwind information\);\[generated code at 0x\w+\];settle(;|$)`)
+}
+
+func TestCoroutineHasARootOfItsOwn(t *testing.T) {
+	t.Parallel()
+	start(t, buildScenes(t, "gcc", "-static"), "coroutine").expect(`^__start_context;settle;spin$`)
 }
 
 func TestDepth(t *testing.T) {

@@ -35,6 +35,8 @@ func goRule(read cfi.Reader, f gotab.Func, pc uint64, returned bool) (rule, bool
 		}
 	case name == "runtime.asyncPreempt" || name == "runtime.sigpanic0" || name == "runtime.sigpanic":
 		r.flags = interrupter // a signal handler made it look called
+	case name == "runtime.goexit":
+		r = rule{kind: ruleRoot, flags: planted}
 	case f.Flags&gotab.TopFrame != 0:
 		r = rule{kind: ruleRoot}
 	case f.Flags&gotab.SPWrite != 0:
@@ -59,7 +61,7 @@ func goSwitchRule(name string, plain rule, framed, switched bool) rule {
 		return plain
 	}
 	r := linkedFrame()
-	r.flags = switches | inferred
+	r.flags = switches | inferred | goSwitch
 	switch name {
 	case "runtime.cgocallback":
 		r.kind, r.cfaOffset = ruleGoCallback, plain.cfaOffset

@@ -109,12 +109,20 @@ func (t *Table) derive(addr uint64, returned bool) rule {
 	if code.inSignalReturn(returned) {
 		return rule{kind: ruleSignalContext, flags: signalFrame | interrupter | switches}
 	}
+	if returned && code.endsContext() {
+		return rule{kind: ruleRoot, flags: planted}
+	}
 	r, ok := t.described(addr, returned)
 	if !ok {
 		r = t.undescribed(&code, addr, returned)
 	}
 	if code.followsCall() {
 		r.flags |= afterCall
+	}
+	if offset, direct := code.callOffset(); direct && returned && t.golang != nil {
+		if callee, ok := t.golang.Func(addr + offset); ok && callee.Flags&gotab.SPWrite != 0 {
+			r.flags |= afterGoSwitch
+		}
 	}
 	return r
 }
@@ -139,7 +147,7 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 }
 
 func (t *Table) undescribed(code *surroundings, addr uint64, returned bool) rule {
-	if inEntryCode(t.read, t.file.Entry, addr) || returned && code.startsThread() {
+	if inEntryCode(t.read, t.file.Entry, addr) && (!returned || code.followsCall()) || returned && code.startsThread() {
 		return rule{kind: ruleRoot}
 	}
 	if pushed, ok := code.pushedByPLT(); ok && !returned {

@@ -31,6 +31,7 @@ type Walker struct {
 
 	returned bool   // regs[regPC] is a return address
 	guessed  bool   // a step was not taken from tables, so the rest must prove itself
+	crossed  bool   // the last step was from a goSwitch
 	growing  bool   // the last step left morestack
 	goCall   uint64 // the stack pointer of the call into C that a callback came from
 }
@@ -66,6 +67,9 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 				return frames, trusted, recorder.CutNoUnwindInfo
 			}
 			return frames, trusted, recorder.CutUnknownCode
+		}
+		if r.has(planted) {
+			pc = w.regs[regPC]
 		}
 		frames = append(frames, Frame{PC: pc, SP: sp, Signal: r.has(signalFrame)})
 		if !w.memory.stale {
@@ -108,9 +112,10 @@ func (w *Walker) plausible(r *rule, known bool) bool {
 		return r.kind == ruleOffsets && r.cfaOffset == wordSize // a prologue, before the frame exists
 	case !w.returned || !w.guessed && !w.memory.stale:
 		return true
+	case w.crossed && w.memory.stale:
+		return r.has(afterGoSwitch) // there is no overlap to compare on a goroutine's stack
 	}
-	// Roots and signal trampolines are returned to without having called.
-	return r.has(afterCall|signalFrame) || r.kind == ruleRoot
+	return r.has(afterCall | signalFrame | planted)
 }
 
 // step moves the registers to the caller.
@@ -137,7 +142,7 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 	case ruleGoGrow:
 		root, cut = w.leaveMorestack()
 	}
-	w.returned = !r.has(interrupter)
+	w.returned, w.crossed = !r.has(interrupter), r.has(goSwitch)
 	w.guessed = w.guessed || r.has(inferred)
 	// A caller's frame is above its callee's. Only a leaf that holds its return address in a register has none.
 	if cut == recorder.Complete && !r.has(switches) && (w.regs[regSP] < sp || w.regs[regSP] == sp && r.kind != ruleRow) {

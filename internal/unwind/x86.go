@@ -2,6 +2,7 @@ package unwind
 
 import (
 	"bytes"
+	"encoding/binary"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -40,7 +41,8 @@ var (
 		{0x48, 0x31, 0xed}, // xor %rbp, %rbp
 		{0x48, 0x89, 0xe7}, // mov %rsp, %rdi: the loader
 	}
-	threadStart = []byte{0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1} // musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9
+	contextEnd  = []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24} // glibc's makecontext: mov %rbx, %rsp; mov (%rsp), %rdi
+	threadStart = []byte{0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1}       // musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9
 )
 
 const reach = 16
@@ -69,6 +71,15 @@ func (s *surroundings) inSignalReturn(returned bool) bool {
 }
 
 func (s *surroundings) startsThread() bool { return bytes.HasSuffix(s[:reach], threadStart) }
+
+func (s *surroundings) endsContext() bool {
+	return bytes.HasPrefix(bytes.TrimPrefix(s[reach:], endBranch), contextEnd)
+}
+
+// callOffset returns the distance to the callee, if the address follows a direct call.
+func (s *surroundings) callOffset() (uint64, bool) {
+	return uint64(int32(binary.LittleEndian.Uint32(s[reach-4:]))), s[reach-5] == 0xe8
+}
 
 // pushedByPLT returns the number of words that lazy binding has pushed, if the address is in its part of a PLT:
 //

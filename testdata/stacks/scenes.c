@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define KEEP __attribute__((noinline))
@@ -105,6 +106,20 @@ KEEP void *worker(void *unused) {
     return unused;
 }
 
+#ifdef __GLIBC__
+KEEP void coroutine(void) {
+    static char stack[64 << 10];
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    context.uc_link = NULL;
+    makecontext(&context, settle, 0);
+    setcontext(&context);
+}
+#else
+void coroutine(void) {}
+#endif
+
 KEEP void hold(void) {
     ready();
     getchar();
@@ -154,6 +169,8 @@ int main(int argc, char **argv) {
         pthread_t thread;
         pthread_create(&thread, NULL, worker, NULL);
         pthread_exit(NULL);
+    } else if (strcmp(scene, "coroutine") == 0) {
+        coroutine();
     } else if (strcmp(scene, "paths") == 0) {
         nested_left(100);
         nested_right(100);
