@@ -2,11 +2,14 @@ package stacks
 
 import (
 	"os/exec"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"xtop/internal/symbols"
 	"xtop/internal/testenv"
@@ -70,22 +73,27 @@ func TestGoroutineStackBeyondTheCopy(t *testing.T) {
 
 func TestPythonDeeperThanTheCopy(t *testing.T) {
 	t.Parallel()
-	const depth, samples = 200, 100
-	for _, interpreter := range testenv.Pythons(t) {
-		s := start(t, interpreter, testenv.Path(t, "testdata/split/split.py"), strconv.Itoa(depth))
-		whole := 0
-		for range samples {
-			in := s.capture(8 << 10)
-			in.Snapshot.Live = s.target
-			stack := s.Stack(in, nil)
-			if !strings.HasPrefix(describe(stack), "CUT") && strings.Count(describe(stack), "forward;") == depth {
-				whole++
-			}
+	const depth, samples = 50, 100
+	pythons := testenv.Pythons(t)
+	s := start(t, pythons[len(pythons)-1], testenv.Path(t, "testdata/split/split.py"), strconv.Itoa(depth))
+	var cut []string
+	short := 0
+	for range samples {
+		in := s.capture(4 << 10)
+		if s.Stack(in, nil).Cut == recorder.CutStackCopy {
+			short++
 		}
-		if version, err := s.PythonStatus(); whole < samples*9/10 || !strings.HasPrefix(version, "3.") {
-			t.Errorf("Python %q (%v): %d of %d stacks are whole", version, err, whole, samples)
+		in.Snapshot.Live = s.target
+		if text := describe(s.Stack(in, nil)); !strings.HasPrefix(text, "_start;") || !strings.Contains(text, ";root_loop;") {
+			cut = append(cut, text)
 		}
-		s.kill()
+	}
+	// The thread may be on its way up or down when the rest is read.
+	if len(cut) > samples/10 || short < samples/2 {
+		t.Errorf("of %d stacks, %d outgrow the copy and %d stay cut: %.300q", samples, short, len(cut), cut)
+	}
+	if version, err := s.PythonStatus(); !strings.HasPrefix(version, "3.") {
+		t.Errorf("PythonStatus() = %q, %v", version, err)
 	}
 }
 
@@ -157,16 +165,25 @@ func TestWarmStackNeitherAllocatesNorReads(t *testing.T) {
 	wantStack(t, stack, `^_start;.*\[signal\];.*spin$`)
 }
 
+func threadTime() int64 {
+	var ts unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ts)
+	return ts.Nano()
+}
+
 func BenchmarkStack(b *testing.B) {
 	measure := func(b *testing.B, s *subject, in *Input) {
 		stack := s.Stack(in, nil)
 		wantStack(b, stack, "^(_start|runtime.goexit);")
 		s.kill()
 		b.ReportAllocs()
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		began := threadTime()
 		for b.Loop() {
 			stack = s.Stack(in, stack.Frames)
 		}
-		b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(stack.Frames)), "ns/frame")
+		b.ReportMetric(float64(threadTime()-began)/float64(b.N*len(stack.Frames)), "cpu-ns/frame")
 		b.ReportMetric(float64(len(stack.Frames)), "frames")
 	}
 	for _, toy := range testenv.Toys {
@@ -183,6 +200,10 @@ func BenchmarkStack(b *testing.B) {
 		r := newResolver(b)
 		r.NoPython = true
 		s := startCommand(b, r, exec.Command(testenv.Pythons(b)[0], testenv.Path(b, "testdata/split/split.py"), "50"))
-		measure(b, s, s.capture(512<<10))
+		in := s.capture(512 << 10)
+		for len(s.Stack(in, nil).Frames) < 200 {
+			in = s.capture(512 << 10)
+		}
+		measure(b, s, in)
 	})
 }

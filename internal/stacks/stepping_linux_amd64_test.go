@@ -77,6 +77,20 @@ func (s *stepper) runTo(function string) {
 	}
 }
 
+// holdOtherThreads stops them until the test ends.
+func (s *stepper) holdOtherThreads() {
+	tids, err := s.target.Threads()
+	check(s.tb, err)
+	for _, tid := range tids {
+		if tid != s.pid {
+			check(s.tb, syscall.PtraceAttach(tid))
+			_, err := syscall.Wait4(tid, nil, syscall.WALL, nil)
+			check(s.tb, err)
+			s.tb.Cleanup(func() { _ = syscall.PtraceDetach(tid) })
+		}
+	}
+}
+
 // check wants a complete stack that matches the pattern before each of the next instructions, until one ends in last.
 func (s *stepper) check(steps int, pattern, last string) {
 	s.tb.Helper()
@@ -126,5 +140,6 @@ func TestEveryInstructionOfGo(t *testing.T) {
 	path := testenv.CompileGo(t, "stacks/runtime.go")
 	s := startStepping(t, path, "tour")
 	s.runTo("main.signalSelf")
+	s.holdOtherThreads() // or the runtime would keep asking so slow a goroutine to yield
 	s.check(40000, `^(runtime.goexit;runtime.main;main.main;main.tour|gogo$)`, "main.finish")
 }

@@ -109,7 +109,9 @@ func (p *path) execute(inst x86asm.Inst) bool {
 		p.fromFramePointer(0)
 		p.pop(x86asm.RBP)
 	case inst.Op == x86asm.MOV && reg == x86asm.RBP && inst.Args[1] == x86asm.RSP:
-		p.linked, p.link = !p.lost, p.offset
+		p.linked, p.link = !p.lost && p.pushed[regFP] == slot{p.offset, true}, p.offset
+	case reg == x86asm.RBP && inst.Op != x86asm.CMP && inst.Op != x86asm.TEST:
+		p.linked = false
 	case reg == x86asm.RSP && inst.Op != x86asm.CMP:
 		p.setStackPointer(inst)
 	}
@@ -121,6 +123,7 @@ func ends(op x86asm.Op) bool {
 }
 
 func (p *path) pop(reg x86asm.Reg) {
+	p.linked = p.linked && reg != x86asm.RBP
 	// What this path pushed itself is not on the stack yet, and still in its register.
 	if n, ok := calleeSaved[reg]; ok && !p.pushed[n].used {
 		p.popped[n] = slot{p.offset, true}
@@ -179,6 +182,11 @@ func (f *follower) fromEpilogue(addr uint64, returned bool) (r rule, ok bool) {
 	f.follow(path{pc: addr, base: regSP, called: returned}, func(p *path, inst x86asm.Inst) bool {
 		// A path that ran on into the next function gives itself away by the alignment of the doubtful call.
 		cfa := p.offset + wordSize
+		if p.base == regFP && p.popped[regFP] == (slot{0, true}) {
+			// The frame pointer is real, whatever comes next: V8's builtins go on to drop their arguments.
+			r, ok = inferredRule(regFP, 2*wordSize, &p.popped, 2*wordSize)
+			return ok
+		}
 		if leaves(inst) && !p.lost && (!p.doubt.used || (cfa-p.doubt.offset)%callAlign == 0) {
 			r, ok = inferredRule(p.base, cfa, &p.popped, cfa)
 		}
@@ -191,10 +199,10 @@ func (f *follower) fromPrologue(start, addr uint64) (r rule, ok bool) {
 	f.follow(path{pc: start, base: regSP}, func(p *path, _ x86asm.Inst) bool {
 		switch {
 		case p.pc != addr || p.base != regSP:
-		case !p.lost:
-			r, ok = inferredRule(regSP, wordSize-p.offset, &p.pushed, wordSize)
 		case p.linked:
 			r, ok = inferredRule(regFP, wordSize-p.link, &p.pushed, wordSize)
+		case !p.lost:
+			r, ok = inferredRule(regSP, wordSize-p.offset, &p.pushed, wordSize)
 		}
 		return ok
 	})

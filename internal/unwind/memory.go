@@ -7,7 +7,7 @@ const (
 	firstLiveRead = 32 << 10
 	maxLiveRead   = 256 << 10
 	maxLiveReads  = 512 // for one walk: more than MaxFrames need unless they are huge
-	joinedFrames  = 2
+	joinedFrames  = 4
 )
 
 // memory serves a walk from the snapshot's copy, and beyond it from the live process, a block at a time.
@@ -15,6 +15,7 @@ type memory struct {
 	ranges  []Range
 	live    Memory
 	stopped bool
+	code    Code
 
 	current Range // the range or block that served the last read
 	block   Range
@@ -25,10 +26,11 @@ type memory struct {
 	stale bool
 	// returns are the last return addresses on this stack, which the live stack must still hold.
 	returns [joinedFrames]struct{ addr, value uint64 }
+	noted   int
 }
 
-func (m *memory) reset(s *Snapshot) {
-	*m = memory{ranges: s.Ranges, live: s.Live, stopped: s.Stopped, buffer: m.buffer}
+func (m *memory) reset(s *Snapshot, code Code) {
+	*m = memory{ranges: s.Ranges, live: s.Live, stopped: s.Stopped, code: code, buffer: m.buffer}
 }
 
 func (r *Range) slice(addr, size uint64) []byte {
@@ -67,7 +69,11 @@ func (m *memory) bytes(addr, size uint64) []byte {
 			return b
 		}
 	}
-	if m.live == nil || addr < pageSize || !m.stopped && !m.stale && !m.joins() {
+	if m.live == nil || addr < pageSize {
+		return nil
+	}
+	if !m.stopped && !m.stale && !m.joins() {
+		m.live = nil
 		return nil
 	}
 	b := m.liveBytes(addr, size)
@@ -75,23 +81,47 @@ func (m *memory) bytes(addr, size uint64) []byte {
 	return b
 }
 
-// joins reports whether the live stack still has the calls that the copy ends with.
+// joins reports whether the live stack still has the calls that the copy ends with. An interpreter makes one call
+// from several places as it specialises its code, some of them in a cold part with tables of its own, so up to half
+// of the callers need only have the same frame.
 func (m *memory) joins() bool {
-	for _, r := range m.returns {
+	lead := 0
+	for i := range m.returns {
+		r := m.returns[(m.noted+i)%joinedFrames] // upwards, so that one block serves all
 		if r.addr == 0 {
 			continue
 		}
-		if b := m.liveBytes(r.addr, wordSize); b == nil || binary.LittleEndian.Uint64(b) != r.value {
-			m.live = nil
+		b := m.liveBytes(r.addr, wordSize)
+		if b == nil {
+			return false
+		}
+		switch sameFunction, sameFrame := m.compare(r.value, binary.LittleEndian.Uint64(b)); {
+		case sameFunction:
+			lead++
+		case sameFrame:
+			lead--
+		default:
 			return false
 		}
 	}
-	return true
+	return lead >= 0
+}
+
+func (m *memory) compare(a, b uint64) (sameFunction, sameFrame bool) {
+	r := m.code.Region(a)
+	if a == b || r == nil || r.Table == nil || r != m.code.Region(b) {
+		return a == b, a == b
+	}
+	ruleA, ruleB := r.Table.rule(a-r.Bias, true), r.Table.rule(b-r.Bias, true)
+	sameFunction = ruleA.function != 0 && ruleA.function == ruleB.function
+	ruleA.function = ruleB.function
+	return sameFunction, ruleA == ruleB
 }
 
 func (m *memory) noteReturn(addr, value uint64) {
-	m.returns[0] = m.returns[1]
-	m.returns[1].addr, m.returns[1].value = addr, value
+	r := &m.returns[uint(m.noted)%joinedFrames]
+	r.addr, r.value = addr, value
+	m.noted++
 }
 
 func (m *memory) switchStack() { clear(m.returns[:]) }

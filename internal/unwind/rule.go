@@ -9,6 +9,7 @@ const (
 	ruleOffsets                      // the CFA is a register plus an offset, with the saved registers around it
 	ruleRow                          // anything else that DWARF can say
 	ruleRoot
+	ruleCloned        // just after the clone system call: a root in the new thread, ruleOffsets in the old
 	ruleSignalContext // the kernel saved every register at the stack pointer
 	ruleGoCallback    // runtime.cgocallback
 	ruleGoCall        // runtime.asmcgocall
@@ -36,7 +37,8 @@ type rule struct {
 	cfaReg    uint8
 	count     uint8
 	cfaOffset int32
-	saved     [12]savedReg
+	function  uint32 // the low bits of its address, or 0
+	saved     [10]savedReg
 	row       *cfi.Row
 }
 

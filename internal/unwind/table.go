@@ -3,6 +3,7 @@ package unwind
 import (
 	"debug/elf"
 	"sync"
+	"sync/atomic"
 
 	"xtop/internal/elffile"
 	"xtop/internal/gotab"
@@ -19,6 +20,7 @@ const (
 // A Table finds the unwind rules of one file, or of one region of generated code. It reads only what is asked for,
 // and is safe for concurrent use.
 type Table struct {
+	id   uint64        // never 0
 	file *elffile.File // nil for generated code
 	read cfi.Reader
 
@@ -30,6 +32,8 @@ type Table struct {
 	sections []func() *cfi.Section
 	golang   *gotab.Table
 }
+
+var tables atomic.Uint64
 
 // A site is an address, shifted left, and whether it was returned to rather than interrupted.
 type site uint64
@@ -43,12 +47,12 @@ func siteOf(addr uint64, returned bool) site {
 
 // NewTable returns the table of a file, which must stay open.
 func NewTable(f *elffile.File) *Table {
-	return &Table{file: f, read: readerOf(f), recent: map[site]rule{}}
+	return &Table{id: tables.Add(1), file: f, read: readerOf(f), recent: map[site]rule{}}
 }
 
 // NewGeneratedTable returns the table of code that has no file, at the addresses of m.
 func NewGeneratedTable(m Memory) *Table {
-	return &Table{read: readerOf(m), recent: map[site]rule{}}
+	return &Table{id: tables.Add(1), read: readerOf(m), recent: map[site]rule{}}
 }
 
 func readerOf(m Memory) cfi.Reader {
@@ -134,13 +138,16 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 	if t.golang != nil {
 		if f, ok := t.golang.Func(addr); ok {
 			if r, ok := goRule(t.read, f, addr, returned); ok {
+				r.function = uint32(f.Entry)
 				return r, true
 			}
 		}
 	}
 	for _, section := range t.sections {
 		if row, ok := section().Row(addr); ok {
-			return compile(row), true
+			r := compile(row)
+			r.function = uint32(row.Function)
+			return r, true
 		}
 	}
 	return rule{}, false
@@ -149,6 +156,9 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 func (t *Table) undescribed(code *surroundings, addr uint64, returned bool) rule {
 	if inEntryCode(t.read, t.file.Entry, addr) && (!returned || code.followsCall()) || returned && code.startsThread() {
 		return rule{kind: ruleRoot}
+	}
+	if code.followsClone() && !returned {
+		return rule{kind: ruleCloned, cfaReg: regSP, cfaOffset: wordSize, flags: inferred}
 	}
 	if pushed, ok := code.pushedByPLT(); ok && !returned {
 		r := frameOf(regSP, (pushed+1)*wordSize)

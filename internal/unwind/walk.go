@@ -1,6 +1,8 @@
 package unwind
 
 import (
+	"encoding/binary"
+
 	"xtop/internal/unwind/internal/cfi"
 	"xtop/recorder"
 )
@@ -26,11 +28,26 @@ type Code interface {
 type Walker struct {
 	memory memory
 	regs   [cfi.Columns]uint64
+	before [cfi.Columns]uint64 // regs before a doubtful step
+	progress
+
+	// nearby saves the lock and the hash of a table's own cache.
+	nearby [1 << nearbyBits]struct {
+		table uint64
+		site  site
+		rule  rule
+	}
+}
+
+const nearbyBits = 11
+
+type progress struct {
 	code   Code
 	region *Region
 
 	returned bool   // regs[regPC] is a return address
 	guessed  bool   // a step was not taken from tables, so the rest must prove itself
+	doubtful bool   // the last step was inferred
 	crossed  bool   // the last step was from a goSwitch
 	growing  bool   // the last step left morestack
 	goCall   uint64 // the stack pointer of the call into C that a callback came from
@@ -38,9 +55,9 @@ type Walker struct {
 
 // Walk appends the snapshot's call path to frames[:0], leaf first. The path is complete only if it ends at a root.
 func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder.Cut) {
-	*w = Walker{memory: w.memory, regs: s.Regs.R, code: code}
+	w.progress, w.regs = progress{code: code}, s.Regs.R
 	w.regs[regPC] = s.Regs.PC
-	w.memory.reset(s)
+	w.memory.reset(s, code)
 	frames, trusted, cut := w.walk(frames[:0])
 	if cut != recorder.Complete {
 		// What was read late counts only if it reaches a root, or as far as the limit allows.
@@ -49,8 +66,7 @@ func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder
 		}
 		frames[len(frames)-1].CFA = 0
 	}
-	w.code, w.region = nil, nil
-	w.memory.reset(&Snapshot{})
+	w.progress, w.memory = progress{}, memory{buffer: w.memory.buffer} // an idle walker must not keep a process's files
 	return frames, cut
 }
 
@@ -62,7 +78,11 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 			pc--
 		}
 		r, known := w.rule(pc)
-		if len(frames) > 0 && !w.plausible(&r, known) {
+		if len(frames) > 0 && !w.plausible(r, known) {
+			if w.stepAgain() {
+				frames[len(frames)-1].CFA = w.regs[regSP]
+				continue
+			}
 			if known || w.guessed {
 				return frames, trusted, recorder.CutNoUnwindInfo
 			}
@@ -78,7 +98,7 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 		if !known {
 			return frames, trusted, recorder.CutUnknownCode
 		}
-		root, cut := w.step(&r)
+		root, cut := w.step(r)
 		if root {
 			frames[len(frames)-1].CFA = sp + wordSize
 		}
@@ -90,16 +110,28 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 	return frames, trusted, recorder.CutTooDeep
 }
 
-func (w *Walker) rule(pc uint64) (r rule, known bool) {
+// unreadable is the rule of code that has no table.
+var unreadable = rule{flags: afterCall}
+
+// rule returns the rule at regs[regPC], valid until the next call, and whether pc is code at all.
+func (w *Walker) rule(pc uint64) (r *rule, known bool) {
 	if w.region == nil || pc < w.region.Start || pc >= w.region.End {
 		if w.region = w.code.Region(pc); w.region == nil {
-			return rule{}, false
+			return &unreadable, false
 		}
 	}
-	if w.region.Table == nil {
-		return rule{flags: afterCall}, true
+	table := w.region.Table
+	if table == nil {
+		return &unreadable, true
 	}
-	return w.region.Table.rule(w.regs[regPC]-w.region.Bias, w.returned), true
+	const goldenRatio = 0x9e3779b97f4a7c15
+	addr := w.regs[regPC] - w.region.Bias
+	key := siteOf(addr, w.returned)
+	entry := &w.nearby[(uint64(key)+table.id)*goldenRatio>>(64-nearbyBits)]
+	if entry.table != table.id || entry.site != key {
+		entry.table, entry.site, entry.rule = table.id, key, table.rule(addr, w.returned)
+	}
+	return &entry.rule, true
 }
 
 // plausible reports whether the last step led to a caller.
@@ -118,13 +150,30 @@ func (w *Walker) plausible(r *rule, known bool) bool {
 	return r.has(afterCall | signalFrame | planted)
 }
 
+// stepAgain takes an inferred step that led nowhere again, by the frame pointer.
+func (w *Walker) stepAgain() bool {
+	if !w.doubtful {
+		return false
+	}
+	w.regs, w.doubtful = w.before, false
+	return w.stepFramePointer(&rule{}) == recorder.Complete
+}
+
 // step moves the registers to the caller.
 func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 	sp := w.regs[regSP]
 	if r.has(switches) {
 		w.memory.switchStack()
 	}
+	if w.doubtful = r.flags&(inferred|switches) == inferred && r.cfaReg != regFP; w.doubtful {
+		w.before = w.regs
+	}
 	switch r.kind {
+	case ruleCloned:
+		if w.regs[regResult] == 0 {
+			return true, recorder.Complete
+		}
+		fallthrough
 	case ruleOffsets:
 		cut = w.stepOffsets(r, w.regs[r.cfaReg]+uint64(r.cfaOffset))
 	case ruleRoot:
@@ -153,7 +202,12 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 
 func (w *Walker) stepOffsets(r *rule, cfa uint64) recorder.Cut {
 	for _, s := range r.saved[:r.count] {
-		w.restore(&w.regs[s.reg], cfa+uint64(s.words)*wordSize)
+		addr := cfa + uint64(s.words)*wordSize
+		if b := w.memory.current.slice(addr, wordSize); b != nil {
+			w.regs[s.reg] = binary.LittleEndian.Uint64(b)
+		} else {
+			w.restore(&w.regs[s.reg], addr)
+		}
 	}
 	caller, ok := w.memory.Word(cfa - wordSize)
 	if !ok {

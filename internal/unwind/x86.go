@@ -3,6 +3,7 @@ package unwind
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -15,12 +16,13 @@ const wordSize = 8
 
 // DWARF's register numbers.
 const (
-	regBX  = 3
-	regFP  = 6
-	regSP  = 7
-	regR12 = 12
-	regG   = 14 // Go's current goroutine
-	regPC  = 16
+	regResult = 0
+	regBX     = 3
+	regFP     = 6
+	regSP     = 7
+	regR12    = 12
+	regG      = 14 // Go's current goroutine
+	regPC     = 16
 )
 
 // A signal handler returns to its trampoline with the stack pointer at a ucontext, whose saved registers start
@@ -40,6 +42,10 @@ var (
 		{0x31, 0xed},       // xor %ebp, %ebp
 		{0x48, 0x31, 0xed}, // xor %rbp, %rbp
 		{0x48, 0x89, 0xe7}, // mov %rsp, %rdi: the loader
+	}
+	cloneCalls = [][]byte{
+		{0xb8, 0x38, 0, 0, 0, 0x0f, 0x05}, // mov $SYS_clone, %eax; syscall
+		{0xb8, 0xb3, 1, 0, 0, 0x0f, 0x05}, // SYS_clone3
 	}
 	contextEnd  = []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24} // glibc's makecontext: mov %rbx, %rsp; mov (%rsp), %rdi
 	threadStart = []byte{0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1}       // musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9
@@ -71,6 +77,11 @@ func (s *surroundings) inSignalReturn(returned bool) bool {
 }
 
 func (s *surroundings) startsThread() bool { return bytes.HasSuffix(s[:reach], threadStart) }
+
+// followsClone reports whether the address is among the few instructions that tell a new thread from its creator.
+func (s *surroundings) followsClone() bool {
+	return slices.ContainsFunc(cloneCalls, func(code []byte) bool { return bytes.Contains(s[:reach], code) })
+}
 
 func (s *surroundings) endsContext() bool {
 	return bytes.HasPrefix(bytes.TrimPrefix(s[reach:], endBranch), contextEnd)

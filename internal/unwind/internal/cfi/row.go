@@ -33,6 +33,7 @@ type Rule struct {
 
 // A Row leads from one address to the caller.
 type Row struct {
+	Function  uint64 // where it starts
 	CFA       Rule   // InRegister or IsExpression
 	Regs      []Rule // those that are not Same
 	ReturnReg uint8  // the column that holds the return address
@@ -69,7 +70,7 @@ func (s *Section) Row(pc uint64) (Row, bool) {
 	if uint64(len(program)) != at.to-at.from || !at.run(&cursor{data: program, addr: at.from}, pc) || at.cfa.Kind == Same {
 		return Row{}, false
 	}
-	row := Row{CFA: at.cfa, ReturnReg: f.returnReg, Signal: f.signal}
+	row := Row{Function: f.start, CFA: at.cfa, ReturnReg: f.returnReg, Signal: f.signal}
 	for column, rule := range at.regs {
 		if rule.Kind != Same {
 			rule.Column = uint8(column)
