@@ -133,6 +133,11 @@ func DepthOf(color string, environ []string) (Depth, error) {
 }
 
 func detect(environ []string) Depth {
+	// colorprofile doubts COLORTERM under tmux, which fits true colour to its own terminal.
+	inTmux := slices.ContainsFunc(environ, func(v string) bool { return strings.HasPrefix(v, "TMUX=") })
+	if inTmux && slices.Contains(environ, "COLORTERM=truecolor") {
+		return TrueColor
+	}
 	switch colorprofile.Env(environ) {
 	case colorprofile.TrueColor:
 		return TrueColor

@@ -3,6 +3,7 @@ package ui
 import (
 	"bytes"
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"xtop/ui/internal/data"
 )
 
-// manyStacks records 100,000 different stacks, 25 frames deep, in each of two seconds.
+// manyStacks records 100,000 different stacks, 25 frames deep, in each of two seconds whose widths all differ.
 func manyStacks(b *testing.B) *script {
 	job := newScript(b, "many")
 	symbols := make([]recorder.Symbol, 5000)
@@ -20,12 +21,12 @@ func manyStacks(b *testing.B) *script {
 		symbols[i].Name = fmt.Sprintf("at::native::(anonymous namespace)::function_%d<float, c10::Half>", i)
 	}
 	frames := make([]recorder.Frame, 25)
-	for range 2 {
+	for second := range 2 {
 		for i := range 100_000 {
 			// The upper frames branch unevenly and the last two are the stack's own.
 			choice := 0
 			for depth := range frames {
-				choice = (3*choice + job.random.IntN(1+job.random.IntN(5)/2*(depth%2)) + 1) % len(symbols)
+				choice = (3*choice + job.random.IntN(1+job.random.IntN(4+second)/2*(depth%2)) + 1) % len(symbols)
 				frames[len(frames)-1-depth].Symbol = &symbols[choice]
 			}
 			frames[0].Symbol, frames[1].Symbol = &symbols[i%1000], &symbols[i/1000]
@@ -37,6 +38,17 @@ func manyStacks(b *testing.B) *script {
 		job.pass(time.Second)
 	}
 	return job
+}
+
+// reportCPU returns a function that reports the CPU time used since, which other load on the machine does not change.
+func reportCPU(b *testing.B) func() {
+	used := func() float64 {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+		return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6
+	}
+	before := used()
+	return func() { b.ReportMetric((used()-before)/float64(b.N), "cpu-ms/op") }
 }
 
 // BenchmarkFrame measures all that a 160x48 frame of a 100,000-stack profile costs on the way to the terminal:
@@ -55,6 +67,7 @@ func BenchmarkFrame(b *testing.B) {
 			var out bytes.Buffer
 			renderer, cells := uv.NewTerminalRenderer(&out, []string{"TERM=xterm-256color", "COLORTERM=truecolor", "CLICOLOR_FORCE=1"}), uv.NewScreenBuffer(160, 48)
 			renderer.SetFullscreen(true)
+			defer reportCPU(b)()
 			for i := 0; b.Loop(); i++ {
 				change(i)
 				cells.Clear()
@@ -70,6 +83,7 @@ func BenchmarkFrame(b *testing.B) {
 	s.press("/function_1", "enter")
 	frame("Search", func(i int) { m.take(snapshots[i%2]) })
 	b.Run("Load", func(b *testing.B) {
+		defer reportCPU(b)()
 		for b.Loop() {
 			m.loader.Load(first.Request, true)
 		}

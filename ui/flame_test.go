@@ -156,3 +156,14 @@ func TestHostileNamesStayText(t *testing.T) {
 		t.Errorf("the target's name reached a file name as %s", got)
 	}
 }
+
+func TestFoldingLoosensWhenDeepStacksLeaveTheRange(t *testing.T) {
+	job := newScript(t, "toy")
+	job.sample(rootPID, rootPID, 10, "import;"+deepStack(100))
+	job.pass(time.Second)
+	s := show(t, 100, 16, Config{Session: job.follow()}).want("unfold chains")
+	job.pass(time.Minute)
+	job.sample(rootPID, rootPID, 10, deepStack(8))
+	job.pass(time.Second)
+	s.wait(time.Second).want("▏level003", "not unfold chains")
+}

@@ -28,8 +28,7 @@ func (v *View) Draw(c canvas.Canvas, pattern search.Pattern) {
 	if c.H >= 20 || c.H >= 6 && (len(v.zooms) > 0 || len(view.Shape(v.snap)) > 0) {
 		area = c.Rows(1, c.H)
 	}
-	// The scrubber and the log come and go. Only a lower panel can need more folding, and it keeps the edges.
-	if area.W != v.area.W || area.H > v.area.H+8 {
+	if area.W != v.area.W {
 		v.relay()
 	}
 	v.stale = v.stale || area.H != v.area.H
@@ -83,6 +82,11 @@ func (v *View) drawBox(c canvas.Canvas, b *box, shown *frame, is cues) {
 	mark, padding, suffix := "▏", " ", ""
 	if c.Palette.Depth == themes.NoColor {
 		mark, padding = "|", "_"
+	} else if b.parent == nil || b.ancestor {
+		mark = " "
+	}
+	if shown.merged > 0 {
+		mark = ""
 	}
 	style := v.styleOf(c.Palette, b, shown, is.searching)
 	if is.matched {
@@ -101,19 +105,18 @@ func (v *View) drawBox(c canvas.Canvas, b *box, shown *frame, is cues) {
 	}
 	c.Fill(0, 0, c.W, padding, style)
 	x := c.Text(0, 0, mark, style)
-	if room := c.W - x - len(suffix); room > 1 || shown.merged > 0 {
-		c.Text(x, 0, v.labelOf(b, shown, max(room, 1))+suffix, style)
-	}
-	if shown.merged > 0 && c.W == 1 && !is.selected {
-		c.Text(0, 0, "…", style)
+	if shown.merged > 0 {
+		c.Text(x, 0, "…", style)
+	} else if room := c.W - x - len(suffix); room > 2 || canvas.Fits(shown.node.Name, room) {
+		c.Text(x, 0, v.labelOf(b, shown, room)+suffix, style)
 	}
 }
 
 func (v *View) styleOf(p *themes.Palette, b *box, shown *frame, searching bool) themes.Style {
 	switch {
-	case b.parent == nil || shown.merged > 0:
+	case b.parent == nil:
 		return p.Style(themes.FrameOther)
-	case b.ancestor || searching:
+	case b.ancestor || searching || shown.merged > 0:
 		return p.Style(themes.FrameFaded)
 	case v.snap.Flame.Baseline == nil:
 		return p.Shade(view.KindRole(shown.node.Kind), crc32.ChecksumIEEE([]byte(shown.node.Name)))
@@ -206,11 +209,7 @@ func (v *View) drawStatus(c canvas.Canvas) {
 func (v *View) breadcrumb(width int) canvas.Line {
 	var crumbs []canvas.Line
 	for _, z := range v.zooms {
-		name := "…"
-		if z.under == 0 && len(z.path) > 0 {
-			name = label.Fit(label.Short(z.path[len(z.path)-1].Name), 32)
-		}
-		crumbs = append(crumbs, canvas.In(themes.Accent, name))
+		crumbs = append(crumbs, canvas.In(themes.Accent, label.Fit(label.Short(z.name), 32)))
 	}
 	for first := "all"; len(crumbs) > 0; first, crumbs = "…", crumbs[1:] {
 		line := canvas.Join(" › ", append([]canvas.Line{canvas.In(themes.Dim, first)}, crumbs...)...)

@@ -15,6 +15,7 @@ import (
 // A zoom is one step of the zoom stack.
 type zoom struct {
 	path path
+	name string // of the frame that the user chose, which a folded chain may start above
 	// under, if not 0, keeps only the children below this share of the frame: those that were merged.
 	under float64
 	open  int  // the length of the folded chain that was opened
@@ -31,7 +32,7 @@ type View struct {
 	match  int // the match that the cursor went to last, from 1
 
 	unfolded bool
-	level    folding // only rises while the data alone changes, so that rows do not jump
+	level    folding
 	top      *frame
 	graph    *graph
 	stale    bool
@@ -100,7 +101,7 @@ func (v *View) reshape(old *data.Snapshot) {
 	zoomed := carry(v.zoom().path)
 	v.zooms = nil
 	if len(zoomed) > 0 && old.Options.Invert == v.snap.Options.Invert {
-		v.zooms = []zoom{{path: zoomed}}
+		v.zooms = []zoom{{path: zoomed, name: zoomed[len(zoomed)-1].Name}}
 	}
 	v.moveTo(carry(v.cursor))
 }
@@ -137,12 +138,23 @@ func (v *View) lay() {
 	}
 	top.place(v.top, float64(width)/float64(max(top.node.Total, 1)))
 	top.node, v.top = whole, top
-	for {
-		v.graph = arrange(ancestors, top, z.open, v.level)
-		if v.unfolded || v.level == foldAll || v.graph.readable <= v.area.H || v.area.H == 0 {
+	v.fold(func(level folding) *graph { return arrange(ancestors, top, z.open, level) })
+}
+
+// fold tightens the folding until the graph fits, and loosens it only when that leaves rows to spare, so that a live
+// graph does not flip between two levels.
+func (v *View) fold(at func(folding) *graph) {
+	v.graph = at(v.level)
+	for !v.unfolded && v.level < foldAll && v.graph.readable > v.area.H {
+		v.level++
+		v.graph = at(v.level)
+	}
+	for v.level > foldNone {
+		looser := at(v.level - 1)
+		if looser.readable > v.area.H-v.area.H/6 {
 			return
 		}
-		v.level++
+		v.level, v.graph = v.level-1, looser
 	}
 }
 
@@ -176,7 +188,7 @@ func (v *View) reveal(nodes []*query.Node) {
 		depth++
 	}
 	if depth > len(v.zoom().path) {
-		v.zooms = append(v.zooms, zoom{path: p[:depth], auto: true})
+		v.zooms = append(v.zooms, zoom{path: p[:depth], name: p[depth-1].Name, auto: true})
 		v.relay()
 	}
 	v.moveTo(p)
@@ -217,7 +229,7 @@ func (v *View) Do(action keys.Action) bool {
 }
 
 func (v *View) zoomInto(b *box) {
-	z := zoom{path: b.path()}
+	z := zoom{path: b.path(), name: b.frames[b.title()].node.Name}
 	switch {
 	case b.last().merged > 0:
 		z.path = z.path[:len(z.path)-1]

@@ -21,14 +21,14 @@ func (b *box) last() *frame { return b.frames[len(b.frames)-1] }
 func (b *box) x0() int      { return b.frames[0].x0 }
 func (b *box) x1() int      { return b.frames[0].x1 }
 
-// title returns the index of the frame that a box is named after: its last, but for Python's plumbing.
+// title returns the index of the frame that a box is named after: its last that is not plumbing, or else its first.
 func (b *box) title() int {
 	for i, f := range slices.Backward(b.frames) {
 		if b.ancestor || !isPlumbing(f) {
 			return i
 		}
 	}
-	return len(b.frames) - 1
+	return 0
 }
 
 // isPlumbing reports whether a frame is a private Python function or a decorator's wrapper, such as the two that
