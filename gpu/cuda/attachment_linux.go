@@ -23,8 +23,8 @@ const (
 
 	// The parts of the budget that windows and stacks may use. The rest is left for what CUPTI costs even while it is
 	// switched off, which no pacing can take back.
-	windowPart = 0.35
-	stackPart  = 0.1
+	windowPart = 0.25
+	stackPart  = 0.07
 )
 
 // errReplaced reports that the agent's process has become another program.

@@ -39,7 +39,7 @@ func startTrace(t *testing.T, pid int, full bool, launcher *Launcher) *trace {
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() {
-		done <- Run(ctx, Config{Job: job, Stacks: resolver, Sink: &tr.events, Full: &tr.full, Budget: 0.02, Launcher: launcher})
+		done <- Run(ctx, Config{Job: job, Stacks: resolver, Sink: &tr.events, Full: &tr.full, Budget: 0.03, Launcher: launcher})
 	}()
 	tr.detach = sync.OnceFunc(func() {
 		stop()

@@ -3,6 +3,7 @@ package cuda
 import (
 	"math"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -205,6 +206,9 @@ func TestBusyProcessIsTimedInWindowsThatStandForTheRest(t *testing.T) {
 func TestStartedCommandIsTimedFromItsFirstKernelToItsLast(t *testing.T) {
 	t.Setenv("XDG_CACHE_HOME", t.TempDir())
 	testenv.OnEachDriver(t, func(t *testing.T, d testenv.Driver) {
+		if d.Fake {
+			t.Setenv(cuptiVariable, filepath.Join(d.Dir, "libcupti.so.13"))
+		}
 		launcher, err := NewLauncher()
 		if err != nil {
 			t.Fatal(err)

@@ -64,7 +64,7 @@ func installedCUPTI(p *target.Process) []string {
 			return []string{own}
 		}
 		root = p.Path("root")
-		for _, neighbour := range []string{"libcudart", "libcublas", "libpython", "python"} {
+		for _, neighbour := range []string{"libcudart", "libcublas", "libpython", "python", driverLibrary} {
 			if file, found := mapsLibrary(mappings, neighbour); found {
 				dir := path.Dir(file)
 				dirs = append(dirs, dir, dir+"/../../cuda_cupti/lib", dir+"/../extras/CUPTI/lib64", dir+"/../lib")
