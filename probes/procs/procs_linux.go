@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// glance is how often members are checked for having ended or changed. Scans for new ones cost far more.
-	glance       = 100 * time.Millisecond
 	scanInterval = time.Second
-	// A process is described again after twice as long each time, up to this: exec follows fork at once, as a rule.
+	// glance is the interval while a member is young, which is when processes exec and start others.
+	glance = 100 * time.Millisecond
+	// A process is described again after twice as long each time, up to this.
 	longestRecheck = 8 * time.Second
 	// forgetAfter leaves collectors the time to drain what a process left in their rings.
 	forgetAfter = 3 * time.Second
@@ -78,42 +78,38 @@ func New(config Config) *Watcher {
 // Run emits events until ctx or the whole job ends.
 func (w *Watcher) Run(ctx context.Context) {
 	w.self, _ = target.Open(os.Getpid())
-	ticker := time.NewTicker(glance)
+	ticker := time.NewTicker(scanInterval)
 	defer ticker.Stop()
-	var nextScan recorder.Time
+	rootEnded := make(chan struct{}, 1)
+	go func() {
+		_ = w.config.Job.Root.WaitExit(ctx) // if it is ctx that ended, Run does too
+		rootEnded <- struct{}{}
+	}()
 	for {
 		now, last := recorder.Now(), ctx.Err() != nil
-		scan := now >= nextScan || last || w.rootJustEnded()
-		if scan {
-			w.config.Job.Refresh()
-			nextScan = now.Add(scanInterval - glance/2)
-		}
-		w.follow(now)
-		if len(w.members) == 0 {
+		w.config.Job.Refresh()
+		young := w.follow(now)
+		if len(w.members) == 0 || last {
 			return
 		}
-		if scan {
-			w.readUsage(now)
-			w.forgetGone(now)
-		}
-		if last {
-			return
+		w.readUsage(now)
+		w.forgetGone(now)
+		var soon <-chan time.Time
+		if young {
+			soon = time.After(glance)
 		}
 		select {
 		case <-ctx.Done():
+		case <-rootEnded:
+		case <-soon:
 		case <-ticker.C:
 		}
 	}
 }
 
-func (w *Watcher) rootJustEnded() bool {
-	root := w.config.Job.Root
-	m := w.members[root.PID]
-	return m != nil && m.process == root && !root.Alive()
-}
-
-// follow brings the members in line with the job's, which other collectors add to as well.
-func (w *Watcher) follow(now recorder.Time) {
+// follow brings the members in line with the job's, which other collectors add to as well, and reports whether
+// any is young.
+func (w *Watcher) follow(now recorder.Time) (young bool) {
 	job := w.config.Job
 	for pid, m := range w.members {
 		if job.Member(pid) != m.process {
@@ -129,7 +125,9 @@ func (w *Watcher) follow(now recorder.Time) {
 		if m.recheck.due(now) {
 			w.describe(m, now)
 		}
+		young = young || m.recheck.wait < scanInterval
 	}
+	return young
 }
 
 func (w *Watcher) describe(m *member, now recorder.Time) {

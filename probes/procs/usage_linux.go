@@ -8,8 +8,8 @@ import (
 	"xtop/recorder"
 )
 
-// The kernel counts a process's CPU time in steps of 10 ms, which says little about a shorter span than this.
-const shortestSpan = 500 * time.Millisecond
+// shortestSpan keeps readings a second apart while scans are closer, with room for a tick that is early.
+const shortestSpan = scanInterval - glance/2
 
 // usage is the state at the previous reading.
 type usage struct {
