@@ -72,6 +72,10 @@ func (p *Process) Preload() {
 func (p *Process) MappingsChanged() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.readSoon()
+}
+
+func (p *Process) readSoon() {
 	p.nextRead.Store(min(p.nextRead.Load(), int64(p.paidUp.Add(-readBurst))))
 }
 
@@ -85,7 +89,7 @@ func (p *Process) Mapped(m target.Mapping) {
 	}
 	p.replace(newSpace(p, old.with(m), old), false)
 	if m.Inode != 0 {
-		p.python.stale.Store(true)
+		p.readSoon() // for the file's data, which finding Python and rebuilding a deleted library need
 	}
 }
 
@@ -178,7 +182,7 @@ func (p *Process) refresh() bool {
 	p.program = program
 	p.replace(s, execed)
 	changed := !slices.Equal(old.regions, s.regions)
-	if old.lacksFileOf(s) || s.lacksFileOf(old) {
+	if old.seen == 0 || old.lacksFileOf(s) || s.lacksFileOf(old) {
 		p.python.stale.Store(true)
 	}
 	return changed

@@ -97,6 +97,13 @@ func TestOpenSSL(t *testing.T) {
 	}
 }
 
+// V8's builtins are in the file but not in its tables, and its generated code keeps frame pointers.
+func TestNode(t *testing.T) {
+	t.Parallel()
+	const script = `console.log("ready"); setImmediate(() => { for (;;) "abc".repeat(50).replace(/b+/g, Math.random()) })`
+	start(t, testenv.Tool(t, "node"), "--single-threaded", "-e", script).expectMostly(`;node::Start;.*\[generated code at `)
+}
+
 func TestRedis(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
@@ -108,7 +115,7 @@ func TestRedis(t *testing.T) {
 		conn, _ = net.Dial("unix", socket)
 		return conn != nil
 	})
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	go func() { _, _ = io.Copy(io.Discard, conn) }()
 	go func() {
 		for i, err := 0, error(nil); err == nil; i++ {

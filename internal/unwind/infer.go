@@ -62,7 +62,7 @@ func (f *follower) fetch(pc uint64) (x86asm.Inst, bool) {
 }
 
 // follow explores the paths from start until accept takes one, which it sees before each instruction.
-func (f *follower) follow(start path, accept func(*path, x86asm.Inst) bool) bool {
+func (f *follower) follow(start path, accept func(*path, x86asm.Inst) bool) {
 	seen := map[uint64]bool{}
 	for pending := []path{start}; len(pending) > 0; {
 		p := pending[len(pending)-1]
@@ -74,7 +74,7 @@ func (f *follower) follow(start path, accept func(*path, x86asm.Inst) bool) bool
 				p.doubt = slot{p.offset, true}
 			}
 			if accept(&p, inst) {
-				return true
+				return
 			}
 			p.pc += uint64(inst.Len)
 			going = ok && p.execute(inst)
@@ -85,7 +85,6 @@ func (f *follower) follow(start path, accept func(*path, x86asm.Inst) bool) bool
 			}
 		}
 	}
-	return false
 }
 
 // execute applies an instruction, and reports whether the next one runs after it.

@@ -2,7 +2,6 @@ package unwind
 
 import (
 	"bytes"
-	"debug/elf"
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
@@ -49,9 +48,6 @@ func textOf(tb testing.TB, path string, bias uint64) Region {
 		tb.Fatal(err)
 	}
 	text := f.Section(".text")
-	if text == nil || f.Machine != elf.EM_X86_64 {
-		tb.Fatalf("%s has no x86-64 code", path)
-	}
 	return Region{Start: text.Addr + bias, End: text.Addr + text.Size + bias, Bias: bias, Table: NewTable(f)}
 }
 

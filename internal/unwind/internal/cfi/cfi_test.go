@@ -80,7 +80,7 @@ func TestRowsAgreeWithReadelf(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer f.Close()
+	defer func() { _ = f.Close() }()
 	var read int
 	reader := func(name string) (Reader, *elf.Section) {
 		data, err := f.Section(name).Data()
