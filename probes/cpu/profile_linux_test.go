@@ -235,8 +235,11 @@ func checkWhole(t *testing.T, samples []sample, calls string) {
 		}
 	}
 	t.Logf("%d of %d stacks are whole", len(samples)-len(bad), len(samples))
+	for _, s := range bad[:min(len(bad), 3)] {
+		t.Log(s)
+	}
 	if len(bad) > max(1, len(samples)/100) {
-		t.Errorf("%d of %d stacks are cut or lack %q, such as\n%v\n%v", len(bad), len(samples), calls, bad[0], bad[len(bad)-1])
+		t.Errorf("%d of %d stacks are cut or lack %q", len(bad), len(samples), calls)
 	}
 }
 

@@ -122,9 +122,9 @@ func TestGoSystemStack(t *testing.T) {
 	program := testenv.CompileGo(t, "cpu/system_stack.go")
 	eachSource(t, func(t *testing.T, source cpu.Source) {
 		p := attach(t, source, startToy(t, program))
-		p.awaitCalls(50, "runtime.systemstack")
+		p.awaitCalls(50, "runtime.systemstack;runtime.Stack.func1")
 		p.samples = nil // stopping learns from its first samples
-		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "runtime.systemstack"), "main.main;main.readStats")
+		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "runtime.systemstack;runtime.Stack.func1"), "main.main;main.readStats")
 		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "time.now"), "main.main;main.readClock")
 	}, cpu.EBPF, cpu.Stop)
 }

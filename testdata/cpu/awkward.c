@@ -32,7 +32,7 @@ KEEP void burn(long micros) {
 
 // The work after each call stops the compiler from turning it into a jump, or merging the functions.
 #define WORK(name, micros)                                                                                             \
-    KEEP void *name(void *unused) {                                                                                    \
+    __attribute__((noinline)) void *name(void *unused) {                                                               \
         burn(micros);                                                                                                  \
         sink += __LINE__;                                                                                              \
         return unused;                                                                                                 \

@@ -140,8 +140,9 @@ __noinline int send_go_stacks(__u64 task, __u64 g, __u64 sp, __u64 top, __u64 r1
     if (user) {
         // A call to the vDSO changes stacks but not goroutines, and keeps the old stack pointer in r12.
         __u64 left = g == user ? r12 : user_u64(user + G_SCHED_SP);
+        __u64 from = on_stack_of(user, left) ? left - RED_ZONE : user_u64(user + G_STACK_LO);
         send_range(user, user + G_BYTES);
-        send_range(on_stack_of(user, left) ? left - RED_ZONE : user_u64(user + G_STACK_LO), user_u64(user + G_STACK_HI));
+        send_range(from, user_u64(user + G_STACK_HI));
     }
     return 1;
 }
