@@ -51,7 +51,7 @@ type entries struct {
 	weight    int
 }
 
-// entryWeight is what an entry weighs in memory, without its text. It also keeps a batch's tables under wire.MaxRows.
+// entryWeight is what an entry weighs in memory, without its text.
 const entryWeight = 64
 
 func (n *entries) put(e *wire.Encoder) {

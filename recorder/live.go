@@ -35,6 +35,7 @@ func (w *Writer) SaveAs(path string) error {
 		_, err = f.Write(end)
 	}
 	if err = cmp.Or(err, f.Close()); err != nil {
+		_ = os.Remove(path) // the session still has it all, and the disk may be full
 		return writeFault(path, err)
 	}
 	return nil

@@ -24,11 +24,12 @@ type job struct {
 	popular *rand.Zipf
 	paths   [][]recorder.Frame
 	kernels []string
-	launch  recorder.Launch
+	ranks   []recorder.Launch // the last of each
+	turn    int
 }
 
 func newJob(tb testing.TB) *job {
-	j := &job{Recording: rectest.New(tb, recorder.Options{}), random: rand.New(rand.NewPCG(3, 4))}
+	j := &job{Recording: rectest.New(tb, recorder.Options{}), random: rand.New(rand.NewPCG(3, 4)), ranks: make([]recorder.Launch, 1)}
 	module := rectest.Symbols{}.Module()
 	j.popular, j.paths = rand.NewZipf(j.random, 1.2, 8, 1999), [][]recorder.Frame{nil}
 	for range 2000 {
@@ -66,10 +67,12 @@ func (j *job) emitSamples(second, threads int) {
 }
 
 func (j *job) nextLaunch(entry recorder.Time, gap float64) *recorder.Launch {
-	l := &j.launch
+	j.turn = (j.turn + 1) % len(j.ranks)
+	l := &j.ranks[j.turn]
+	gap *= float64(len(j.ranks))
 	kernel := int(l.Seq%600*l.Seq%600*7+l.Seq%600) % len(j.kernels)
 	*l = recorder.Launch{
-		Name: j.kernels[kernel], PID: 7, TID: 7, Seq: l.Seq + 1, GPU: "GPU-8f2e1d6a-93b0-4c57-a1de-0b7c5e3f9a21", Stream: 7,
+		Name: j.kernels[kernel], PID: 7 + j.turn, TID: 7 + j.turn, Seq: l.Seq + 1, GPU: "GPU-8f2e1d6a-93b0-4c57-a1de-0b7c5e3f9a21", Stream: 7,
 		Entry: entry, Exit: entry + j.about(min(4000, gap/2), 0.3), Ready: l.End, Weight: 1,
 	}
 	l.Start = max(l.Exit, l.Ready) + j.about(min(3000, gap/8), 0.7)
@@ -99,13 +102,14 @@ func (j *job) run(from, to, threads, launches int) {
 }
 
 func TestAKernelTakesAtMost20Bytes(t *testing.T) {
-	for rate, seconds := range map[int]int{500: 60, 400_000: 1} {
+	for _, c := range []struct{ ranks, rate, seconds int }{{1, 500, 60}, {1, 400_000, 1}, {8, 40_000, 10}} {
 		j := newJob(t)
-		j.run(0, seconds, 0, rate)
+		j.ranks = make([]recorder.Launch, c.ranks)
+		j.run(0, c.seconds, 0, c.rate)
 		o := j.Finish().Overview()
 		each := float64(o.Size) / float64(o.Launches)
-		t.Logf("%.1f bytes a kernel at %d a second", each, rate)
-		if each > 20 || o.Launches != int64(rate*seconds) {
+		t.Logf("%.1f bytes a kernel for %+v", each, c)
+		if each > 20 || o.Launches != int64(c.rate*c.seconds) {
 			t.Errorf("%d launches take %d bytes", o.Launches, o.Size)
 		}
 	}

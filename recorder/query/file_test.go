@@ -172,6 +172,9 @@ func TestFormatVersion1(t *testing.T) {
 	if o := stored.Overview(); o.Samples != 20_001 || o.Launches != 20_000 || o.Lost != 3 || o.Damaged || o.Truncated {
 		t.Errorf("overview %+v", o)
 	}
+	if kinds := countChunks(t, path); len(kinds) != int(wire.KindEnd) {
+		t.Errorf("the file lacks some kind of chunk: %v", kinds)
+	}
 	for _, f := range []query.Filter{{}, {From: r.At(time.Second), To: r.At(2 * time.Second)}} {
 		if got, want := everything(t, stored, f), everything(t, fresh, f); got != want {
 			t.Errorf("the stored file gives\n%s\nand the same events today\n%s", got, want)

@@ -1,10 +1,12 @@
 package query_test
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"math"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +14,7 @@ import (
 
 	"xtop/recorder"
 	"xtop/recorder/internal/rectest"
+	"xtop/recorder/internal/wire"
 	"xtop/recorder/query"
 )
 
@@ -46,14 +49,15 @@ func newModel(r *rectest.Recording, each func()) *model {
 	const step = 10 * time.Second
 	for now := step; now <= modelLength; now += step {
 		when := func() time.Duration { return max(0, now-1-time.Duration(random.Int64N(int64(step*3/2)))) }
-		for range 700 {
+		for range 900 {
 			pid := 10 + random.IntN(3)
 			s := recorder.Sample{Time: r.At(when().Truncate(time.Microsecond)), PID: pid, TID: pid*10 + random.IntN(2), Period: rectest.Period, Stack: stack()}
 			m.samples = append(m.samples, s)
 			r.Emit(&s)
 
 			l := randomLaunch(random, r.At(when()))
-			if l.PID, l.TID = s.PID, s.TID; random.IntN(10) == 0 {
+			l.PID, l.TID, l.GPU, l.Stream = s.PID, s.TID, modelGPUs[s.TID%2], uint32(s.PID)
+			if random.IntN(10) == 0 {
 				l.Stack, l.StackWeight = stack(), 10
 			}
 			m.launches = append(m.launches, l)
@@ -67,9 +71,10 @@ func newModel(r *rectest.Recording, each func()) *model {
 
 func randomLaunch(random *rand.Rand, at recorder.Time) recorder.Launch {
 	span := func(scale float64) recorder.Time { return recorder.Time(scale * math.Exp(random.NormFloat64())) }
+	work := random.IntN(6)
 	l := recorder.Launch{
-		Kind: recorder.LaunchKind(random.IntN(5)), Name: fmt.Sprint("work", random.IntN(2)), Seq: random.Uint64(),
-		GPU: modelGPUs[random.IntN(2)], Stream: random.Uint32N(2), Bytes: random.Uint64N(4096) * 2, InGraph: random.IntN(8) == 0,
+		Kind: recorder.LaunchKind(work % 5), Name: fmt.Sprint("work", work/5), Seq: random.Uint64(),
+		Bytes: random.Uint64N(4096) * 2, InGraph: random.IntN(8) == 0,
 		Entry: at, Exit: at + span(4e3), Weight: []float32{1, 1, 2.5}[random.IntN(3)],
 	}
 	if l.Kind == recorder.LaunchSync || random.IntN(10) == 0 {
@@ -187,6 +192,34 @@ func checkDistribution(t *testing.T, name string, got query.Distribution, launch
 	}
 }
 
+func checkUsage(t *testing.T, s *query.Session, f query.Filter) {
+	t.Helper()
+	left := s.Profile(f, query.CPU).Samples
+	for _, u := range s.Usage(f) {
+		f.TIDs, left = []int{u.TID}, left-u.Samples
+		if p := s.Profile(f, query.CPU); p.Samples != u.Samples || u.CPUTime != time.Duration(u.Samples)*rectest.Period {
+			t.Errorf("usage %+v, but the thread's profile has %d samples", u, p.Samples)
+		}
+	}
+	if left != 0 {
+		t.Errorf("%d samples are in no thread", left)
+	}
+}
+
+func countChunks(t *testing.T, path string) map[wire.Kind]int {
+	data, err := os.ReadFile(path)
+	must(t, err)
+	kinds := map[wire.Kind]int{}
+	for len(data) > 0 {
+		data = bytes.TrimPrefix(data, wire.AppendPreamble(nil, wire.Version))
+		header, err := wire.ParseHeader(data)
+		must(t, err)
+		kinds[header.Kind]++
+		data = data[header.Size+header.Length:]
+	}
+	return kinds
+}
+
 func TestQueriesAgreeWithTheEvents(t *testing.T) {
 	r := rectest.New(t, recorder.Options{})
 	live := r.Follow()
@@ -199,6 +232,9 @@ func TestQueriesAgreeWithTheEvents(t *testing.T) {
 	replay := r.Finish()
 	if err := live.Refresh(); err != nil {
 		t.Fatal(err)
+	}
+	if kinds := countChunks(t, r.Path); min(kinds[wire.KindIndex], kinds[wire.KindSampleSummary], kinds[wire.KindLaunchSummary]) < 2 {
+		t.Fatalf("the recording has too few indexes or summaries to test them: %v", kinds)
 	}
 	filters := map[string]query.Filter{
 		"all":             {},
@@ -219,6 +255,7 @@ func TestQueriesAgreeWithTheEvents(t *testing.T) {
 					t.Errorf("stacks %v, want %v", got, want)
 				}
 				m.checkLaunches(t, s, f)
+				checkUsage(t, s, f)
 			})
 		}
 	}

@@ -133,7 +133,7 @@ func (s summary) writeText(w io.Writer) {
 		line("probe", "%s", p.text())
 	}
 	for _, n := range s.Notices {
-		line("notice", "%s %s: %s", format.Clock(n.At), n.Probe, n.Text)
+		line("notice", "%s %s", format.Clock(n.At), strings.TrimPrefix(n.Probe+": "+n.Text, ": "))
 	}
 	if s.Truncated {
 		fmt.Fprintf(w, "\nRecording ends early at %s: its recorder was killed, its disk was full, or the file was cut.\n", format.Clock(s.end))

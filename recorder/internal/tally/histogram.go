@@ -44,10 +44,12 @@ func Scale(v int64, weight uint32) int64 {
 	return int64(min(float64(v)*float64(weight)/wire.UnitWeight+0.5, 1<<62))
 }
 
-// add reports whether v fell in an empty cell.
-func (h *Histogram) add(v int64, weight uint32) bool {
+// add returns the number of cells by which the histogram grew.
+func (h *Histogram) add(v int64, weight uint32) int {
 	h.addTotals(1, Scale(v, weight), v, v)
-	return h.addCell(cellOf(v), uint64(weight))
+	before := len(h.weights)
+	h.addCell(cellOf(v), uint64(weight))
+	return len(h.weights) - before
 }
 
 func (h *Histogram) addTotals(records, total, least, most int64) {
@@ -59,7 +61,7 @@ func (h *Histogram) addTotals(records, total, least, most int64) {
 	h.Min, h.Max = min(h.Min, least), max(h.Max, most)
 }
 
-func (h *Histogram) addCell(cell int, weight uint64) bool {
+func (h *Histogram) addCell(cell int, weight uint64) {
 	if len(h.weights) == 0 {
 		h.first = cell
 	}
@@ -72,7 +74,6 @@ func (h *Histogram) addCell(cell int, weight uint64) bool {
 		h.weights = append(h.weights, make([]uint64, i+1-len(h.weights))...)
 	}
 	h.weights[i] += weight
-	return h.weights[i] == weight
 }
 
 // Cells yields a typical duration and the weight of each cell that holds any, shortest first.

@@ -38,7 +38,7 @@ type Slow struct {
 	Changed bool
 }
 
-// Add counts l, and returns the number of histogram cells that it was the first in.
+// Add counts l, and returns the number of cells by which its histograms grew.
 func (s *Site) Add(l *wire.Launch) (cells int) {
 	s.Records++
 	s.Weight += uint64(l.Weight)
@@ -47,9 +47,7 @@ func (s *Site) Add(l *wire.Launch) (cells int) {
 		s.Weighted++
 	}
 	add := func(stage int, d int64) {
-		if s.Stages[stage].add(max(0, d), l.Weight) {
-			cells++
-		}
+		cells += s.Stages[stage].add(max(0, d), l.Weight)
 	}
 	if l.Flags&(wire.HasCall|wire.InGraph) == wire.HasCall {
 		add(API, l.Exit-l.At)

@@ -9,10 +9,17 @@ import (
 )
 
 // A summary is written once it stands for so many events that reading it is much cheaper than reading them, and it
-// adds little to the file. maxRows bounds the writer's memory when that never happens.
+// adds little to the file. The limits of size bound the writer's memory when that never happens.
 const (
 	minEvents = 1 << 14
-	maxRows   = 1 << 17
+	maxCounts = 1 << 18
+	maxCells  = 1 << 21
+)
+
+// What a site and a stack weigh in memory, in cells.
+const (
+	siteCells  = 128
+	stackCells = 8
 )
 
 // Samples builds the summaries of one segment's samples. Its zero value is ready.
@@ -59,7 +66,7 @@ func (s *Samples) Add(samples []wire.Sample, times wire.Range) {
 
 // Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
 func (s *Samples) Append(b []byte, e *wire.Encoder, last bool) []byte {
-	if !due(s.events, len(s.stacks)+len(s.threads), 32, last) {
+	if size := len(s.stacks) + len(s.threads); size < maxCounts && !worthwhile(s.events, 32*size, 2*size, last) {
 		return b
 	}
 	wire.Put(e, wire.TableStackCounts, sampleCounts(s.stacks))
@@ -79,23 +86,18 @@ func sampleCounts(counts map[sampleKey]uint64) []wire.SampleCount {
 	return rows
 }
 
-func due(events, rows, eventsPerRow int, last bool) bool {
-	if last {
-		eventsPerRow = 2
-	}
-	return rows >= maxRows || events >= minEvents && events >= eventsPerRow*rows
+// worthwhile reports whether a summary stands for enough events. The last of a segment will get no more.
+func worthwhile(events, enough, enoughAtLast int, last bool) bool {
+	return events >= minEvents && (events >= enough || last && events >= enoughAtLast)
 }
 
 // Launches builds summaries of launches. Its zero value is ready.
 type Launches struct {
-	sites        map[uint64]*Site
-	stacks       map[[3]uint32]SiteStack
-	events, rows int
-	times        wire.Range
+	sites         map[uint64]*Site
+	stacks        map[[3]uint32]SiteStack
+	events, cells int
+	times         wire.Range
 }
-
-// siteRows is what a site weighs, in memory, against a cell.
-const siteRows = 16
 
 // Add counts launches, whose times lie in times.
 func (s *Launches) Add(launches []wire.Launch, times wire.Range) {
@@ -109,9 +111,9 @@ func (s *Launches) Add(launches []wire.Launch, times wire.Range) {
 		if site == nil {
 			site = &Site{Counts: Counts{Lane: l.Lane, Work: l.Work}}
 			s.sites[key] = site
-			s.rows += siteRows
+			s.cells += siteCells
 		}
-		s.rows += site.Add(l)
+		s.cells += site.Add(l)
 		if l.Stack != 0 {
 			key := [3]uint32{l.Stack, l.Lane, l.Work}
 			sum, old := StackOf(l), s.stacks[key]
@@ -141,14 +143,14 @@ type cell struct {
 
 // Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
 func (s *Launches) Append(b []byte, e *wire.Encoder, last bool) []byte {
-	if !due(s.events, s.rows+len(s.stacks), 8, last) {
+	if size := s.cells + stackCells*len(s.stacks); size < maxCells && !worthwhile(s.events, 3*size, size/3, last) {
 		return b
 	}
 	var (
 		counts  []Counts
 		spans   []Span
 		slowest []wire.Launch
-		cells   = make([]cell, 0, s.rows)
+		cells   []cell
 	)
 	for i, key := range slices.Sorted(maps.Keys(s.sites)) {
 		site := s.sites[key]

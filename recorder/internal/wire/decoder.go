@@ -4,10 +4,14 @@ import (
 	"bytes"
 	"encoding/binary"
 	"io"
+	"reflect"
 	"slices"
 
 	"github.com/klauspost/compress/flate"
 )
+
+// A few bytes can stand for any number of equal rows, so their number and their size in memory are limited.
+const maxRows = 1 << 22
 
 // A Decoder reads the tables of one chunk at a time. Its zero value is ready. It unpacks only the columns that it is
 // asked for, so unknown tables and columns cost nothing, and missing ones read as empty and zero.
@@ -42,7 +46,7 @@ func (d *Decoder) Reset(payload []byte) {
 	c := cursor{rest: payload}
 	for len(c.rest) > 0 {
 		id, rows, count := c.uvarint(), c.uvarint(), c.bytes(1)
-		if c.failed || rows > MaxRows || len(d.tables) == maxTables {
+		if c.failed || rows > maxRows || len(d.tables) == maxTables {
 			c.failed = true
 			break
 		}
@@ -65,11 +69,16 @@ func (d *Decoder) Reset(payload []byte) {
 // Failed reports whether anything read since Reset was malformed.
 func (d *Decoder) Failed() bool { return d.failed }
 
-func (d *Decoder) table(id TableID) storedTable {
+// findTable returns the table that is to be read into rows of type T, or an empty one.
+func findTable[T any](d *Decoder, id TableID) storedTable {
 	for _, t := range d.tables {
-		if t.id == id {
+		if t.id != id {
+			continue
+		}
+		if t.rows*int(reflect.TypeFor[T]().Size()) <= MaxPayload {
 			return t
 		}
+		d.failed = true
 	}
 	return storedTable{}
 }

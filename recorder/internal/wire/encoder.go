@@ -8,9 +8,6 @@ import (
 	"github.com/klauspost/compress/flate"
 )
 
-// MaxRows is the most rows that a table may have.
-const MaxRows = 1 << 19
-
 // How a column is stored. A column of zeros is left out.
 const (
 	codingConstant = iota // one number

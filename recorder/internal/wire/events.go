@@ -45,7 +45,7 @@ func PutSamples(e *Encoder, samples []Sample) {
 
 // GetSamples returns the samples of the chunk that d is reading, reusing buf.
 func GetSamples(d *Decoder, buf []Sample) []Sample {
-	t := d.table(TableSamples)
+	t := findTable[Sample](d, TableSamples)
 	samples := slices.Grow(buf[:0], t.rows)[:t.rows]
 	for i, v := range d.numbers(t, 1) {
 		samples[i].Lane = uint32(v)
@@ -211,7 +211,7 @@ func PutLaunches(e *Encoder, launches []Launch) {
 
 // GetLaunches returns the launches of the chunk that d is reading, reusing buf.
 func GetLaunches(d *Decoder, buf []Launch) []Launch {
-	t := d.table(TableLaunches)
+	t := findTable[Launch](d, TableLaunches)
 	launches := slices.Grow(buf[:0], t.rows)[:t.rows]
 	clear(launches)
 	for position, column := range launchColumns {

@@ -81,7 +81,7 @@ func Put[T any](e *Encoder, id TableID, rows []T) {
 
 // Get returns the rows of a table of the chunk that d is reading.
 func Get[T any](d *Decoder, id TableID) []T {
-	t := d.table(id)
+	t := findTable[T](d, id)
 	if t.rows == 0 {
 		return nil
 	}

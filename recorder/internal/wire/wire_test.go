@@ -131,7 +131,7 @@ func FuzzDecoder(f *testing.F) {
 	f.Fuzz(func(t *testing.T, payload []byte) {
 		var d Decoder
 		d.Reset(payload)
-		if n := max(len(Get[everything](&d, 200)), len(GetSamples(&d, nil)), len(GetLaunches(&d, nil))); n > MaxRows {
+		if n := max(len(Get[everything](&d, 200)), len(GetSamples(&d, nil)), len(GetLaunches(&d, nil))); n > maxRows {
 			t.Errorf("%d rows", n)
 		}
 	})
