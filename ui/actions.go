@@ -24,6 +24,9 @@ func (m *model) say(text string) { m.message = canvas.Plain(text) }
 
 // key gives a key to whatever is on top: a question, the prompt, a dialog, or the tab.
 func (m *model) key(key tea.KeyPressMsg) tea.Cmd {
+	if key.Code == tea.KeyF3 { // a report of the cursor's position reads the same
+		return nil
+	}
 	m.message = nil
 	name := key.String()
 	action := m.Keys.Action(name, m.scope())

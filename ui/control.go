@@ -39,7 +39,7 @@ func (m *model) doSession(action keys.Action) tea.Cmd {
 		m.say("Detaching before xtop stops…")
 		return m.send(command.Suspend{})
 	case keys.Quit:
-		if m.config.Started && m.rootExit() == nil && !m.quitting {
+		if m.config.Started && !m.snap.Ended() && !m.quitting {
 			m.asking = true
 			return nil
 		}

@@ -172,6 +172,9 @@ func (m *model) drawDialog(body canvas.Canvas) {
 			canvas.In(themes.Accent, "y").Add(themes.Text, " leave it running   ").Add(themes.Accent, "n").Add(themes.Text, " end it   ").
 				Add(themes.Accent, "esc").Add(themes.Text, " stay in xtop"),
 		}
+		if m.rootExit() != nil {
+			lines[0] = canvas.Plain(fmt.Sprintf("Children of pid %d are still running.", o.PID))
+		}
 		inside := body.Dialog("Leave it running?", max(lines[0].Width(), lines[2].Width()), len(lines))
 		for y, line := range lines {
 			inside.Line(0, y+inside.H-len(lines), line)

@@ -133,8 +133,9 @@ func Spell(key string) string { return modifier.ReplaceAllString(key, "$1-") }
 
 var (
 	modifier = regexp.MustCompile(`(ctrl|alt|shift)[-+]`)
-	// longKey leaves out what a plain terminal cannot tell apart: ctrl+i is tab, and ctrl+m is enter.
-	longKey = regexp.MustCompile(`^(ctrl\+[a-hj-ln-z]|alt\+[a-z0-9]|shift\+tab|space|enter|esc|tab|backspace|f[1-9]|f1[0-2]|` +
+	// longKey leaves out what a plain terminal cannot tell apart: ctrl+i is tab, ctrl+m is enter, and f3 is a
+	// report of the cursor's position.
+	longKey = regexp.MustCompile(`^(ctrl\+[a-hj-ln-z]|alt\+[a-z0-9]|shift\+tab|space|enter|esc|tab|backspace|f[124-9]|f1[0-2]|` +
 		`(ctrl\+|alt\+|shift\+)?(up|down|left|right|home|end|pgup|pgdown|insert|delete))$`)
 )
 

@@ -12,6 +12,10 @@ func Fit(name string, width int) string {
 	if canvas.Fits(name, width) {
 		return name
 	}
+	// Functions without a name differ only in their address.
+	if at := strings.LastIndex(name, "+0x"); at > 0 && canvas.Fits(name[at:], width-1) {
+		return canvas.Cut(name[:at], width-canvas.Width(name[at:])) + name[at:]
+	}
 	name = without(name, '(', ')')
 	if short := withoutResult(name); canvas.Fits(short, width) {
 		return short

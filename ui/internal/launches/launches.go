@@ -192,10 +192,14 @@ func (v *View) Scroll(rows int) {
 
 // Selection implements view.View.
 func (v *View) Selection() (query.Function, bool) {
-	if r := v.current(); r != nil {
+	switch r := v.current(); {
+	case r == nil:
+		return query.Function{}, false
+	case r.Kind == recorder.LaunchSync || r.Kind == recorder.LaunchGraph: // named after their calls
+		return query.Function{Kind: recorder.FrameNative, Name: r.Name}, true
+	default:
 		return query.Function{Kind: recorder.FrameGPU, Name: r.Name}, true
 	}
-	return query.Function{}, false
 }
 
 // Select implements view.View.

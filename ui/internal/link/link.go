@@ -10,8 +10,10 @@ import "time"
 const (
 	// patience is how long an answer may take before it counts as lost.
 	patience = 10 * time.Second
+	// late is how long an answer must take for the link to count as slow. A busy machine alone can cost a frame.
+	late = time.Second
 	// recovery is the number of prompt answers after which a slow link counts as sound again.
-	recovery = 5
+	recovery = 3
 )
 
 // A Monitor tracks questions and answers. Its zero value has asked nothing.
@@ -30,7 +32,9 @@ func (m *Monitor) Frame(now time.Time) (draw, ask bool) {
 	case !m.answers:
 		return true, false
 	case now.Sub(m.asked) < patience:
-		m.skipped, m.doubtful = true, recovery
+		if m.skipped = true; now.Sub(m.asked) >= late {
+			m.doubtful = recovery
+		}
 		return false, false
 	}
 	m.asked, m.skipped = now, false
