@@ -92,25 +92,34 @@ func TestRunningInterpreterGivesRealStacks(t *testing.T) {
 				raw, _ := in.ReadFrames(pid, nil)
 				return slices.Contains(names(in, raw), "main")
 			})
-			const reads = 5000
-			failed, invented, leaves := 0, []string{}, map[string]int{}
-			for range reads {
-				raw, err := in.ReadFrames(pid, nil)
-				stack := names(in, raw)
-				switch {
-				case err != nil:
-					failed++
-				case !isChurnStack(stack):
-					invented = append(invented, strings.Join(stack, " < "))
-				default:
-					leaves[stack[0]]++
-				}
-			}
-			t.Logf("%d failed, %d wrong; leaves: %v", failed, len(invented), leaves)
-			if failed > reads/100 || len(invented) > reads/200 {
-				t.Errorf("of %d reads %d failed, and %d stacks never were: %.100q", reads, failed, len(invented), invented)
-			}
+			checkChurn(t, in, pid)
 		})
+	}
+}
+
+func checkChurn(t *testing.T, in *Interpreter, pid int) {
+	const reads = 5000
+	var good, failed int
+	var invented []string
+	last := "nothing yet"
+	for range reads {
+		raw, err := in.ReadFrames(pid, nil)
+		stack := names(in, raw)
+		text := strings.Join(stack, " < ")
+		switch {
+		case isChurnStack(stack):
+			good++
+		case text == last: // one instant, for as long as the program waits for a core
+		case err != nil:
+			failed++
+		default:
+			invented = append(invented, text)
+		}
+		last = text
+	}
+	t.Logf("%d good, %d failed, %d wrong", good, failed, len(invented))
+	if good < reads/2 || failed > reads/100 || len(invented) > reads/200 {
+		t.Errorf("too few of %d reads are good; these stacks never were: %.100q", reads, invented)
 	}
 }
 

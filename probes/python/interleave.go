@@ -18,10 +18,13 @@ type run struct {
 
 // Interleave appends to out the native frames with the Python calls of raw in their places, leaf first, and marks
 // the interpreter's own. native[i] and named[i] are the same frame, and out must not overlap named.
-// It reports false when Python frames are missing; those that are known are still there.
+// It reports false when Python frames are missing: the outermost of a very deep stack, or all of a bad walk.
 func (in *Interpreter) Interleave(native []unwind.Frame, named []recorder.Frame, raw []RawFrame, out []recorder.Frame) (frames []recorder.Frame, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if !in.layout.sound(raw) {
+		return append(out, named...), false
+	}
 	whole := in.split(raw)
 	if len(in.runs) == 0 {
 		// Only the leaf can be an evaluator that has no frame.
@@ -96,7 +99,7 @@ func (in *Interpreter) placeByAnchor(native []unwind.Frame) {
 		}
 		run.place = outer
 	}
-	// A walk that ended early gives its last run no anchor.
+	// A walk that ran out of room gives its last run no anchor.
 	if last := len(in.runs) - 1; in.runs[last].anchor == 0 {
 		from := 0
 		if last > 0 {

@@ -22,7 +22,7 @@ var letters = map[rune]uint64{
 const frameBytes, stackTop = 0x100, 0x100000
 
 // interleaved runs Interleave on stacks that are written root first. In native, a leading ~ is a cut. In calls, a
-// digit is a call, a letter from a on is an anchor in that native frame, and ! is a walk that broke off.
+// digit is a call, a letter from a on is an anchor in that native frame, ! is a walk that broke off and + one that ran out of room.
 func interleaved(minor int, native, calls string) (string, bool) {
 	in := newInterpreter(&build{
 		offsets: fixedOffsets(minor),
@@ -43,9 +43,12 @@ func interleaved(minor int, native, calls string) (string, bool) {
 	var raw []RawFrame
 	for _, c := range calls {
 		record := RawFrame{Tag: tagBroken}
-		if c >= 'a' {
+		switch {
+		case c >= 'a':
 			record = RawFrame{Addr: uint64(stackTop - (c-'a')*frameBytes - 8), Tag: tagEvaluator}
-		} else if c != '!' {
+		case c == '+':
+			record.Tag = tagTooDeep
+		case c != '!':
 			record = RawFrame{Addr: uint64(c), Tag: tagCall}
 			in.namer.sites.put(record, &recorder.Symbol{Name: string(c)}, 1)
 		}
@@ -81,7 +84,10 @@ func TestInterleave(t *testing.T) {
 		{"read later and deeper", 12, "Exx", "a1f2h3", "E'123xx", false},
 		{"read later in another evaluator", 12, "ExxE", "a1b2", "E'1xxE'2", false},
 		{"read later and shallower", 12, "ExEx", "a1", "E'1xE'x", false},
-		{"walk broken", 12, "ExExE", "!1e2", "E'xE'1xE'2", true},
+		{"too deep", 12, "ExExE", "+1e2", "E'xE'1xE'2", true},
+		{"walk broken", 12, "ExExE", "!1e2", "ExExE", true},
+		{"walk in a circle", 12, "ExE", "+c1c1c1", "ExE", true},
+		{"walk that ends in no evaluator", 12, "ExE", "1", "ExE", true},
 		{"no Python frames", 12, "xix", "", "xix", false},
 		{"frames not found", 12, "iEx", "", "iEx", true},
 		{"first evaluator has no frame yet", 12, "xiE", "", "xiE", false},
@@ -90,7 +96,7 @@ func TestInterleave(t *testing.T) {
 		{"counted, a leaf with no frame yet", 9, "ExExE", "12", "E'1xE'2xE'", false},
 		{"counted, native stack cut", 9, "~xExE", "1234", "12xE'3xE'4", false},
 		{"counted, read later and deeper", 9, "ExEx", "1234", "E'1xE'234x", false},
-		{"counted, walk broken", 9, "ExExE", "!12", "E'xE'1xE'2", true},
+		{"counted, too deep", 9, "ExExE", "+12", "E'xE'1xE'2", true},
 	} {
 		if got, ok := interleaved(c.minor, c.native, c.calls); got != c.want || ok == c.missing {
 			t.Errorf("%s: got %s, complete %v; want %s", c.name, got, ok, c.want)
@@ -109,7 +115,7 @@ func TestInterleaveKeepsEveryFrameInOrder(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		native := rapid.StringMatching(`~?[ECix]{0,10}`).Draw(t, "native")
-		calls := rapid.StringMatching(`!?[1-9a-l]{0,12}`).Draw(t, "calls")
+		calls := rapid.StringMatching(`([a-l][1-9a-l]{0,12})|(\+[1-9]{0,3}(c[1-9]{0,3})?(f[1-9]{0,3})?)`).Draw(t, "calls")
 		got, _ := interleaved(rapid.SampledFrom([]int{9, 12}).Draw(t, "minor"), native, calls)
 		if only("ECix", got) != only("ECix", native) || only("123456789", got) != only("123456789", calls) {
 			t.Fatalf("got %s", got)

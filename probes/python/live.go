@@ -13,7 +13,7 @@ const (
 	pathBudget    = 4096
 )
 
-var errTorn = errors.New("the Python frames changed each time they were read")
+var errTorn = errors.New("the Python frames were changing while they were read")
 
 // A streak counts equal values in a row.
 type streak struct {
@@ -50,10 +50,16 @@ func (in *Interpreter) ReadFrames(tid int, buf []RawFrame) ([]RawFrame, error) {
 		t.pages = w.pages.recent(t.pages[:0], t.addr)
 		// A tracer or a destructor can keep a frame for long in a state that otherwise means that it is stale.
 		unmoved := still.confirms(digest(buf))
-		if unmoved && len(buf) == 0 {
-			return buf, nil
+		if len(buf) == 0 {
+			if unmoved {
+				return buf, nil
+			}
+			continue
 		}
-		if len(buf) == 0 || !unmoved && !w.alive(buf) {
+		if unmoved && !w.layout.sound(buf) {
+			break // it is waiting for a core in the middle of linking a frame
+		}
+		if !w.layout.sound(buf) || !unmoved && !w.alive(buf) {
 			continue
 		}
 		path := w.doubtfulPath(buf)
@@ -99,9 +105,6 @@ func (w *walker) doubtfulPath(records []RawFrame) uint64 {
 // alive reports whether the last chain was one that the thread had. A frame that has returned stays readable, and
 // by then another function may have taken its caller's place.
 func (w *walker) alive(records []RawFrame) bool {
-	if w.layout.Style != styleFrameObjects && records[len(records)-1].isCall() {
-		return false // it has no evaluator
-	}
 	if w.offsets.frameRunning == 0 {
 		return true // a frame loses its code object when it returns
 	}

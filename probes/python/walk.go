@@ -32,6 +32,23 @@ const (
 
 func (f RawFrame) isCall() bool { return f.Tag&tagCall != 0 }
 
+// sound reports whether records can be a thread's frames. An evaluator announces itself a few instructions before
+// it has set its links, and a walk at that instant follows what was left on the stack, to nowhere or in a circle.
+func (l *Layout) sound(records []RawFrame) bool {
+	if len(records) == 0 {
+		return true
+	}
+	switch last := records[len(records)-1]; {
+	case last.isCall():
+		return l.Style == styleFrameObjects
+	case last.Tag == tagTooDeep:
+		var loop loopGuard
+		return !slices.ContainsFunc(records, func(r RawFrame) bool { return r.Tag == tagEvaluator && loop.closes(r.Addr) })
+	default:
+		return last.Tag == tagEvaluator
+	}
+}
+
 // A frameState is what tells a frame that is in use from one that was.
 type frameState struct {
 	running   bool // it executes instructions or is in a call to C
