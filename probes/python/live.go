@@ -2,6 +2,7 @@ package python
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 )
 
@@ -41,6 +42,9 @@ func (in *Interpreter) ReadFrames(tid int, buf []RawFrame) ([]RawFrame, error) {
 	for range maxAttempts {
 		if len(buf) == 0 { // at first, and when the thread may have left Python
 			t = in.threads.find(tid)
+		}
+		if t == nil && in.threads.unreadable != nil {
+			return buf, fmt.Errorf("read Python's threads: %w", in.threads.unreadable)
 		}
 		if t == nil || !t.running {
 			return buf[:0], nil

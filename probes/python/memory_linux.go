@@ -52,5 +52,18 @@ func (m *processMemory) readBatch(b []byte, spans []span) int {
 			}
 		}
 	}
+	if errors.Is(err, unix.ENOSYS) { // gVisor
+		return m.readEach(b, spans)
+	}
 	return max(n, 0)
+}
+
+func (m *processMemory) readEach(b []byte, spans []span) (total int) {
+	for _, s := range spans {
+		n, err := m.ReadMemory(b[total:][:s.size], s.addr)
+		if total += n; err != nil {
+			break
+		}
+	}
+	return total
 }

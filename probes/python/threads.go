@@ -48,11 +48,12 @@ type threadTable struct {
 	ownID      func(tid int) (int, bool)
 	now        func() time.Time
 
-	threads map[int]*thread      // by xtop's id for the thread
-	states  map[int]*threadState // by the target's
-	newest  uint64               // the last serial seen in the main interpreter
-	scratch [maxThreadState]byte
-	spans   [2]span
+	threads    map[int]*thread      // by xtop's id for the thread
+	states     map[int]*threadState // by the target's
+	newest     uint64               // the last serial seen in the main interpreter
+	unreadable error                // why the last scan could not begin
+	scratch    [maxThreadState]byte
+	spans      [2]span
 }
 
 // ThreadState returns the address of a thread's PyThreadState. That changes when C code that calls into Python
@@ -145,7 +146,7 @@ func (tt *threadTable) read(addr uint64) (s threadState, ok bool) {
 func (tt *threadTable) scan(after uint64) {
 	budget := maxThreads
 	b := tt.scratch[:16]
-	if _, err := tt.memory.ReadMemory(b[:8], tt.runtime+tt.offsets.runtimeInterpreters); err != nil {
+	if _, tt.unreadable = tt.memory.ReadMemory(b[:8], tt.runtime+tt.offsets.runtimeInterpreters); tt.unreadable != nil {
 		return
 	}
 	for n, interpreter := 0, word(b, 0); interpreter != 0 && n < maxInterpreters; n++ {
