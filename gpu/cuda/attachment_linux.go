@@ -51,7 +51,6 @@ func newAttachment(config *Config, p *target.Process, region *agent.Region, from
 	var open uint64
 	if fromStart {
 		open = agent.FirstWindow
-		a.stacks.Preload() // it may be over in a moment
 	} else {
 		region.Adopt(cuptiCandidates(p))
 		a.last = region.Status()
@@ -62,7 +61,7 @@ func newAttachment(config *Config, p *target.Process, region *agent.Region, from
 		PID: p.PID, Sink: config.Sink, Unwind: a.unwind,
 		Weight: a.pacer.Weight, Observe: a.observe, ObserveUncalled: a.pacer.ChargeUncalled,
 	})
-	a.stacks.MappingsChanged()
+	a.preload()
 	a.describePython()
 	region.SetStackShare(a.sampler.Share)
 	return a
@@ -82,10 +81,16 @@ func (a *attachment) unwind(s *agent.Stack) recorder.Stack {
 }
 
 func (a *attachment) observe(c agent.Call, pieces int, run time.Duration) {
-	if c.Kind == agent.CallGraph && pieces > 0 {
+	if c.Kind == agent.CallGraph {
 		a.pacer.ObserveGraph(pieces)
 	}
 	a.sampler.Observe(c, run)
+}
+
+// preload opens the process's libraries now, since its last stacks are unwound after it has ended.
+func (a *attachment) preload() {
+	a.stacks.MappingsChanged()
+	a.stacks.Preload()
 }
 
 func (a *attachment) describePython() {
@@ -163,6 +168,9 @@ func (a *attachment) drain(now recorder.Time, status agent.Status) error {
 		if int64(count) > 0 {
 			a.config.Sink.Emit(&recorder.Loss{Time: now, Probe: probeName, Reason: reason, Count: int64(count)})
 		}
+	}
+	if status.State == agent.Tracing && a.last.State != agent.Tracing {
+		a.preload() // CUPTI has joined them
 	}
 	a.last = status
 	return a.region.Drain(a)

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -56,6 +55,14 @@ func (s shell) cudaStatus(file string) (status recorder.ProbeStatus) {
 func (s shell) recordKernels(file string, pid int, during func()) {
 	s.Helper()
 	r := s.start(s.command("record", "--gpu-detail", "full", "-o", file, strconv.Itoa(pid)))
+	s.awaitCUDA(file)
+	during()
+	_ = r.Process.Signal(syscall.SIGINT)
+	s.expect(r, 0)
+}
+
+func (s shell) awaitCUDA(file string) {
+	s.Helper()
 	testenv.Eventually(s, "the CUDA probe to start", func() bool {
 		status := s.cudaStatus(file)
 		if status.State == recorder.ProbeUnavailable {
@@ -63,9 +70,6 @@ func (s shell) recordKernels(file string, pid int, during func()) {
 		}
 		return status.State == recorder.ProbeOK
 	})
-	during()
-	_ = r.Process.Signal(syscall.SIGINT)
-	s.expect(r, 0)
 }
 
 func TestCUDATargetSurvivesKilledXtops(t *testing.T) {
@@ -106,8 +110,12 @@ func TestRecordTimesAStartedCUDAProgram(t *testing.T) {
 		s := newShell(t)
 		program := d.Command()
 		cmd := s.command("record", "-o", "run.xtop", "--", program.Path)
-		cmd.Env, cmd.Stdin = append(program.Env, cmd.Env...), strings.NewReader("launch 40 100000\n")
-		s.expect(s.start(cmd), 0)
+		cmd.Env = append(program.Env, cmd.Env...)
+		started := testenv.Converse(t, cmd)
+		s.awaitCUDA("run.xtop")
+		started.Expect(t, "launch 40 100000", "done")
+		started.End()
+		testenv.Eventually(t, "xtop to end with its command", func() bool { return !alive(strconv.Itoa(started.PID)) })
 		s.expectKernel("run.xtop", "spin", 40)
 		s.contains(s.ok("export", "run.xtop", "--format", "folded", "--weight", "gpu"), "launch_many;launch_one;cuLaunchKernel;spin ")
 	})

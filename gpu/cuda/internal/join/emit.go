@@ -35,7 +35,9 @@ func (j *Joiner) emitCall(c *call, weight float32) {
 		l := j.ofCall(c, weight)
 		l.Kind, l.Name = recorder.LaunchSync, name
 		j.Sink.Emit(l)
-	} else if c.Kind == agent.CallGraph && len(c.work) > 0 {
+	} else if len(c.work) == 0 {
+		return // captured into a graph, failed, or just outside the window
+	} else if c.Kind == agent.CallGraph {
 		whole.Kind, whole.Name, whole.InGraph, whole.Bytes = recorder.LaunchGraph, graphLaunch, false, 0
 		j.launch = whole
 		j.Sink.Emit(&j.launch)

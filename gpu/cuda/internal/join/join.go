@@ -33,7 +33,7 @@ type Config struct {
 	Unwind func(*agent.Stack) recorder.Stack
 	// Weight says how many calls one made at t stands for, or that this is not known yet.
 	Weight func(t recorder.Time) (weight float32, known bool)
-	// Observe hears of each call that leaves, with the amount and the GPU time of its work.
+	// Observe hears of each call that made a launch, with the amount and the GPU time of its work.
 	Observe func(call agent.Call, pieces int, run time.Duration)
 	// ObserveUncalled hears of work that leaves with no call.
 	ObserveUncalled func()

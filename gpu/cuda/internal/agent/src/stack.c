@@ -8,7 +8,8 @@
 
 #define BLOCK_SIZE 4096U
 #define LARGEST_STACK (512U << 10)
-#define BURST (10 * MILLISECOND) // what stacks may cost before their share of time counts
+#define PAUSE_BETWEEN_BURSTS (20 * MILLISECOND)
+#define HEAD_START (10 * MILLISECOND) // what stacks may cost before their share of time counts
 
 extern void *__libc_stack_end;
 
@@ -101,15 +102,17 @@ static uint32_t random_below(uint32_t bound) {
     return (uint32_t)(((state >> 32) * bound) >> 32);
 }
 
-// Until xtop has seen what a function costs, its first launch gets a stack and later ones ever more rarely.
+// Until xtop has seen what a function costs, the first launch of each burst gets a stack, and later ones ever more
+// rarely. Once would not do: that launch may only have been captured into a graph.
 static uint32_t gap_of(uint32_t slot) {
     static _Atomic uint32_t launches[FUNCTION_SLOTS];
-    static _Atomic uint32_t attachment[FUNCTION_SLOTS];
+    static _Atomic uint64_t last_launch[FUNCTION_SLOTS];
     uint32_t gap = atomic_load_explicit(&region->stack_gap[slot], memory_order_relaxed);
     if (gap) {
         return gap;
     }
-    if (atomic_exchange(&attachment[slot], region->attachment) != region->attachment) {
+    uint64_t time = now();
+    if (time - atomic_exchange(&last_launch[slot], time) > PAUSE_BETWEEN_BURSTS) {
         launches[slot] = 0;
     }
     return ++launches[slot];
@@ -122,7 +125,7 @@ void stack_maybe_take(uint32_t slot, uint32_t correlation) {
         return;
     }
     uint64_t started = now();
-    if (paid_until < started + (BURST * 1000 / permil)) {
+    if (paid_until < started + (HEAD_START * 1000 / permil)) {
         self = self ? self : getpid();
         take(correlation, gap);
         paid_until = (paid_until > started ? paid_until : started) + ((now() - started) * 1000 / permil);
