@@ -83,14 +83,19 @@ func TestFollowsTheJob(t *testing.T) {
 		checkTimeAddsUp(t, toy, p)
 	})
 	run("threads of 0.2 ms", []string{"stream"}, checkTimeAddsUp, cpu.EBPF)
-	t.Run("threads of 0.2 ms are counted as lost", func(t *testing.T) {
-		eachSource(t, func(t *testing.T, source cpu.Source) {
-			toy := startToy(t, program, "stream")
-			p := startSampler(t, request{PID: toy.PID, Source: source, Hz: 499}, true)
-			toy.proceed()
-			p.await("a loss", func() bool { return p.losses[collect.LostUnseen] > 50 })
-		}, cpu.Perf, cpu.Stop)
-	})
+	for name, command := range map[string][]string{
+		"threads":   {program, "stream"},
+		"processes": {"sh", "-c", `echo ready; while :; do "$0" instant; done`, program},
+	} {
+		t.Run("short "+name+" are counted as lost", func(t *testing.T) {
+			eachSource(t, func(t *testing.T, source cpu.Source) {
+				toy := startToy(t, command...)
+				p := startSampler(t, request{PID: toy.PID, Source: source}, true)
+				toy.proceed()
+				p.await("a loss", func() bool { return p.losses[collect.LostUnseen] > 20 })
+			}, cpu.Perf, cpu.Stop)
+		})
+	}
 }
 
 // checkTimeAddsUp compares the samples with the kernel's count of CPU time.

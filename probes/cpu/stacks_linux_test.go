@@ -55,7 +55,10 @@ func TestSplitInPython(t *testing.T) {
 					// Before 3.11 a method's name lacks its class.
 					samples[i].Stack = strings.ReplaceAll(s.Stack, "Layer.", "")
 				}
-				checkWhole(t, samples, "<module>;main;root_loop;"+strings.Repeat("__call__;forward;", depth)+"step")
+				checkWhole(t, samples, "<module>;main;root_loop")
+				// Some are taken on the way down or up.
+				samples = slices.DeleteFunc(samples, func(s sample) bool { return !s.has("step") })
+				checkWhole(t, samples, "root_loop;"+strings.Repeat("__call__;forward;", depth)+"step")
 				checkSplit(t, samples, "")
 				if status := p.statuses["python"]; status.State != recorder.ProbeOK || !strings.HasPrefix(status.Detail, "3.") {
 					t.Errorf("the python probe is %+v", status)

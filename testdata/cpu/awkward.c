@@ -30,9 +30,11 @@ KEEP void burn(long micros) {
     }
 }
 
+typedef void *pointer;
+
 // The work after each call stops the compiler from turning it into a jump, or merging the functions.
 #define WORK(name, micros)                                                                                             \
-    __attribute__((noinline)) void *name(void *unused) {                                                               \
+    KEEP pointer name(void *unused) {                                                                                  \
         burn(micros);                                                                                                  \
         sink += __LINE__;                                                                                              \
         return unused;                                                                                                 \
@@ -153,8 +155,11 @@ static void call_library(const char *path) {
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "";
 #define IS(name) (strcmp(mode, name) == 0)
-    if (IS("once")) {
-        brief_work(NULL);
+    if (IS("once") || IS("instant")) {
+        burn(1000);
+        if (IS("once")) {
+            brief_work(NULL);
+        }
         return 0;
     }
     if (IS("threads") || IS("first-thread-exits") || IS("rename")) {

@@ -17,7 +17,7 @@ import (
 // Reasons for losses that several sources share.
 const (
 	LostBufferFull = "the sample buffer was full"
-	LostUnseen     = "threads ran too briefly to be sampled"
+	LostUnseen     = "threads or processes ran too briefly to be sampled"
 )
 
 // Status reports the state of the cpu probe, if it has changed.

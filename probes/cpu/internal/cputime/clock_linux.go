@@ -13,35 +13,15 @@ import (
 	"xtop/internal/target"
 )
 
-// The kinds of CPU clock that the kernel keeps for a process. They include threads that have ended.
-const (
-	clockUserAndKernel = 0 // counted in ticks
-	clockUser          = 1 // counted in ticks
-	clockExact         = 2
-)
-
-func processClock(pid, kind int) (time.Duration, error) {
-	var ts unix.Timespec
-	err := unix.ClockGettime(int32(^pid<<3|kind), &ts)
-	return time.Duration(ts.Nano()), err
-}
-
-// Total returns the CPU time of all p's threads.
+// Total returns the CPU time of all p's threads, with those that have ended.
 func Total(p *target.Process) (time.Duration, error) {
-	if used, err := processClock(p.PID, clockExact); err == nil {
-		return used, nil
+	const exact = 2 // the kind of clock that clock_getcpuclockid gives
+	var ts unix.Timespec
+	if unix.ClockGettime(int32(^p.PID<<3|exact), &ts) == nil {
+		return time.Duration(ts.Nano()), nil
 	}
 	stat, err := p.Totals()
 	return stat.CPU, err
-}
-
-// Split returns the CPU time of all p's threads in user code and in the kernel, to a tick's precision.
-func Split(p *target.Process) (user, kernel time.Duration, err error) {
-	if user, err = processClock(p.PID, clockUser); err != nil {
-		return 0, 0, err
-	}
-	both, err := processClock(p.PID, clockUserAndKernel)
-	return user, both - user, err
 }
 
 // hasSchedstat reports whether threads' time can be read in nanoseconds. gVisor has only hundredths of a second.

@@ -13,12 +13,13 @@ const minRefreshGap = 50 * time.Millisecond
 type Job struct {
 	job         *target.Job
 	trackers    map[*target.Process]*Tracker
+	ledger      *Ledger
 	nextRefresh time.Time
 }
 
 // NewJob counts the job's CPU time from now on.
 func NewJob(job *target.Job) *Job {
-	j := &Job{job: job, trackers: map[*target.Process]*Tracker{}}
+	j := &Job{job: job, ledger: NewLedger(job), trackers: map[*target.Process]*Tracker{}}
 	j.refresh(time.Now())
 	return j
 }
@@ -43,7 +44,8 @@ func (j *Job) Poll(visit func(*target.Process, []*Thread)) (missed time.Duration
 func (j *Job) refresh(now time.Time) (missed time.Duration) {
 	j.job.Refresh()
 	maps.DeleteFunc(j.trackers, func(p *target.Process, _ *Tracker) bool { return j.job.Member(p.PID) != p })
-	threads := 0
+	_, unseen := j.ledger.Read()
+	missed, threads := unseen.Total(), 0
 	for _, p := range j.job.Processes() {
 		if j.trackers[p] == nil {
 			j.trackers[p] = NewTracker(p)

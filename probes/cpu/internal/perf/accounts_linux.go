@@ -2,11 +2,9 @@ package perf
 
 import (
 	"fmt"
-	"maps"
 	"math"
 	"time"
 
-	"xtop/internal/target"
 	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/cputime"
 	"xtop/recorder"
@@ -22,57 +20,31 @@ const (
 )
 
 // accounts compare samples with the CPU time that the kernel has counted. Perf events miss time without a word:
-// that in the kernel, for an unprivileged user, and that of threads that end within their first period.
+// that in the kernel, for an unprivileged user, and that of threads and processes that end within their first period.
 type accounts struct {
-	processes    map[*target.Process]*account
-	sampled      map[int]int64 // by pid, since the last settlement
-	lost         int64         // in full rings, since the last settlement
-	user, kernel time.Duration // of the whole job
-	percent      int           // of kernel time, as last reported
+	ledger *cputime.Ledger
+	account
+	used    cputime.Usage // since the start
+	percent int           // of kernel time, as last reported
 }
 
-type account struct {
-	user, kernel time.Duration // the clocks as last read
-	due, sampled time.Duration
-}
+// An account holds the CPU time that should have samples, and that which has them or is counted as lost.
+type account struct{ due, sampled time.Duration }
 
 func (s *source) openAccounts() {
-	s.accounts = accounts{processes: map[*target.Process]*account{}, sampled: map[int]int64{}}
-	for _, p := range s.Job.Processes() {
-		user, kernel, _ := cputime.Split(p)
-		s.accounts.processes[p] = &account{user: user, kernel: kernel}
-	}
+	s.accounts.ledger = cputime.NewLedger(s.Job)
 	s.reportStatus()
 }
 
 func (s *source) settleAccounts() {
-	all := &s.accounts
-	maps.DeleteFunc(all.processes, func(p *target.Process, _ *account) bool { return s.Job.Member(p.PID) != p })
-	for _, p := range s.Job.Processes() {
-		user, kernel, err := cputime.Split(p)
-		if err != nil {
-			continue
-		}
-		a := all.processes[p]
-		if a == nil {
-			a = &account{}
-			all.processes[p] = a
-		}
-		all.user += user - a.user
-		all.kernel += kernel - a.kernel
-		a.due += user - a.user
-		if !s.userOnly {
-			a.due += kernel - a.kernel
-		}
-		a.user, a.kernel = user, kernel
-		a.sampled += time.Duration(all.sampled[p.PID]) * s.Period
-		if all.lost > 0 {
-			a.due, a.sampled = 0, 0 // whose samples were lost is unknown, and they are counted already
-		}
-		s.Lose(collect.LostUnseen, int64(a.shortfall(s.Period)/s.Period))
+	a := &s.accounts
+	seen, unseen := a.ledger.Read()
+	used := seen.Plus(unseen)
+	a.used = a.used.Plus(used)
+	if a.due += used.User; !s.userOnly {
+		a.due += used.Kernel
 	}
-	clear(all.sampled)
-	all.lost = 0
+	s.Lose(collect.LostUnseen, int64(a.shortfall(s.Period)/s.Period))
 	s.reportStatus()
 }
 
@@ -97,8 +69,8 @@ func (s *source) reportStatus() {
 	}
 	detail += ", user code only"
 	all := &s.accounts
-	if total := all.user + all.kernel; total >= notableTime {
-		if percent := int(100 * all.kernel / total); max(percent-all.percent, all.percent-percent) >= notablePercent {
+	if total := all.used.Total(); total >= notableTime {
+		if percent := int(100 * all.used.Kernel / total); max(percent-all.percent, all.percent-percent) >= notablePercent {
 			all.percent = percent
 		}
 	}

@@ -181,7 +181,7 @@ func (s *source) handle(record []byte, at recorder.Time) {
 		w.next()
 		lost := int64(w.next())
 		s.Lose(collect.LostBufferFull, lost)
-		s.accounts.lost += lost
+		s.accounts.sampled += time.Duration(lost) * s.Period
 	case unix.PERF_RECORD_MMAP2:
 		if pid, m, ok := parseMapping(w.rest); ok {
 			s.Mapped(pid, m)
@@ -219,7 +219,7 @@ func (s *source) isDuplicate() bool {
 func (s *source) emitSample() {
 	sample := &s.sample
 	p := s.Prepare(sample.pid)
-	s.accounts.sampled[p.PID]++
+	s.accounts.sampled += s.Period
 	if !p.Named(sample.tid) {
 		s.Name(p, sample.tid, []byte(s.threadName(p, sample.tid)), sample.time)
 	}
