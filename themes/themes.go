@@ -82,8 +82,8 @@ var Names = []string{"auto", "dark", "light", "colorblind", "colorblind-dark", "
 // Load returns the theme of that name: a built-in one, NAME.toml in dir, or the file at that path. light says
 // whether the terminal's background is light.
 func Load(name, dir string, light bool) (*Theme, error) {
-	if name == "" || slices.Contains(Names, name) {
-		return loadBuiltin(name, light)
+	if lower := strings.ToLower(name); name == "" || slices.Contains(Names, lower) {
+		return loadBuiltin(lower, light)
 	}
 	path := name
 	if filepath.Base(name) == name && filepath.Ext(name) == "" {
@@ -157,7 +157,8 @@ func parseOwn(name string, data []byte) (theme *Theme, extends string, err error
 		if key != "extends" {
 			return theme.set(key, value)
 		}
-		if extends, _ = value.(string); !slices.Contains(Names, extends) {
+		extends, _ = value.(string)
+		if extends = strings.ToLower(extends); !slices.Contains(Names, extends) {
 			return fault.New("Use one of "+strings.Join(Names, ", ")+".", "%#v is not a built-in theme", value)
 		}
 		return nil

@@ -142,6 +142,7 @@ func TestFilesAsEditorsSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(own, "\n", "\r\n"),
 		"CR":              strings.ReplaceAll(own, "\n", "\r"),
+		"from a web page": strings.NewReplacer(" ", "\u00a0", "light", "Light").Replace(own),
 		"UTF-16":          string(wide),
 		"Latin-1 comment": "# caf\xe9\n" + own,
 		"no last newline": strings.TrimSpace(own),

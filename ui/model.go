@@ -17,10 +17,10 @@ import (
 	"xtop/ui/internal/launches"
 	"xtop/ui/internal/link"
 	"xtop/ui/internal/logpane"
-	"xtop/ui/internal/probes"
 	"xtop/ui/internal/prompt"
 	"xtop/ui/internal/scope"
 	"xtop/ui/internal/settings"
+	"xtop/ui/internal/status"
 	"xtop/ui/internal/table"
 	"xtop/ui/internal/timeline"
 	"xtop/ui/internal/top"
@@ -93,7 +93,7 @@ func newModel(config Config, s *settings.Settings) *model {
 		{View: &flame.View{}, scope: keys.Flame, show: keys.ShowFlame, title: "Flame"},
 		{View: m.top, scope: keys.Top, show: keys.ShowTop, title: "Top"},
 		{View: &launches.View{}, scope: keys.Launches, show: keys.ShowLaunches, title: "Launches"},
-		{View: &probes.View{}, scope: keys.Probes, show: keys.ShowProbes, title: "Probes"},
+		{View: &status.View{}, scope: keys.Probes, show: keys.ShowProbes, title: "Probes"},
 	}
 	m.tab = m.tabs[0]
 

@@ -18,7 +18,7 @@ import (
 var styleSequence = regexp.MustCompile("\x1b\\[[0-9;]*m")
 
 // checkBounds checks that the screen is text and colours alone, and within the terminal.
-func (s *screen) checkBounds() *screen {
+func (s *screen) checkBounds() {
 	s.Helper()
 	lines := strings.Split(styleSequence.ReplaceAllString(s.model.View().Content, ""), "\n")
 	if len(lines) != s.terminal.height {
@@ -29,7 +29,6 @@ func (s *screen) checkBounds() *screen {
 			s.Fatalf("drew %q on a terminal %d wide", line, s.terminal.width)
 		}
 	}
-	return s
 }
 
 var sizes = [][2]int{{1, 1}, {20, 5}, {2, 40}, {200, 2}, {40, 12}, {80, 24}, {160, 48}}

@@ -2,7 +2,6 @@
 package tomlfile
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +22,9 @@ const (
 	// maxNesting bounds the dots and brackets of a file, because the parser's cost is quadratic in their depth.
 	maxNesting = 2000
 )
+
+// pasted undoes what editors and web pages leave in a file: other line ends, and spaces that do not break.
+var pasted = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ")
 
 // Read returns the bytes of a file of at most 64 KiB.
 func Read(path string) ([]byte, error) {
@@ -45,12 +47,12 @@ func Walk(name string, data []byte, visit func(key string, value any) error) err
 	if err != nil {
 		return fault.New("Save it as UTF-8.", "%s: %w", name, err)
 	}
-	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	if bytes.Count(data, []byte("."))+bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) > maxNesting {
+	text := pasted.Replace(string(data))
+	if strings.Count(text, ".")+strings.Count(text, "[")+strings.Count(text, "{") > maxNesting {
 		return fault.New("Check that it is the file you meant.", "%s has more than %d dots and brackets", name, maxNesting)
 	}
 	var top map[string]toml.Primitive
-	meta, err := toml.Decode(string(data), &top)
+	meta, err := toml.Decode(text, &top)
 	if syntax, ok := errors.AsType[toml.ParseError](err); ok {
 		return fault.New(`Write each line as key = "value", in straight quotes.`, "%s:%d: %s", name, syntax.Position.Line, syntax.Message)
 	}

@@ -53,7 +53,7 @@ func descending[T cmp.Ordered](title string, key func(row) T) order {
 }
 
 var orders = []order{
-	descending("GPU TIME", func(r row) time.Duration { return gpuTime(r) }),
+	descending("GPU TIME", gpuTime),
 	descending("CALLS/s", func(r row) int64 { return r.Count }),
 	descending("API p50", func(r row) time.Duration { return r.API.P50 }),
 	descending("WAIT p50", func(r row) time.Duration { return r.Wait.P50 }),

@@ -1,5 +1,5 @@
-// Package probes is the tab that says what is being collected, what is not and why, and what the GPUs' meters read.
-package probes
+// Package status is the Probes tab: what is being collected, what is not and why, and what the GPUs' meters read.
+package status
 
 import (
 	"cmp"
