@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"runtime"
@@ -16,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"xtop/internal/fault"
 	"xtop/internal/format"
 )
 
@@ -60,6 +62,9 @@ func explain(w io.Writer, cmd *cobra.Command, err error) int {
 	if _, ok := errors.AsType[usageError](err); ok {
 		say(w, "%v. See: %s --help", err, cmd.CommandPath())
 		return exitUsage
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "write" && failed.Path == os.Stdout.Name() {
+		err = fault.New("Send it somewhere else", "cannot write to standard output: %w", failed.Err)
 	}
 	say(w, "%v", err)
 	return exitFailure

@@ -131,6 +131,7 @@ func TestAFullDisk(t *testing.T) {
 		t.Error("the target did not survive")
 	}
 
+	s.refuses(s.program("sh", "-c", `"$0" report full.xtop >/dev/full`, binary), 1, "standard output", "space")
 	s.refuses(onSmallDisk(`head -c 8192 /dev/zero >old; "$0" export ../full.xtop --format folded --force -o old`), 1, "old", "space")
 	if s.read("old") != strings.Repeat("\x00", 8192) {
 		t.Error("a failed export destroyed the file that it was to replace")

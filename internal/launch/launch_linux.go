@@ -34,7 +34,7 @@ func Find(name string) (string, error) {
 	case err == nil || errors.Is(err, exec.ErrDot):
 		return path, nil
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist):
-		return "", fault.New("Check its spelling and your PATH", "command not found: %s", name)
+		return "", fault.New("Check its spelling and your PATH", "command not found: %q", name)
 	}
 	return "", fault.New("Check that it is a program, with permission to execute", "cannot run %s: %w", name, errors.Unwrap(err))
 }
