@@ -134,6 +134,9 @@ func (p *Process) ReadMemory(b []byte, addr uint64) (int, error) {
 	if errors.Is(err, unix.ESRCH) {
 		n, err = unix.ProcessVMReadv(p.liveThread(), local, remote, 0)
 	}
+	if errors.Is(err, unix.ENOSYS) { // some releases of gVisor
+		n, err = p.readMemoryFile(b, addr)
+	}
 	if err == nil && n < len(b) {
 		err = unix.EFAULT
 	}
@@ -141,6 +144,15 @@ func (p *Process) ReadMemory(b []byte, addr uint64) (int, error) {
 		return max(n, 0), fmt.Errorf("read %d bytes at %#x: %w", len(b), addr, gone(err))
 	}
 	return n, nil
+}
+
+func (p *Process) readMemoryFile(b []byte, addr uint64) (int, error) {
+	fd, err := unix.Open(p.Path("mem"), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = unix.Close(fd) }()
+	return unix.Pread(fd, b, int64(addr))
 }
 
 // OpenMapped opens the very file that m maps, never one that has taken its name since.

@@ -111,7 +111,7 @@ type childEvent struct {
 // __WCLONE and __WNOTHREAD leave out everything but the tracee.
 func (r *request) await() (childEvent, error) {
 	const look = unix.WEXITED | unix.WSTOPPED | unix.WNOWAIT | unix.WNOTHREAD
-	const trapped, stopped = 4, 5 // CLD_TRAPPED, CLD_STOPPED
+	const killed, trapped, stopped = 2, 4, 5 // CLD_KILLED, CLD_TRAPPED, CLD_STOPPED
 	var event childEvent
 	info := (*unix.Siginfo)(unsafe.Pointer(&event))
 	for r.state.Load() != abandoned {
@@ -119,6 +119,13 @@ func (r *request) await() (childEvent, error) {
 		// Before Linux 4.7, __WCLONE leaves out a first thread too. The request fails unless it is still our tracee.
 		if errors.Is(err, unix.ECHILD) && ptrace(unix.PTRACE_INTERRUPT, r.tid, 0) == 0 {
 			err = unix.Waitid(unix.P_PID, r.tid, info, look|unix.WALL, nil)
+		}
+		// Some releases of gVisor report a stop as a death by signal 0x7f, and tell its cause only to wait4.
+		if err == nil && event.code == killed && event.status == 0x7f {
+			var status unix.WaitStatus
+			if _, err = unix.Wait4(int(event.pid), &status, unix.WALL|unix.WNOHANG, nil); status.Stopped() {
+				event.code, event.status = trapped, int32(status>>8)
+			}
 		}
 		switch {
 		case errors.Is(err, unix.EINTR):
