@@ -46,7 +46,7 @@ func TestFollowsTheJob(t *testing.T) {
 		p.samples = nil
 		checkWhole(t, p.awaitCalls(50, ""), "old_work;burn")
 	})
-	run("rename", []string{"rename"}, func(t *testing.T, toy *toy, p *profile) {
+	run("rename", []string{"rename"}, func(_ *testing.T, toy *toy, p *profile) {
 		const name = "re)named;\n"
 		p.await("the new name", func() bool { return p.threads[toy.PID] == name && p.processes[toy.PID].Name == name })
 	})

@@ -48,7 +48,7 @@ func load(period time.Duration, p *target.Process) (*program, error) {
 	if err != nil {
 		return nil, explain(err, p)
 	}
-	probe.Close()
+	_ = probe.Close()
 
 	spec, err := configuredSpec(len(cpus))
 	if err != nil {

@@ -63,7 +63,7 @@ func Open(c *collect.Collector) (collect.Source, error) {
 }
 
 func (s *source) Close() {
-	s.reader.Close()
+	_ = s.reader.Close()
 	s.program.close()
 }
 

@@ -15,6 +15,8 @@ const (
 	minCopy = 16 << 10
 	maxCopy = 512 << 10
 	redZone = 128
+
+	maxWakeUps = 150 * time.Microsecond
 )
 
 // A reach is how much of a thread's stack its samples have needed.
@@ -41,9 +43,11 @@ type capture struct {
 func (c *capture) take(p *collect.Process, tid int, r *reach) (stalled time.Duration, err error) {
 	interpreter := p.Stacks.Python()
 	asked := time.Now()
-	var held time.Time
 	err = p.Target.Stop(tid, func(stopped *target.Stopped) error {
-		held = time.Now()
+		held := time.Now()
+		// Stopping and resuming each wake a thread, and take about as long as it took to get here, unless the
+		// thread was waiting for a CPU. What xtop waits for after the thread has resumed costs it nothing.
+		defer func() { stalled = time.Since(held) + min(held.Sub(asked), maxWakeUps) }()
 		regs, err := stopped.Regs()
 		if err != nil {
 			return err
@@ -58,9 +62,7 @@ func (c *capture) take(p *collect.Process, tid int, r *reach) (stalled time.Dura
 		}
 		return nil
 	})
-	// The thread stopped some time before we heard of it. Any longer than the rest took, it was waiting for a CPU.
-	rest := time.Since(held)
-	return rest + min(held.Sub(asked), rest), err
+	return stalled, err
 }
 
 func (c *capture) copyStack(p *collect.Process, tid int, regs unwind.Regs, r *reach) {
