@@ -52,7 +52,7 @@ func TestRedisTakesAtMost12BytesASample(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	sampler.Go(func() {
-		if err := cpu.Run(ctx, cpu.Config{Job: job, Stacks: resolver, Sink: &events, Hz: 4999}); err != nil {
+		if err := cpu.Run(ctx, cpu.Config{Job: job, Stacks: resolver, Sink: &events, Hz: 7999}); err != nil {
 			t.Error(err)
 		}
 	})

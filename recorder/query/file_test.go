@@ -118,7 +118,7 @@ func TestAMissingStretchShowsAsLost(t *testing.T) {
 	data, sizes := threeSegments(t)
 	s, err := newScratch(t).open(t, slices.Concat(data[:sizes[1]-30], make([]byte, 200_000), data[sizes[2]:]))
 	must(t, err)
-	defer s.Close()
+	defer func() { must(t, s.Close()) }()
 	if got, want := rectest.CPUPaths(s, query.Filter{}), map[string]int64{"first": 2, "third": 2}; !maps.Equal(got, want) {
 		t.Errorf("stacks %v, want %v", got, want)
 	}
@@ -132,7 +132,7 @@ func TestUnknownChunksAreSkipped(t *testing.T) {
 	later := wire.AppendChunk(nil, 77, wire.Range{}, []byte("from a later version"))
 	s, err := newScratch(t).open(t, slices.Concat(data[:sizes[0]], later, data[sizes[0]:sizes[4]], later, data[sizes[4]:]))
 	must(t, err)
-	defer s.Close()
+	defer func() { must(t, s.Close()) }()
 	if total := s.Profile(query.Filter{}, query.CPU).Total; total != 6 || s.Overview().Damaged || s.Overview().Truncated {
 		t.Errorf("%d samples; %+v", total, s.Overview())
 	}
@@ -250,7 +250,7 @@ func FuzzOpen(f *testing.F) {
 		if err != nil {
 			return
 		}
-		defer s.Close()
+		defer func() { must(t, s.Close()) }()
 		if text := everything(t, s, query.Filter{}); strings.ContainsAny(text, "\x1b\r\x00") {
 			t.Errorf("control characters in %q", text)
 		}

@@ -56,7 +56,8 @@ func (a axis) cover(from, to recorder.Time) (first, last int) {
 	if to <= a.from || from >= a.to || a.buckets == 0 {
 		return 0, -1
 	}
-	return min(int(a.position(max(from, a.from))), a.buckets-1), min(int(a.position(min(to, a.to)-1)), a.buckets-1)
+	bucket := func(t recorder.Time) int { return min(max(0, int(a.position(t))), a.buckets-1) }
+	return bucket(max(from, a.from)), bucket(min(to, a.to) - 1)
 }
 
 func (s *Session) eachReading(f Filter, wanted func(*file, wire.Gauge) bool, yield func(*file, wire.Gauge, recorder.Time, int64)) {

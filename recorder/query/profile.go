@@ -60,6 +60,15 @@ func (t *tree) child(parent, label uint32) uint32 {
 	return id
 }
 
+// childWithin is child for a tree that may not grow past limit branches. It reports false if it would have to.
+func (t *tree) childWithin(limit int, parent, label uint32) (uint32, bool) {
+	if len(t.branches) < limit {
+		return t.child(parent, label), true
+	}
+	id, ok := t.byLabel[uint64(parent)<<32|uint64(label)]
+	return id, ok
+}
+
 // totals returns the weight of each branch with all below it.
 func (t *tree) totals() []int64 {
 	totals := make([]int64, len(t.branches))
@@ -154,10 +163,24 @@ func (b *builder) branch(id uint32) uint32 {
 		labels[1] = uint32(len(b.labels))
 	}
 	for _, label := range b.labels[labels[0]:labels[1]] {
-		at = b.tree.child(at, label)
+		at = b.descend(at, label)
 	}
 	b.branchOf[id] = at
 	return at
+}
+
+// maxBranches bounds the memory of a profile. Call paths first seen after it end in a marker.
+var maxBranches = 1 << 23
+
+func (b *builder) descend(at, label uint32) uint32 {
+	if next, ok := b.tree.childWithin(maxBranches, at, label); ok {
+		return next
+	}
+	overflow := b.label(marker("[too many call paths]"))
+	if b.tree.branches[at].label == overflow {
+		return at
+	}
+	return b.tree.child(at, overflow)
 }
 
 func (b *builder) label(l location) uint32 {

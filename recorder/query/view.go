@@ -159,18 +159,39 @@ func (p *Profile) Flame(o FlameOptions) *Node {
 	if !o.Invert {
 		return v.nodes(&v.tree, v.totals, func(i int) *Place { return v.branchPlace[i].place })
 	}
-	inverted := newTree()
-	for leaf, b := range v.tree.branches {
-		if b.self == 0 {
-			continue
-		}
-		var at uint32
-		for i := uint32(leaf); i != 0; i = v.tree.branches[i].parent {
-			at = inverted.child(at, v.tree.branches[i].label)
-		}
-		inverted.branches[at].self += b.self
-	}
+	inverted := v.invert()
 	return v.nodes(&inverted, inverted.totals(), func(i int) *Place { return v.functionPlace[inverted.branches[i].label].place })
+}
+
+// maxInverted bounds an inverted tree, in which stacks share few branches. Past it the lightest stacks, which are far
+// narrower than a cell, stop short of their root.
+var maxInverted = 1 << 20
+
+func (v *view) invert() tree {
+	branches := v.tree.branches
+	var leaves []uint32
+	for i, b := range branches {
+		if b.self != 0 {
+			leaves = append(leaves, uint32(i))
+		}
+	}
+	slices.SortFunc(leaves, func(a, b uint32) int { return cmp.Compare(branches[b].self, branches[a].self) })
+	inverted := newTree()
+	for _, leaf := range leaves {
+		var at uint32
+		if leaf != 0 {
+			at = inverted.child(0, branches[leaf].label)
+		}
+		for i := branches[leaf].parent; i != 0; i = branches[i].parent {
+			next, ok := inverted.childWithin(maxInverted, at, branches[i].label)
+			if !ok {
+				break
+			}
+			at = next
+		}
+		inverted.branches[at].self += branches[leaf].self
+	}
+	return inverted
 }
 
 func compareFunctions(a, b *Function) int {

@@ -102,3 +102,20 @@ func TestCutStacksAreMarkedAndCounted(t *testing.T) {
 		t.Errorf("stacks %v, cuts %v, %d complete", got, p.Cuts, p.Complete)
 	}
 }
+
+func TestHugeProfilesKeepTheirTotal(t *testing.T) {
+	query.LimitTrees(t, 4, 4)
+	r := rectest.New(t, recorder.Options{})
+	for _, stack := range []string{"main;a;b", "main;a;b", "main;a;c;d"} {
+		r.Sample(0, stack)
+	}
+	p := r.Finish().Profile(query.Filter{}, query.CPU)
+	for invert, want := range map[bool]map[string]int64{
+		false: {"main;a;b": 2, "main;a;[too many call paths]": 1},
+		true:  {"b;a;main": 2, "[too many call paths]": 1},
+	} {
+		if got := rectest.Paths(p.Flame(query.FlameOptions{Invert: invert})); !maps.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
