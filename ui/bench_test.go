@@ -71,7 +71,7 @@ func BenchmarkFrame(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				change(i)
 				cells.Clear()
-				uv.NewStyledString(m.View().Content).Draw(cells, cells.Bounds())
+				uv.NewStyledString(m.draw().String()).Draw(cells, cells.Bounds())
 				renderer.Render(cells.RenderBuffer)
 				_ = renderer.Flush()
 			}

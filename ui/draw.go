@@ -60,6 +60,13 @@ func (m *model) scrubberHeight() int {
 }
 
 func (m *model) View() tea.View {
+	if m.drawn == nil {
+		m.drawn = new(m.show(m.draw()))
+	}
+	return *m.drawn
+}
+
+func (m *model) draw() canvas.Canvas {
 	screen := m.Canvas(m.width, m.height)
 	r := rows{screen}
 	header.Draw(r.takeTop(m.headerHeight()), m.snap, m.link.Slow() && m.request.Time.Playing)
@@ -93,7 +100,7 @@ func (m *model) View() tea.View {
 	m.drawTabs()
 	m.drawDialog(body)
 	m.drawFooter(footer, body)
-	return m.show(screen)
+	return screen
 }
 
 func (m *model) scrubberTitle() string {

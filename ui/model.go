@@ -82,6 +82,9 @@ type model struct {
 	message  canvas.Line // replaces the footer until the next key
 	flipFold bool        // the header is the opposite of what the size suggests
 
+	// drawn is the last view, until something changes: Bubble Tea asks for one after every message, also its own.
+	drawn *tea.View
+
 	tabLine, scrubber, logArea canvas.Canvas
 	dragFrom                   int // a column of the scrubber, or -1
 }
@@ -126,13 +129,15 @@ func (m *model) Init() tea.Cmd { return tea.RequestBackgroundColor }
 func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	m.observe(msg)
 	var cmd tea.Cmd
+	changed, slow := true, m.link.Slow()
 	switch msg := msg.(type) {
 	case *data.Snapshot:
 		m.take(msg)
 	case tick:
-		cmd = m.tick()
+		cmd, changed = m.tick(), false
 	case tea.CursorPositionMsg:
 		m.link.Answered()
+		changed = false
 	case done:
 		cmd = m.finish(msg)
 	case tea.ResumeMsg:
@@ -146,6 +151,12 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		}
 	case tea.MouseMsg:
 		cmd = m.mouse(msg)
+	case tea.WindowSizeMsg, tea.BackgroundColorMsg:
+	default:
+		changed = false
+	}
+	if changed || slow != m.link.Slow() {
+		m.drawn = nil
 	}
 	return m, tea.Batch(cmd, m.sync())
 }

@@ -179,8 +179,10 @@ func (v *View) placeOf(n *query.Node) query.Place {
 }
 
 func withPlace(n *query.Node, where, count string, width int) string {
-	if text := label.Short(n.Name) + where + count; where != "" && canvas.Fits(text, width) {
-		return text
+	if where != "" {
+		if text := label.Short(n.Name) + where + count; canvas.Fits(text, width) {
+			return text
+		}
 	}
 	if n.Line > 0 && width > 2*labelWidth {
 		count = ":" + strconv.Itoa(n.Line) + count

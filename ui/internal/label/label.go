@@ -42,6 +42,9 @@ func Short(name string) string {
 // without removes the bracketed groups that follow a name. Those that stand in for one stay: "<module>",
 // "(*Server).Serve", "<T as Trait>::run".
 func without(name string, opening, closing byte) string {
+	if strings.IndexByte(name, opening) < 0 {
+		return name
+	}
 	name = strings.ReplaceAll(name, "(anonymous namespace)::", "")
 	var out strings.Builder
 	for i := 0; i < len(name); i++ {
@@ -66,6 +69,9 @@ func without(name string, opening, closing byte) string {
 
 // operatorLength returns the length of the C++ operator's name that s starts with, or 0.
 func operatorLength(s string) int {
+	if s[0] != 'o' {
+		return 0
+	}
 	rest, ok := strings.CutPrefix(s, "operator")
 	if !ok {
 		return 0
