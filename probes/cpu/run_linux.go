@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -105,7 +106,10 @@ func open(c *collect.Collector, wanted Source) (collect.Source, error) {
 // allRefused explains the sources that need no privileges: an owner does not expect eBPF to work.
 func allRefused(perfErr, stopErr error) error {
 	perfCause, remedy := fault.Split(perfErr)
-	stopCause, _ := fault.Split(stopErr)
+	stopCause, stopRemedy := fault.Split(stopErr)
+	if strings.HasPrefix(stopRemedy, remedy) { // under Yama it adds that xtop run works
+		remedy = stopRemedy
+	}
 	return fault.New(cmp.Or(remedy, "See: xtop doctor"), "%s, and %s", perfCause, stopCause)
 }
 
