@@ -43,7 +43,7 @@ func TestBuildsOfC(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			path := testenv.Compile(t, command[0], "split/split.c", append(command[1:], "-O2")...)
-			start(t, path).expect(splitPaths(`(_start|split\+0x\w+)`, "")...)
+			start(t, path).expect(splitPaths("_start", "")...)
 		})
 	}
 }

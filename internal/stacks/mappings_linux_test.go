@@ -197,8 +197,8 @@ func TestFilesThatAreGoneFromDisk(t *testing.T) {
 func TestFilesAreClosedOnceNothingRefersToThem(t *testing.T) {
 	t.Parallel()
 	r := newResolver(t)
-	s := startCommand(t, r, exec.Command(buildScenes(t, "gcc"), "big"))
-	stack := s.sample()
+	s := startCommand(t, r, exec.Command(buildScenes(t, "gcc"), "deep", "1"))
+	stack := s.Stack(s.captureIn("spin"), nil)
 	s.kill()
 	r.Forget(s.program.PID)
 	s.Process, r.modules.recent = nil, nil

@@ -92,6 +92,6 @@ func (f *pythonFrames) appendTo(frames []recorder.Frame, s *space, work *scratch
 	}
 	work.named = s.appendNamed(work.named[:0], work.native)
 	frames, whole := f.interpreter.Interleave(work.native, work.named, f.raw, frames)
-	clear(work.named) // the pool must not keep modules
+	clear(work.named) // an idle scratch must not keep modules
 	return frames, whole && !f.torn
 }

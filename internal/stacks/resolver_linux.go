@@ -11,7 +11,8 @@ type Resolver struct {
 	// NoPython leaves Python frames out. Set it before the first use.
 	NoPython bool
 
-	modules *modules
+	modules   *modules
+	scratches chan *scratch
 
 	mu        sync.RWMutex
 	processes map[int]*Process
@@ -19,7 +20,11 @@ type Resolver struct {
 
 // NewResolver returns a resolver that knows no process yet.
 func NewResolver() *Resolver {
-	return &Resolver{modules: newModules(descriptorLimit()), processes: map[int]*Process{}}
+	return &Resolver{
+		modules:   newModules(descriptorLimit()),
+		scratches: make(chan *scratch, keptScratches),
+		processes: map[int]*Process{},
+	}
 }
 
 // Process returns the state of a process, which it keeps until Forget.

@@ -1,8 +1,6 @@
 package stacks
 
 import (
-	"sync"
-
 	"xtop/internal/symbols"
 	"xtop/internal/unwind"
 	"xtop/probes/python"
@@ -34,7 +32,25 @@ type scratch struct {
 	raw           []python.RawFrame
 }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+// keptScratches is more than the collectors that make stacks at once. A sync.Pool would drop them, with their caches,
+// at garbage collections.
+const keptScratches = 8
+
+func (r *Resolver) takeScratch() *scratch {
+	select {
+	case work := <-r.scratches:
+		return work
+	default:
+		return new(scratch)
+	}
+}
+
+func (r *Resolver) returnScratch(work *scratch) {
+	select {
+	case r.scratches <- work:
+	default:
+	}
+}
 
 // Stack returns the kernel, native and Python frames of in, leaf first, reusing buf.
 func (p *Process) Stack(in *Input, buf []recorder.Frame) recorder.Stack {
@@ -42,8 +58,8 @@ func (p *Process) Stack(in *Input, buf []recorder.Frame) recorder.Stack {
 	if in.Snapshot.Regs.PC == 0 && len(frames) > 0 {
 		return recorder.Stack{Frames: frames}
 	}
-	work, _ := scratches.Get().(*scratch)
-	defer scratches.Put(work)
+	work := p.resolver.takeScratch()
+	defer p.resolver.returnScratch(work)
 
 	calls := p.readPython(in, work) // first, since the thread may be running on
 	s, cut := p.walk(in, work)
