@@ -27,10 +27,11 @@ type Process struct {
 	execed bool             // before it was opened
 	mapped []target.Mapping // before it was opened
 
-	name    string // as last emitted
-	samples int    // since its last exec
-	threads map[int]*thread
-	active  bool // heard of since the last sweep
+	name      string // as last emitted
+	described bool   // with its command
+	samples   int    // since its last exec
+	threads   map[int]*thread
+	active    bool // heard of since the last sweep
 }
 
 type thread struct {
@@ -78,7 +79,8 @@ func (c *Collector) Forked(pid, parent int) {
 // Execed notes that pid now runs another program.
 func (c *Collector) Execed(pid int) {
 	p := c.process(pid)
-	p.name, p.samples, p.execed, p.mapped = "", 0, true, nil
+	p.name, p.described, p.samples = "", false, 0
+	p.execed, p.mapped = true, nil
 	clear(p.threads)
 	if p.Stacks != nil {
 		p.Stacks.Execed()
@@ -141,30 +143,32 @@ func (c *Collector) open(p *Process, ancestors int) {
 func (c *Collector) Name(p *Process, tid int, name []byte, at recorder.Time) {
 	name, _, _ = bytes.Cut(name, []byte{0})
 	t := p.threads[tid]
-	if t != nil && t.name == string(name) {
-		return
+	renamed := t == nil || t.name != string(name)
+	if renamed {
+		t = &thread{name: string(name), active: true}
+		p.threads[tid] = t
 	}
-	t = &thread{name: string(name), active: true}
-	p.threads[tid] = t
-	if p.name == "" || tid == p.PID && p.name != t.name {
+	// In the middle of an exec a process has no command yet, so its next samples try again.
+	if !p.described && p.Young() || renamed && tid == p.PID && p.name != t.name {
 		c.announce(p, t.name, at)
 	}
-	c.Sink.Emit(&recorder.Thread{Time: at, PID: p.PID, TID: tid, Name: t.name})
+	if renamed {
+		c.Sink.Emit(&recorder.Thread{Time: at, PID: p.PID, TID: tid, Name: t.name})
+	}
 }
 
 // announce describes p, by the name of one of its threads if it has ended.
 func (c *Collector) announce(p *Process, name string, at recorder.Time) {
 	event := recorder.Process{Time: at, PID: p.PID, PPID: p.parent, Name: name, Rank: recorder.NoRank}
-	described := false
 	if p.Target != nil {
-		if info, err := p.Target.Info(); err == nil && len(info.Command) > 0 {
+		if info, err := p.Target.Info(); err == nil {
 			event.PPID, event.Name, event.Command, event.Rank = info.PPID, info.Name, info.Command, info.Rank
-			described = true
 		}
 	}
+	whole := len(event.Command) > 0
 	// Of a process that has ended, what was said while it lived is better.
-	if described || p.name == "" && (p.parent != 0 || p.execed) {
+	if whole || p.name == "" && (p.parent != 0 || p.execed) {
 		c.Sink.Emit(&event)
 	}
-	p.name = event.Name
+	p.name, p.described = event.Name, p.described || whole
 }

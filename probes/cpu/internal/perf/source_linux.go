@@ -220,7 +220,7 @@ func (s *source) emitSample() {
 	sample := &s.sample
 	p := s.Prepare(sample.pid)
 	s.accounts.sampled += s.Period
-	if !p.Named(sample.tid) {
+	if !p.Named(sample.tid) || p.Young() {
 		s.Name(p, sample.tid, []byte(s.threadName(p, sample.tid)), sample.time)
 	}
 	sp := sample.regs.R[dwarfSP]
