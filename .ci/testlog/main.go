@@ -13,7 +13,7 @@ import (
 )
 
 // excused matches the reasons for which CI may skip a test: it has no GPU, one OS, and perhaps no public data.
-var excused = regexp.MustCompile(`needs (a GPU|an NVIDIA GPU|macOS|FreeBSD)|XTOP_TEST_DATA`)
+var excused = regexp.MustCompile(`needs (a GPU|macOS|FreeBSD)|XTOP_TEST_DATA`)
 
 type event struct{ Action, Package, Test, Output string }
 
