@@ -17,8 +17,14 @@ import (
 	"xtop/recorder"
 )
 
-// readInterval is how long samples wait in the ring, unless it fills or their program is young.
-const readInterval = 200 * time.Millisecond
+const (
+	// readInterval is how long samples wait in the ring, unless it fills or their program is young.
+	readInterval = 200 * time.Millisecond
+	// Python frees a module's code as soon as it has run, and its name with it, so samples wait less while an
+	// interpreter is new to xtop and may be importing.
+	importInterval = 20 * time.Millisecond
+	importsLast    = 2 * time.Second
+)
 
 type source struct {
 	*collect.Collector
@@ -26,16 +32,18 @@ type source struct {
 	reader    *ringbuf.Reader
 	assembler assembler
 
-	admitted map[*target.Process]bool
-	running  map[uint32]*running // by pid
-	lost     losses              // as last counted
-	live     collect.Live
-	input    stacks.Input
+	admitted     map[*target.Process]bool
+	running      map[uint32]*running // by pid
+	importsUntil recorder.Time
+	lost         losses // as last counted
+	live         collect.Live
+	input        stacks.Input
 }
 
 // running is what a sampled process runs.
 type running struct {
 	image       image
+	firstSeen   recorder.Time
 	interpreter interpreter // as the kernel has it
 }
 
@@ -106,7 +114,11 @@ func (s *source) Run(ctx context.Context) error {
 		if s.SweepDue() {
 			s.sweep()
 		}
-		s.reader.SetDeadline(time.Now().Add(readInterval))
+		interval := readInterval
+		if recorder.Now() < s.importsUntil {
+			interval = importInterval
+		}
+		s.reader.SetDeadline(time.Now().Add(interval))
 	}
 }
 
@@ -139,6 +151,7 @@ func (s *source) emit(c *capture) {
 	s.Sample(p, s.Period, &s.input)
 
 	if !s.input.PythonCaptured && p.IsPython() {
+		s.importsUntil = max(s.importsUntil, r.firstSeen.Add(importsLast))
 		found := interpreter{Image: c.Image, Layout: p.Stacks.Python().Layout()}
 		// Without an entry in the table, frames are read from the live process.
 		if found != r.interpreter && s.program.Maps["interpreters"].Put(c.PID, &found) == nil {
@@ -161,7 +174,7 @@ func (s *source) follow(sample *sample) *running {
 			s.Execed(pid)
 		}
 	}
-	r = &running{image: sample.Image}
+	r = &running{image: sample.Image, firstSeen: sample.Head.Time}
 	s.running[sample.PID] = r
 	return r
 }
