@@ -43,11 +43,13 @@ type attachment struct {
 	sampler pace.Stacks
 	last    agent.Status
 	looked  recorder.Time
+
+	entryPoints entryPoints
 }
 
 // newAttachment takes over a region. With fromStart, its agent has been tracing since CUDA started.
 func newAttachment(config *Config, p *target.Process, region *agent.Region, fromStart bool, report func(processState)) *attachment {
-	a := &attachment{config: config, process: p, stacks: config.Stacks.Process(p), region: region, report: report}
+	a := &attachment{config: config, process: p, stacks: config.Stacks.Process(p), region: region, report: report, entryPoints: entryPoints{}}
 	var open uint64
 	if fromStart {
 		open = agent.FirstWindow
@@ -74,10 +76,11 @@ func (a *attachment) Call(c agent.Call) {
 }
 
 func (a *attachment) unwind(s *agent.Stack) recorder.Stack {
-	return withoutTracer(a.stacks.Stack(&stacks.Input{
+	stack := a.stacks.Stack(&stacks.Input{
 		Snapshot: unwind.Snapshot{Regs: s.Regs, Ranges: []unwind.Range{s.Memory}},
 		Python:   s.Python, PythonCaptured: true,
-	}, nil))
+	}, nil)
+	return a.entryPoints.endIn(stack, s.Function)
 }
 
 func (a *attachment) observe(c agent.Call, pieces int, run time.Duration) {

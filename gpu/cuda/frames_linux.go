@@ -2,29 +2,39 @@ package cuda
 
 import (
 	"path"
+	"slices"
 	"strings"
 
 	"xtop/recorder"
 )
 
-const agentName = "xtop-cuda-agent"
+const (
+	agentName      = "xtop-cuda-agent"
+	driverLibrary  = "libcuda.so"
+	maxEntryPoints = 1024
+)
 
-// withoutTracer drops the leaf frames that only tracing put there: the agent's, CUPTI's, and those of the driver
-// that called them. The stack then ends in the driver's entry point.
-func withoutTracer(stack recorder.Stack) recorder.Stack {
-	frames := stack.Frames
-	for len(frames) > 0 && (inLibrary(frames[0], agentName) || inLibrary(frames[0], "libcupti")) {
-		frames = frames[1:]
+// entryPoints keeps one symbol for each of the driver's functions.
+type entryPoints map[string]*recorder.Symbol
+
+// endIn replaces the leaf frames of the agent, CUPTI and the driver's insides with the function that was called.
+func (e entryPoints) endIn(stack recorder.Stack, function string) recorder.Stack {
+	if e[function] == nil {
+		if len(e) >= maxEntryPoints {
+			clear(e)
+		}
+		e[function] = &recorder.Symbol{Name: function}
 	}
-	for len(frames) > 1 && inLibrary(frames[0], driverLibrary) && inLibrary(frames[1], driverLibrary) {
-		frames = frames[1:]
+	caller := slices.IndexFunc(stack.Frames, func(frame recorder.Frame) bool { return !belowTheCall(frame) })
+	if caller < 0 {
+		caller = len(stack.Frames)
 	}
-	stack.Frames = frames
+	stack.Frames = slices.Replace(stack.Frames, 0, caller, recorder.Frame{Symbol: e[function]})
 	return stack
 }
 
-const driverLibrary = "libcuda.so"
-
-func inLibrary(frame recorder.Frame, name string) bool {
-	return frame.Module != nil && strings.Contains(path.Base(frame.Module.Path), name)
+func belowTheCall(frame recorder.Frame) bool {
+	return frame.Module != nil && slices.ContainsFunc([]string{agentName, "libcupti", driverLibrary}, func(library string) bool {
+		return strings.Contains(path.Base(frame.Module.Path), library)
+	})
 }

@@ -43,7 +43,8 @@ static void on_call(uint32_t id, int is_exit, uint32_t correlation, const char *
     if (!client || !callbacks[id] || (is_exit ? depth == 0 || --depth != 0 : depth++ != 0)) {
         return;
     }
-    struct callback_data data = {.is_exit = is_exit, .function = names[id], .kernel = kernel, .correlation = correlation};
+    struct callback_data data = {
+        .is_exit = is_exit, .function = names[id], .parameters = (const void *)&kernel, .correlation = correlation};
     client(NULL, 1, id, &data);
     __asm__ volatile(""); // not a tail call: the real library has frames here
 }

@@ -54,6 +54,7 @@ type Work struct {
 type Stack struct {
 	Correlation uint32
 	Gap         uint32 // one call in this many was chosen
+	Function    string // the driver's
 	Regs        unwind.Regs
 	Memory      unwind.Range
 	Python      []python.RawFrame
@@ -89,7 +90,7 @@ const (
 
 const (
 	recordHeaderSize = 16
-	stackFixedSize   = 80
+	stackFixedSize   = 128
 	pythonFrameSize  = 16
 )
 
@@ -129,8 +130,7 @@ func decode(kind uint32, b []byte, h Handler) error {
 		}
 		h.Work(work)
 	case recordName:
-		name, _, _ := bytes.Cut(b[8:], []byte{0})
-		h.Name(le.Uint64(b), string(name))
+		h.Name(le.Uint64(b), text(b[8:]))
 	case recordStack:
 		return decodeStack(b, h)
 	case recordFlush:
@@ -141,6 +141,11 @@ func decode(kind uint32, b []byte, h Handler) error {
 	return nil
 }
 
+func text(b []byte) string {
+	b, _, _ = bytes.Cut(b, []byte{0})
+	return string(b)
+}
+
 func decodeStack(b []byte, h Handler) error {
 	frames, size := int(le.Uint32(b[72:])), int(le.Uint32(b[76:]))
 	rest := b[stackFixedSize:]
@@ -148,6 +153,7 @@ func decodeStack(b []byte, h Handler) error {
 		return errCorrupt
 	}
 	stack := Stack{Correlation: le.Uint32(b[64:]), Gap: max(1, le.Uint32(b[68:])), Python: make([]python.RawFrame, frames)}
+	stack.Function = text(b[80:stackFixedSize])
 	stack.Regs.PC = le.Uint64(b)
 	for i, number := range []int{7, 6, 3, 12, 13, 14, 15} { // DWARF's numbers of rsp, rbp, rbx, r12 to r15
 		stack.Regs.R[number] = le.Uint64(b[8+8*i:])

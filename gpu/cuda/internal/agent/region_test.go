@@ -66,9 +66,9 @@ func TestDrainRefusesARecordThatOverrunsTheRing(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	for kind := range uint32(len(smallestBody)) {
-		f.Add(kind, make([]byte, 96))
+		f.Add(kind, make([]byte, 160))
 	}
-	huge := make([]byte, 96)
+	huge := make([]byte, 160)
 	le.PutUint64(huge[72:], 1<<64-1)
 	f.Add(uint32(recordStack), huge)
 	f.Fuzz(func(t *testing.T, kind uint32, body []byte) {

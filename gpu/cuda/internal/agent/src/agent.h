@@ -45,7 +45,8 @@ bool work_flush(bool forced); // reports whether CUPTI still holds records
 void work_send_clock(uint64_t complete_until);
 
 // stack.c
-void stack_maybe_take(uint32_t slot, uint32_t correlation);
+void stack_prepare(void);
+void stack_maybe_take(uint32_t slot, const struct cupti_call *call);
 
 // tracing.c
 extern bool cuda_starting; // inside cuInit, where the driver answers no questions yet

@@ -6,6 +6,8 @@
 
 #include "agent.h"
 
+#define CONFIGURED_LAUNCH "cuLaunchKernelEx"
+
 // The first prefix that matches counts. Suffixes tell versions and the per-thread default stream apart.
 static const struct {
     const char *prefix;
@@ -32,8 +34,12 @@ int call_kind_of(const char *function) {
 
 // Launches of one kernel share a slot, and so do the other calls of one name.
 static uint32_t slot_of(enum call_kind kind, const struct cupti_call *call) {
-    const char *name = kind == CALL_KERNEL ? call->kernel_name : call->function_name;
-    return (uint32_t)(((uint64_t)name * 0x9e3779b97f4a7c15ULL) >> 40) % FUNCTION_SLOTS;
+    const void *key = call->function_name;
+    if (kind == CALL_KERNEL) {
+        // The kernel is the first parameter, or the second after a launch configuration.
+        key = call->parameters[strncmp(call->function_name, CONFIGURED_LAUNCH, strlen(CONFIGURED_LAUNCH)) == 0];
+    }
+    return (uint32_t)(((uint64_t)key * 0x9e3779b97f4a7c15ULL) >> 40) % FUNCTION_SLOTS;
 }
 
 void call_record(enum call_kind kind, const struct cupti_call *call, uint64_t entry) {
@@ -41,7 +47,7 @@ void call_record(enum call_kind kind, const struct cupti_call *call, uint64_t en
     static __thread uint32_t tid;
     tid = tid ? tid : (uint32_t)syscall(SYS_gettid);
     uint32_t slot = slot_of(kind, call);
-    stack_maybe_take(slot, call->correlation);
+    stack_maybe_take(slot, call);
     uint64_t position = 0;
     struct call_record *record = ring_reserve(RECORD_CALL, sizeof(*record), &position);
     if (record) {

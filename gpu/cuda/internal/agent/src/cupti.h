@@ -17,7 +17,7 @@ enum cupti_activity { ACTIVITY_COPY = 1, ACTIVITY_MEMSET = 2, ACTIVITY_KERNEL = 
 struct cupti_call {
     uint32_t is_exit;
     const char *function_name;
-    const void *parameters;
+    const void *const *parameters;
     const int *result;
     const char *kernel_name;
     void *context;

@@ -98,6 +98,7 @@ struct stack_record {
     uint64_t pc, sp, rbp, rbx, r12, r13, r14, r15;
     uint32_t correlation, gap;
     uint32_t python_frames, stack_size;
+    char function[48]; // the driver's entry point, which has often left the stack by a jump
 };
 
 struct flush_record {

@@ -1,4 +1,5 @@
 // Copies the registers, stack and Python frames of a sample of launches. xtop unwinds them.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -51,6 +52,12 @@ static int read_cached(void *to, size_t size, uint64_t from) {
 #include "../../../../../probes/python/walk.h"
 
 static struct py_frame python_frames[PY_MAX_FRAMES];
+static uint64_t (*python_state)(void); // needs no GIL
+
+void stack_prepare(void) {
+    self = getpid();
+    *(void **)&python_state = dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+}
 
 // The thread's own frames stand still while it is in a call, whether or not it holds the GIL.
 static uint32_t walk_python(void) {
@@ -62,7 +69,7 @@ static uint32_t walk_python(void) {
         python.words[i] = region->python[i];
     }
     memset(block_addresses, 0, sizeof(block_addresses));
-    uint64_t state = py_thread_state(&python.layout, (uint64_t)pthread_self(), 0);
+    uint64_t state = py_thread_state(&python.layout, (uint64_t)pthread_self(), python_state ? python_state() : 0);
     return py_walk(&python.layout, state, python_frames, PY_MAX_FRAMES);
 }
 
@@ -74,8 +81,9 @@ static size_t stack_in_use(uint64_t sp) {
     return size < LARGEST_STACK ? size : LARGEST_STACK;
 }
 
-static __attribute__((noinline)) void take(uint32_t correlation, uint32_t gap) {
-    struct stack_record stack = {.correlation = correlation, .gap = gap};
+static __attribute__((noinline)) void take(const struct cupti_call *call, uint32_t gap) {
+    struct stack_record stack = {.correlation = call->correlation, .gap = gap};
+    strncpy(stack.function, call->function_name, sizeof(stack.function) - 1);
     __asm__ volatile("lea 0(%%rip), %%rax; mov %%rax, 0(%0); mov %%rsp, 8(%0); mov %%rbp, 16(%0); mov %%rbx, 24(%0);"
                      "mov %%r12, 32(%0); mov %%r13, 40(%0); mov %%r14, 48(%0); mov %%r15, 56(%0)"
                      :
@@ -118,7 +126,7 @@ static uint32_t gap_of(uint32_t slot) {
     return ++launches[slot];
 }
 
-void stack_maybe_take(uint32_t slot, uint32_t correlation) {
+void stack_maybe_take(uint32_t slot, const struct cupti_call *call) {
     uint32_t gap = gap_of(slot);
     uint64_t permil = region->stack_permil;
     if (random_below(gap) != 0 || permil == 0 || atomic_flag_test_and_set(&busy)) {
@@ -126,8 +134,7 @@ void stack_maybe_take(uint32_t slot, uint32_t correlation) {
     }
     uint64_t started = now();
     if (paid_until < started + (HEAD_START * 1000 / permil)) {
-        self = self ? self : getpid();
-        take(correlation, gap);
+        take(call, gap);
         paid_until = (paid_until > started ? paid_until : started) + ((now() - started) * 1000 / permil);
     }
     atomic_flag_clear(&busy);

@@ -49,6 +49,7 @@ enum agent_state tracing_start(void) {
         return STATE_NO_CUPTI;
     }
     region->cupti_error = 0;
+    stack_prepare();
     holding = true;
     rivals_watch(true);
     int error = callbacks_subscribe();
