@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -130,7 +131,7 @@ func TestOnlyRanksThatStartedCUDAGetTheAgent(t *testing.T) {
 	// The launcher and its sleeper map libcuda and never start it.
 	script := `sleep 600 & for rank in 0 1; do (echo "loop 200000"; sleep 600) | "$0" >/dev/null & done; echo ready; wait`
 	cmd := exec.Command("/bin/sh", "-c", script, d.Command().Path)
-	cmd.Env = append(d.Command().Env, "LD_PRELOAD=libcuda.so.1")
+	cmd.Env = slices.Concat(d.Command().Env, []string{"LD_PRELOAD=libcuda.so.1"})
 	tr := startTrace(t, testenv.Start(t, cmd).PID, false, nil)
 	ranks := map[int]bool{}
 	testenv.Eventually(t, "launches of two ranks", func() bool {

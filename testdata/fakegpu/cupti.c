@@ -40,8 +40,12 @@ static void set(atomic_bool *flag, int on) { fake_cupti_busy += on - atomic_exch
 static void on_call(uint32_t id, int is_exit, uint32_t correlation, const char *kernel) {
     static __thread int depth;
     callback_function *client = callback;
-    if (!client || !callbacks[id] || (is_exit ? depth == 0 || --depth != 0 : depth++ != 0)) {
+    if (!client || !callbacks[id] || (is_exit && depth == 0)) {
         return;
+    }
+    depth += is_exit ? -1 : 1;
+    if (depth != !is_exit) {
+        return; // taken for a call within a call
     }
     struct callback_data data = {
         .is_exit = is_exit, .function = names[id], .parameters = (const void *)&kernel, .correlation = correlation};
