@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-var sink int64
+var sink int64 //nolint:unused // written so that the work is not optimised away
 
 //go:noinline
 func readClock() {
@@ -27,7 +27,7 @@ func readStats() {
 }
 
 func main() {
-	os.Stdout.WriteString("ready\n")
+	_, _ = os.Stdout.WriteString("ready\n")
 	for {
 		readClock()
 		readStats()

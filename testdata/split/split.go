@@ -5,7 +5,7 @@ package main
 
 import "os"
 
-var sink uint64
+var sink uint64 //nolint:unused // written so that the work is not optimised away
 
 // spin has no frame, so a walk of frame pointers misses its caller.
 //
@@ -33,13 +33,13 @@ func step() {
 }
 
 //go:noinline
-func root_loop() {
+func root_loop() { //nolint:revive // named as in the other languages
 	for {
 		step()
 	}
 }
 
 func main() {
-	os.Stdout.WriteString("ready\n")
+	_, _ = os.Stdout.WriteString("ready\n")
 	root_loop()
 }

@@ -11,7 +11,7 @@ import (
 	_ "unsafe"
 )
 
-var sink any
+var sink any //nolint:unused // written so that the work is not optimised away
 
 //go:noinline
 func readClock() { _ = time.Now() }
@@ -80,7 +80,7 @@ func main() {
 			<-done
 		},
 	}[os.Args[1]]
-	os.Stdout.WriteString("ready\n")
+	_, _ = os.Stdout.WriteString("ready\n")
 	for {
 		work()
 	}

@@ -6,7 +6,7 @@ import "C"
 
 import "os"
 
-var sink int
+var sink int //nolint:unused // written so that the work is not optimised away
 
 //go:noinline
 func descend(depth int) {
@@ -31,7 +31,7 @@ func call(done chan bool) {
 }
 
 func main() {
-	os.Stdout.WriteString("ready\n")
+	_, _ = os.Stdout.WriteString("ready\n")
 	for done := make(chan bool); ; <-done {
 		go call(done)
 	}
