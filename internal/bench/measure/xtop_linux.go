@@ -120,7 +120,11 @@ func (r *Recorder) Stop() (Usage, error) {
 
 // FirstGraph returns the time from starting xtop attach on a 160x48 terminal until the screen matches frame.
 func (x Xtop) FirstGraph(pid int, frame *regexp.Regexp) (time.Duration, error) {
-	cmd := x.Command("attach", strconv.Itoa(pid))
+	return FirstMatch(x.Command("attach", strconv.Itoa(pid)), frame)
+}
+
+// FirstMatch is FirstGraph for any command.
+func FirstMatch(cmd *exec.Cmd, frame *regexp.Regexp) (time.Duration, error) {
 	cmd.Env = append(os.Environ(), "TERM=xterm-256color", "LANG=C.UTF-8")
 	screen := vt.NewEmulator(160, 48)
 	go func() { _, _ = io.Copy(io.Discard, screen) }() // its answers to xtop's questions
