@@ -19,8 +19,9 @@ import (
 const warmUp = 3 * time.Second
 
 func (c *comparison) ownCost() error {
-	table(fmt.Sprintf("What the profiler takes for itself at 99 Hz: its CPU time over the target's, for %v after the first %v. py-spy runs alone, the others at once.",
-		c.costWindow(), warmUp), "Program", "Profiler", "CPU for each busy core", "CPU to start and end", "Peak memory")
+	table(fmt.Sprintf("What the profiler takes for itself at 99 Hz: its CPU time in the %v after the first %v, over that time and over the target's CPU time. "+
+		"py-spy runs alone, the others at once.",
+		c.costWindow(), warmUp), "Program", "Profiler", "Of a core", "Of a core for each busy one", "CPU to start and end", "Peak memory")
 	var failures []error
 	for _, t := range []toy{cToy, pythonToy, deepPythonToy} {
 		failures = append(failures, c.withToy(t, func(p *measure.Program) error {
@@ -36,7 +37,7 @@ func (c *comparison) ownCost() error {
 	return c.withRedis(func(pid int) error { return c.costOn("Redis", pid, xtopAsRoot, xtopAsOwner, perfZipped) })
 }
 
-func (c *comparison) costWindow() time.Duration { return c.scaled(6 * time.Second) }
+func (c *comparison) costWindow() time.Duration { return c.scaled(10 * time.Second) }
 
 func (c *comparison) costOn(name string, pid int, profilers ...profiler) error {
 	var readings [2]map[int]time.Duration // CPU time by pid, before and after
@@ -60,15 +61,16 @@ func (c *comparison) costOn(name string, pid int, profilers ...profiler) error {
 	for _, r := range all {
 		steady := used(r.cmd.Process.Pid)
 		once := r.usage.CPU.Seconds() - steady*float64(warmUp+c.costWindow())/float64(c.costWindow())
-		fmt.Printf("| %s | %s | %.2f%% | %.2f s | %s |\n", name, r.label(), 100*steady/used(pid), max(0, once), megabytes(r.usage.PeakRSS))
+		fmt.Printf("| %s | %s | %.2f%% | %.2f%% | %.2f s | %s |\n", name, r.label(),
+			100*steady/c.costWindow().Seconds(), 100*steady/used(pid), max(0, once), megabytes(r.usage.PeakRSS))
 	}
 	return err
 }
 
-// longSession samples fast, so that a minute stands for a long session.
+// longSession samples fast, so that under a minute stands for a long session.
 func (c *comparison) longSession() error {
-	const hz, steps = 9999, 6
-	step := c.scaled(time.Minute) / steps
+	const hz, steps = 9999, 5
+	step := c.scaled(10 * time.Second)
 	p := xtopAsRoot
 	if p.absent() != nil {
 		p = xtopAsOwner

@@ -22,7 +22,7 @@ type arm struct {
 }
 
 func (c *comparison) targetLoss() error {
-	rounds := max(3, int(10*c.scale))
+	rounds := max(3, int(8*c.scale))
 	table(fmt.Sprintf("What the target loses at 99 Hz. It spins on the clock and adds up the gaps of 1 µs to 1 ms, for %v under each profiler and twice under none, "+
 		"in random order, %d times over. The loss is a sample's cost times the rate, with its 95%% interval. Longer gaps are mostly the machine's own.", spinWindow, rounds),
 		"Program", "Profiler", "Samples a second", "A sample costs", "Loss", "With longer gaps")

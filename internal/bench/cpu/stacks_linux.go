@@ -69,7 +69,8 @@ func (c *comparison) summarise(r *result) error {
 	r.complete, r.lost = percent(summary.Complete, summary.Samples), fmt.Sprint(summary.Lost)
 	for _, probe := range summary.Probes {
 		if probe.Name == "cpu" {
-			r.source, _, _ = strings.Cut(probe.Detail, ",")
+			_, r.source, _ = strings.Cut(probe.Detail, ", ") // after the rate
+			r.source, _, _ = strings.Cut(r.source, ",")
 		}
 	}
 	return err
@@ -100,7 +101,7 @@ func (c *comparison) results(pid int, profilers []profiler, during func([]*recor
 
 func (c *comparison) toyStacks() error {
 	table("Stacks of a program whose time splits 60/30/10, at 999 Hz. xtop and both modes of perf record it at once, and the better mode is shown. "+
-		"The root frame is `root_loop`; for perf on Python it is `Py_BytesMain`.",
+		"The root frame is `root_loop`, or `mstart` or `mcall` in Go's scheduler; for perf on Python it is `Py_BytesMain`.",
 		"Program", "Profiler", "Samples", "With the root frame", "Marked complete", "Split", "Largest error, points")
 	var failures []error
 	for _, t := range splitToys {
@@ -126,7 +127,7 @@ func (c *comparison) oneToysStacks(t toy, pid int) error {
 		if r.tool == perf && t.isPython() {
 			return r.under(function("Py_BytesMain"))
 		}
-		return r.under(function("root_loop"))
+		return r.under(function(`root_loop|runtime\.mstart|runtime\.mcall`))
 	}
 	score := func(r result) float64 {
 		_, worst := r.split()
