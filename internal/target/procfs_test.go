@@ -9,13 +9,14 @@ import (
 
 	"pgregory.net/rapid"
 
+	"xtop/internal/testenv/property"
 	"xtop/recorder"
 )
 
 const statTail = " S 7 42 42 0 -1 4194304 100 0 0 0 30 12 0 0 20 0 3 0 9001 1000000 0 18446744073709551615 1 1 1 0 0 0 0 0 0 0 0 0 17 1 0 0 0 0 0\n"
 
 func TestParseStatTakesAnyName(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		name := rapid.StringOfN(rapid.SampledFrom([]rune("() \nRZ1é")), 0, 15, -1).Draw(t, "name")
 		got, err := parseStat([]byte("42 (" + name + ")" + statTail))
 		if want := (Stat{Name: name, State: 'S', PPID: 7, CPU: 420 * time.Millisecond, Threads: 3, started: 9001}); err != nil || got != want {

@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"xtop/internal/testenv/property"
 	"xtop/internal/unwind"
 	"xtop/recorder"
 )
@@ -113,7 +114,7 @@ func TestInterleaveKeepsEveryFrameInOrder(t *testing.T) {
 			return -1
 		}, text)
 	}
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		native := rapid.StringMatching(`~?[ECix]{0,10}`).Draw(t, "native")
 		calls := rapid.StringMatching(`([a-l][1-9a-l]{0,12})|(\+[1-9]{0,3}(c[1-9]{0,3})?(f[1-9]{0,3})?)`).Draw(t, "calls")
 		got, _ := interleaved(rapid.SampledFrom([]int{9, 12}).Draw(t, "minor"), native, calls)

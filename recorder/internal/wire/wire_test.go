@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"xtop/internal/testenv/property"
 )
 
 // through encodes a chunk and returns a Decoder of it.
@@ -36,7 +38,7 @@ type everything struct {
 }
 
 func TestTablesRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		rows := rapid.SliceOfN(rapid.Make[everything](), 1, 20).Draw(t, "rows")
 		rows = slices.Repeat(rows, rapid.IntRange(1, 20).Draw(t, "repeats")) // so that deflate wins at times
 		for i := range rows {
@@ -51,7 +53,7 @@ func TestTablesRoundTrip(t *testing.T) {
 }
 
 func TestGolombRoundTripsInTheSizeThatItPredicts(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		values := rapid.SliceOfN(rapid.Uint64Max(1<<golombMaxBits-1), 1, 100).Draw(t, "values")
 		order, size := golombOrder(values)
 		data, got := appendGolomb(nil, values, order), make([]uint64, len(values))
@@ -62,7 +64,7 @@ func TestGolombRoundTripsInTheSizeThatItPredicts(t *testing.T) {
 }
 
 func TestEventsRoundTrip(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		samples := rapid.SliceOfN(rapid.Make[Sample](), 1, 20).Draw(t, "samples")
 		launches := rapid.SliceOfN(rapid.Make[Launch](), 1, 20).Draw(t, "launches")
 		for i := range launches {

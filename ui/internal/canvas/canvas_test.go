@@ -8,6 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"pgregory.net/rapid"
 
+	"xtop/internal/testenv/property"
 	"xtop/themes"
 )
 
@@ -42,7 +43,7 @@ func TestStylesAreWrittenAsRuns(t *testing.T) {
 // Whatever is written, and over whatever, a row is text that both ways of measuring find as wide as the screen.
 func TestRowsKeepTheirWidth(t *testing.T) {
 	awkward := rapid.SampledFrom([]rune("a1 数\u0301\u200d\ufe0f❤👍🏽🇩🇪\u1100\u1161क्षि\u0600\u0d4e\x1b\n\u0085\u00ad"))
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		const width = 12
 		screen := New(width, 1, nil, false)
 		for range 3 {

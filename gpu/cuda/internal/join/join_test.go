@@ -8,6 +8,7 @@ import (
 
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/internal/testenv"
+	"xtop/internal/testenv/property"
 	"xtop/recorder"
 )
 
@@ -41,7 +42,7 @@ func (b *bench) work(id uint32, start, end uint64) {
 func (b *bench) launches() []*recorder.Launch { return testenv.EventsOf[*recorder.Launch](&b.events) }
 
 func TestEachLaunchFollowsItsPredecessorHoweverWorkArrives(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		b := newBench()
 		ids := make([]uint32, rapid.IntRange(2, 30).Draw(t, "launches"))
 		for i := range ids {

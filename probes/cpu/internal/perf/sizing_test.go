@@ -5,10 +5,12 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"xtop/internal/testenv/property"
 )
 
 func TestBuffersAndDescriptorsAreBounded(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	property.Check(t, func(t *rapid.T) {
 		cpus := rapid.IntRange(1, 2048).Draw(t, "cpus")
 		threads := rapid.IntRange(1, 50_000).Draw(t, "threads")
 		limit := rapid.Uint64Range(64, 1<<30).Draw(t, "limit")
