@@ -2,10 +2,14 @@ package ui
 
 import (
 	"fmt"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
+	"xtop/internal/testenv"
 	"xtop/recorder"
+	"xtop/recorder/query"
 	"xtop/ui/internal/settings"
 )
 
@@ -44,6 +48,30 @@ func TestReplayScreens(t *testing.T) {
 	})
 	show(t, 100, 30, Config{Session: session, Color: "none", ASCII: true}).press("/huff", "enter", "jjj").golden("ascii-100x30")
 	show(t, 40, 10, Config{Session: session}).press("2").golden("top-40x10")
+}
+
+// TestRecordings shows every recording in testdata/recordings on each tab that has something of it.
+func TestRecordings(t *testing.T) {
+	paths, _ := filepath.Glob(testenv.Path(t, "testdata/recordings/*.xtop"))
+	if len(paths) == 0 {
+		t.Fatal("no recordings")
+	}
+	for _, path := range paths {
+		session, err := query.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = session.Close() })
+		name := strings.TrimSuffix(filepath.Base(path), ".xtop")
+		atBothSizes(t, func(t *testing.T, w, h int, suffix string) {
+			s := show(t, w, h, Config{Session: session}).golden(name + "-flame" + suffix)
+			if session.Overview().Launches > 0 {
+				s.press("v").golden(name + "-flame-gpu" + suffix)
+				s.press("3").golden(name + "-launches" + suffix)
+			}
+			s.press("6").golden(name + "-probes" + suffix)
+		})
+	}
 }
 
 func TestRunScreens(t *testing.T) {

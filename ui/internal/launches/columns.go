@@ -63,9 +63,9 @@ var orders = []order{
 	{"KERNEL", func(a, b row) int { return strings.Compare(a.Name, b.Name) }},
 }
 
-// gpuTime leaves out a graph's run, which its nodes have already counted.
+// gpuTime leaves out waits, and a graph's run, which its nodes have already counted.
 func gpuTime(r row) time.Duration {
-	if r.Kind == recorder.LaunchGraph {
+	if r.Kind == recorder.LaunchGraph || r.Kind == recorder.LaunchSync {
 		return 0
 	}
 	return r.Run.Total

@@ -29,9 +29,10 @@ type View struct {
 	snap     *data.Snapshot
 	rows     []row // those that the search keeps, in order
 	table    table.Table
-	selected string // empty until the user moves: the cursor then keeps to the first row
-	order    int    // an index into orders
-	turn     int    // how far the histogram column has been turned from the wait
+	selected string              // empty until the user moves: the cursor then keeps to the first row
+	kind     recorder.LaunchKind // of the selected row
+	order    int                 // an index into orders
+	turn     int                 // how far the histogram column has been turned from the wait
 
 	opened *query.LaunchRow // a copy, so that it holds still while it is read
 	page   table.Page
@@ -47,7 +48,11 @@ func (v *View) Load(s *data.Snapshot) {
 
 func (v *View) sort() {
 	slices.SortStableFunc(v.rows, orders[v.order].compare)
-	if i := slices.IndexFunc(v.rows, func(r row) bool { return r.Name == v.selected }); i >= 0 {
+	i := slices.IndexFunc(v.rows, func(r row) bool { return r.Name == v.selected && r.Kind == v.kind })
+	if i < 0 {
+		i = slices.IndexFunc(v.rows, func(r row) bool { return r.Name == v.selected })
+	}
+	if i >= 0 {
 		v.table.Cursor = i
 	}
 }
@@ -149,7 +154,8 @@ func (v *View) Do(action keys.Action) bool {
 		v.turn += len(phases) - 1
 	case action == keys.Open && v.current() != nil:
 		opened := *v.current()
-		v.opened, v.selected, v.page = &opened, opened.Name, table.Page{}
+		v.opened, v.page = &opened, table.Page{}
+		v.moved()
 	case v.table.Do(action):
 		v.moved()
 	default:
@@ -160,7 +166,7 @@ func (v *View) Do(action keys.Action) bool {
 
 func (v *View) moved() {
 	if r := v.current(); r != nil {
-		v.selected = r.Name
+		v.selected, v.kind = r.Name, r.Kind
 	}
 }
 

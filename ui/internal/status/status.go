@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -143,7 +144,11 @@ func (v *View) session(p *page) {
 	}
 	p.section("Session")
 	if !o.Live {
-		fact("file", themes.Text, strings.Join(o.Paths, ", "))
+		var names []string
+		for _, file := range o.Paths {
+			names = append(names, path.Base(file))
+		}
+		fact("file", themes.Text, strings.Join(names, ", "))
 	}
 	fact("began", themes.Text, o.Wall.UTC().Format("2006-01-02 15:04:05 MST")+" on "+cmp.Or(strings.Join(o.Hosts, ", "), o.Host))
 	fact("holds", themes.Text, fmt.Sprintf("%s, %s, %s", format.Plural(o.Samples, "sample"), format.Plural(o.Launches, "launch record"),
