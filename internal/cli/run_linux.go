@@ -61,9 +61,8 @@ func (l *live) run(ctx context.Context, args []string) (ui.Result, error) {
 	}
 
 	result, err := l.show(ctx, s, log.tail)
-	// Only the user's answer ends the job: not a signal, a failure or a lost terminal. The screen does not ask once
-	// the command itself has ended.
-	if err == nil && ctx.Err() == nil && !result.LeaveRunning && !result.PickAnother && !s.Command().HasEnded() {
+	// Only the user's answer ends the job: not a signal, a failure or a lost terminal.
+	if err == nil && ctx.Err() == nil && !result.LeaveRunning && !result.PickAnother {
 		s.EndCommand()
 	}
 	if pids := s.Running(); len(pids) > 0 {

@@ -73,7 +73,7 @@ func TestRecordReportExport(t *testing.T) {
 			t.Errorf("%q has %.1f%% of the samples, want %v%%", name, got, want)
 		}
 	}
-	s.contains(s.ok("report", "run.xtop"), "split", "spin")
+	s.contains(s.ok("report", "run.xtop"), "split", "spin", "w60")
 
 	middle := (sum.Duration / 2).String()
 	before, after := s.summary("run.xtop", "--to", middle).Samples, s.summary("run.xtop", "--from", middle).Samples

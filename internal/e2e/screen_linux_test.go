@@ -140,7 +140,7 @@ func TestRecordOnATerminal(t *testing.T) {
 	started.leftInOrder(7)
 }
 
-func TestRunLeavesWhatItDidNotAskAbout(t *testing.T) {
+func TestRunAsksAboutTheDaemonOfACommandThatHasEnded(t *testing.T) {
 	s := newShell(t)
 	screen := s.onTerminal(120, 30, s.command("run", "sh", "-c", "sleep 600 & echo $! >pid; while [ ! -e go ]; do sleep 0.05; done"))
 	daemon := s.awaitLine("pid")
@@ -149,6 +149,10 @@ func TestRunLeavesWhatItDidNotAskAbout(t *testing.T) {
 	s.write("go", "")
 	screen.see("status 0")
 	screen.press("q")
+	screen.see("running?")
+	screen.press("n")
 	screen.leftInOrder(0)
-	screen.see(daemon + " left running")
+	if alive(daemon) {
+		t.Error("the daemon was left running")
+	}
 }

@@ -66,7 +66,7 @@ func (s shell) program(name string, args ...string) *exec.Cmd {
 	s.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.WaitDelay = s.dir, time.Second
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "TERM=xterm-256color", "LANG=C.UTF-8"}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.TempDir(), "TERM=xterm-256color", "LANG=C.UTF-8"}
 	return cmd
 }
 

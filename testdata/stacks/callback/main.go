@@ -6,7 +6,7 @@ import "C"
 
 import "os"
 
-var sink int //nolint:unused // written so that the work is not optimised away
+var sink int
 
 //go:noinline
 func descend(depth int) {
