@@ -2,6 +2,9 @@ package recorder
 
 import "time"
 
+// LaunchProbe is the probe that emits launches. After one of its losses, counts of launches are not exact.
+const LaunchProbe = "cuda"
+
 // LaunchKind says what a CUDA call asked for. Recordings store its values.
 type LaunchKind uint8
 

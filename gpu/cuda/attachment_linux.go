@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	unseenBursts = "bursts of launches that outran the budget (--gpu-detail full times them)"
+
 	pollInterval    = 25 * time.Millisecond
 	lookInterval    = time.Second // for what changes seldom: the process's end, its interpreter
 	longestFarewell = 1500 * time.Millisecond
@@ -44,6 +46,7 @@ type attachment struct {
 	last    agent.Status
 	looked  recorder.Time
 
+	preloaded   bool
 	entryPoints entryPoints
 }
 
@@ -52,7 +55,7 @@ func newAttachment(config *Config, p *target.Process, region *agent.Region, from
 	a := &attachment{config: config, process: p, stacks: config.Stacks.Process(p), region: region, report: report, entryPoints: entryPoints{}}
 	var open uint64
 	if fromStart {
-		open = agent.FirstWindow
+		open, a.last.State = agent.FirstWindow, agent.Tracing
 	} else {
 		region.Adopt(cuptiCandidates(p))
 		a.last = region.Status()
@@ -63,7 +66,6 @@ func newAttachment(config *Config, p *target.Process, region *agent.Region, from
 		PID: p.PID, Sink: config.Sink, Unwind: a.unwind,
 		Weight: a.pacer.Weight, Observe: a.observe, ObserveUncalled: a.pacer.ChargeUncalled,
 	})
-	a.preload()
 	a.describePython()
 	region.SetStackShare(a.sampler.Share)
 	return a
@@ -88,12 +90,6 @@ func (a *attachment) observe(c agent.Call, pieces int, run time.Duration) {
 		a.pacer.ObserveGraph(pieces)
 	}
 	a.sampler.Observe(c, run)
-}
-
-// preload opens the process's libraries now, since its last stacks are unwound after it has ended.
-func (a *attachment) preload() {
-	a.stacks.MappingsChanged()
-	a.stacks.Preload()
 }
 
 func (a *attachment) describePython() {
@@ -125,6 +121,9 @@ func (a *attachment) run(ctx context.Context) error {
 func (a *attachment) poll() error {
 	now := recorder.Now()
 	wake := a.region.Renew(now)
+	if wake && a.last.State == agent.Tracing {
+		a.lose(now, "stretches when xtop was held up and the agent stood down", 1)
+	}
 	// The status is read first, so that a window that it shows closed has had its calls counted.
 	status := a.region.Status()
 	if err := a.drain(now, status); err != nil {
@@ -134,6 +133,7 @@ func (a *attachment) poll() error {
 		return err
 	}
 	opened, closed := a.pacer.Step(now, status, a.config.Full.Load())
+	a.lose(now, unseenBursts, int64(a.pacer.Unseen()))
 	if opened {
 		a.NewWindow()
 	}
@@ -163,17 +163,20 @@ func (a *attachment) look(now recorder.Time) error {
 	return nil
 }
 
-func (a *attachment) drain(now recorder.Time, status agent.Status) error {
-	for reason, count := range map[string]uint64{
-		"the agent's ring was full": status.RingDropped - a.last.RingDropped,
-		"CUPTI's buffers were full": status.CUPTIDropped - a.last.CUPTIDropped,
-	} {
-		if int64(count) > 0 {
-			a.config.Sink.Emit(&recorder.Loss{Time: now, Probe: probeName, Reason: reason, Count: int64(count)})
-		}
+func (a *attachment) lose(now recorder.Time, reason string, count int64) {
+	if count > 0 {
+		a.config.Sink.Emit(&recorder.Loss{Time: now, Probe: probeName, Reason: reason, Count: count})
 	}
-	if status.State == agent.Tracing && a.last.State != agent.Tracing {
-		a.preload() // CUPTI has joined them
+}
+
+func (a *attachment) drain(now recorder.Time, status agent.Status) error {
+	a.lose(now, "the agent's ring was full", int64(status.RingDropped-a.last.RingDropped))
+	a.lose(now, "CUPTI's buffers were full", int64(status.CUPTIDropped-a.last.CUPTIDropped))
+	if status.State == agent.Tracing && !a.preloaded {
+		a.preloaded = true
+		// Its last stacks are unwound after it has ended, so its libraries, CUPTI now among them, are opened here.
+		a.stacks.MappingsChanged()
+		a.stacks.Preload()
 	}
 	a.last = status
 	return a.region.Drain(a)
@@ -188,6 +191,7 @@ func (a *attachment) leave(wait bool) {
 		err := a.drain(recorder.Now(), status)
 		if err != nil || !wait || status.State != agent.Tracing || !a.process.Alive() || time.Now().After(limit) {
 			a.pacer.Finish(status)
+			a.lose(recorder.Now(), unseenBursts, int64(a.pacer.Unseen()))
 			a.Finish(recorder.Now())
 			return
 		}

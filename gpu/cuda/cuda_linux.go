@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	probeName    = "cuda"
+	probeName    = recorder.LaunchProbe
 	scanInterval = 500 * time.Millisecond
 	// Reading the mappings of a process takes a lock that its page faults want, so a process that has long shown no
 	// interest in CUDA is looked at ever more rarely.

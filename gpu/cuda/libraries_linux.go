@@ -57,7 +57,8 @@ func usesCUDA(p *target.Process) (bool, error) {
 // installedCUPTI lists the copies of libcupti that p could load, best first, by the paths that p sees. With no
 // process it lists those that a command started from here could.
 func installedCUPTI(p *target.Process) []string {
-	root, dirs := "/", filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))
+	root := "/"
+	var dirs []string
 	if p != nil {
 		mappings, _ := p.Mappings()
 		if own, found := mapsLibrary(mappings, "libcupti"); found {
@@ -71,6 +72,7 @@ func installedCUPTI(p *target.Process) []string {
 			}
 		}
 	}
+	dirs = append(dirs, filepath.SplitList(os.Getenv("LD_LIBRARY_PATH"))...)
 	for _, variable := range []string{"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"} {
 		if home := os.Getenv(variable); home != "" {
 			dirs = append(dirs, home+"/extras/CUPTI/lib64", home+"/lib64", home+"/lib")

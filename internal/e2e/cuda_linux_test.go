@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -119,6 +120,37 @@ func TestRecordTimesAStartedCUDAProgram(t *testing.T) {
 		s.expectKernel("run.xtop", "spin", 40)
 		s.contains(s.ok("export", "run.xtop", "--format", "folded", "--weight", "gpu"), "launch_many;launch_one;cuLaunchKernel;spin ")
 	})
+}
+
+func TestLaunchesThatWentUnseenAreNeverShownAsAnExactCount(t *testing.T) {
+	t.Parallel()
+	for detail, miss := range map[string]func(shell, *run, *testenv.Dialogue){
+		"auto": func(s shell, _ *run, program *testenv.Dialogue) { program.Expect(s, "launch 100000 0", "done") },
+		"full": func(s shell, xtop *run, program *testenv.Dialogue) {
+			program.Expect(s, "launch 10 0", "done")
+			_ = xtop.Process.Signal(syscall.SIGSTOP)
+			testenv.Eventually(s, "the lease to lapse", func() bool { return program.Ask(s, "tracing") == "0" })
+			_ = xtop.Process.Signal(syscall.SIGCONT)
+			testenv.Eventually(s, "tracing to resume", func() bool { return program.Ask(s, "tracing") != "0" })
+		},
+	} {
+		t.Run(detail, func(t *testing.T) {
+			s := newShell(t)
+			program := testenv.Converse(t, testenv.FakeDriver(t).Command())
+			r := s.start(s.command("record", "--gpu-detail", detail, "-o", "gap.xtop", strconv.Itoa(program.PID)))
+			s.awaitCUDA("gap.xtop")
+			miss(s, r, program)
+			_ = r.Process.Signal(syscall.SIGINT)
+			s.expect(r, 0)
+			var sum struct {
+				Estimated bool `json:"launches_estimated"`
+			}
+			text := s.ok("report", "gap.xtop")
+			if s.decode(s.ok("report", "gap.xtop", "--view", "summary", "--json"), &sum); !sum.Estimated || strings.Contains(text, "100.0% timed") {
+				t.Error(text)
+			}
+		})
+	}
 }
 
 func TestStrippedProgramHasItsKernelsNamed(t *testing.T) {

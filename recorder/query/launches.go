@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"xtop/internal/format"
 	"xtop/recorder"
 	"xtop/recorder/internal/tally"
 	"xtop/recorder/internal/wire"
@@ -21,9 +22,17 @@ type Launches struct {
 	Estimated    bool
 }
 
-// TimedShare returns the share of the work that was timed, from 0 to 1, and whether there was any.
-func (l Launches) TimedShare() (float64, bool) {
-	return min(1, float64(l.Timed)/float64(max(1, l.Count))), l.Count > 0
+// TimedShare words the share of the work that was timed.
+func (l Launches) TimedShare() string {
+	if l.Estimated && l.Timed >= l.Count {
+		return "not all"
+	}
+	return format.Percent(min(l.Timed, l.Count), l.Count)
+}
+
+// lostLaunches reports whether launches may be missing from the range that begins at from.
+func lostLaunches(o Overview, from recorder.Time) bool {
+	return slices.ContainsFunc(o.Losses, func(l recorder.Loss) bool { return l.Probe == recorder.LaunchProbe && l.Time >= from })
 }
 
 // A LaunchRow adds up the launches of one name and kind.
@@ -31,7 +40,7 @@ type LaunchRow struct {
 	Name      string
 	Kind      recorder.LaunchKind
 	Count     int64 // the sum of the records' weights
-	Estimated bool  // some weight is not 1, so Count, Bytes and the totals are estimates
+	Estimated bool  // some weight is not 1, or launches were lost, so Count, Bytes and the totals are estimates
 	Timed     int64 // records with a run
 	Untimed   int64 // records of work that should have a run and have none
 	Bytes     int64
@@ -120,10 +129,13 @@ func (s *Session) Launches(f Filter) Launches {
 		}
 	})
 
-	from, to := s.Overview().Span(f)
+	overview := s.Overview()
+	from, to := overview.Span(f)
+	lost := lostLaunches(overview, from)
 	table := Launches{Duration: to.Sub(from)}
 	for _, sum := range sums.all {
 		row := sum.row()
+		row.Estimated = row.Estimated || lost
 		table.Rows = append(table.Rows, row)
 		table.Estimated = table.Estimated || row.Estimated
 		if runsOnGPU(row.Kind) {

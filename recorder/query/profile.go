@@ -101,6 +101,7 @@ func (s *Session) Profile(f Filter, w Weight) *Profile {
 	}
 	if w == GPU {
 		b.addGPUTime(s, f)
+		b.Estimated = b.Estimated || lostLaunches(s.Overview(), f.From)
 	} else {
 		s.visit(f, b.addSamples)
 	}

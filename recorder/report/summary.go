@@ -120,7 +120,7 @@ func (s summary) writeText(w io.Writer) {
 	}
 	if s.LaunchCount > 0 {
 		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(s.LaunchCount), s.Estimated),
-			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), format.Percent(s.TimedCount, s.LaunchCount))
+			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), query.Launches{Count: s.LaunchCount, Timed: s.TimedCount, Estimated: s.Estimated}.TimedShare())
 	}
 	line("lost", "%s", format.Count(s.Lost))
 	for _, l := range s.Losses {

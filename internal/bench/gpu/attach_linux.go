@@ -10,26 +10,22 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"xtop/internal/bench/measure"
 )
 
 // firstLook times the first attachment to a running training job, and a dump of it.
 func (c *comparison) firstLook() error {
-	// The agent's threads would inherit the pin, and share the one core with the job.
-	var everywhere unix.CPUSet
-	err := errors.Join(unix.SchedGetaffinity(0, &everywhere), unix.SchedSetaffinity(c.traced.PID, &everywhere), c.traced.Send("forever train"))
-	if err != nil {
+	if err := c.traced.Send("forever train"); err != nil {
 		return err
 	}
+	pin := unpin(c.traced.PID)
 	graph, graphErr := c.xtop.FirstGraph(c.traced.PID, regexp.MustCompile(`train_step|evaluate_function`))
 	dump, dumpErr := measure.Timed(c.xtop.Command("dump", strconv.Itoa(c.traced.PID)))
 	_, loadErr := c.recording("first", func() error { return nil })
-	_, err = c.traced.Ask("rest")
+	_, err := c.traced.Ask("rest")
 	_, lineErr := c.traced.Line()
 	fmt.Printf("\nOn the training job: first flame graph after %.2f s; dump in %.2f s\n", graph.Seconds(), dump.Seconds())
-	return errors.Join(graphErr, dumpErr, loadErr, err, lineErr, pinToLastCore(c.traced.PID))
+	return errors.Join(graphErr, dumpErr, loadErr, err, lineErr, pin())
 }
 
 func (c *comparison) sameLosses() error {
@@ -69,10 +65,9 @@ func (c *comparison) afterDetach() error {
 	if err := c.rates("before attach"); err != nil {
 		return err
 	}
-	if _, err := c.recording("detach", launch, "--gpu-detail", "full"); err != nil {
-		return err
-	}
-	if err := c.rates("after detach"); err != nil {
+	pin := unpin(c.traced.PID)
+	_, err := c.recording("detach", launch, "--gpu-detail", "full")
+	if err := errors.Join(err, pin(), c.rates("after detach")); err != nil {
 		return err
 	}
 	recorder, err := c.xtop.Record(c.path("killed"), c.traced.PID, "--gpu-detail", "full")

@@ -63,6 +63,13 @@ func pinToLastCore(tid int) error {
 	return unix.SchedSetaffinity(tid, &last)
 }
 
+// unpin frees a thread while a profiler starts, whose own threads would otherwise inherit its one core.
+func unpin(tid int) (pin func() error) {
+	var everywhere unix.CPUSet
+	err := errors.Join(unix.SchedGetaffinity(0, &everywhere), unix.SchedSetaffinity(tid, &everywhere))
+	return func() error { return errors.Join(err, pinToLastCore(tid)) }
+}
+
 func (c *comparison) endJobs() {
 	for _, j := range c.jobs() {
 		if j.Program != nil {

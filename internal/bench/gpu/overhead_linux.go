@@ -93,7 +93,8 @@ func (c *comparison) inFull() error {
 }
 
 func (c *comparison) oneInFull(w workload) error {
-	if err := errors.Join(warm(w, c.plain, c.traced, c.profiled), c.profiled.ask(nil, "profile")); err != nil {
+	pin := unpin(c.profiled.PID)
+	if err := errors.Join(warm(w, c.plain, c.traced, c.profiled), c.profiled.ask(nil, "profile"), pin()); err != nil {
 		return err
 	}
 	var times [][]float64

@@ -106,7 +106,7 @@ func (v *View) totals(width int) canvas.Line {
 		untimed += r.Untimed
 	}
 	if all.Count > 0 {
-		line = line.Add(themes.Dim, ", ").Add(themes.Text, format.Percent(min(all.Timed, all.Count), all.Count)).Add(themes.Dim, " timed")
+		line = line.Add(themes.Dim, ", ").Add(themes.Text, all.TimedShare()).Add(themes.Dim, " timed")
 	}
 	if untimed > 0 {
 		line = line.Add(themes.Dim, ", ").Add(themes.Warn, format.Count(untimed)+" untimed")

@@ -51,7 +51,7 @@ func (j *Joiner) emitStray(c *call, o *orphan, weight float32) {
 		c = &call{}
 		j.ObserveUncalled()
 		if !timed(&o.Work) {
-			j.Sink.Emit(&recorder.Loss{Time: o.since, Probe: "cuda", Reason: "GPU work with neither call nor times", Count: 1})
+			j.Sink.Emit(&recorder.Loss{Time: o.since, Probe: recorder.LaunchProbe, Reason: "GPU work with neither call nor times", Count: 1})
 			return
 		}
 	}

@@ -41,7 +41,7 @@ type window struct {
 	closed  bool
 	weight  float32
 
-	hasCalls        bool
+	calls           int
 	firstID, lastID uint32 // correlation ids
 }
 
@@ -70,6 +70,8 @@ type Pacer struct {
 	aged    recorder.Time
 	next    recorder.Time // when the next window is due
 
+	cutShort   bool // the last window was closed in mid-burst, and the next has to stand for the rest
+	unseen     int
 	lastClosed recorder.Time
 	lastID     uint32 // of the last call in a closed window; 0 before there was one
 	density    ratio  // cost over time, inside windows
@@ -107,8 +109,8 @@ func (p *Pacer) Charge(c agent.Call) {
 	if w == nil {
 		return
 	}
-	if !w.hasCalls {
-		w.hasCalls, w.firstID, w.lastID = true, c.Correlation, c.Correlation
+	if w.calls++; w.calls == 1 {
+		w.firstID, w.lastID = c.Correlation, c.Correlation
 	} else if int32(c.Correlation-w.lastID) > 0 {
 		w.lastID = c.Correlation
 	}
@@ -180,6 +182,10 @@ func (p *Pacer) affordsAll() bool { return p.density.or(0) < 0.7*p.allowance }
 func (p *Pacer) finish(w *window, status agent.Status) {
 	length := max(status.ClosedAt.Sub(status.OpenedAt), time.Microsecond)
 	w.closed = true
+	if p.cutShort && w.calls == 0 {
+		p.unseen++
+	}
+	p.cutShort = w.endless && w.closing
 	if w.endless {
 		// A long quiet stretch says nothing of the burst that ended it.
 		p.density = ratio{max(p.density.or(0), p.allowance) * float64(shortestWindow), float64(shortestWindow)}
@@ -190,7 +196,7 @@ func (p *Pacer) finish(w *window, status agent.Status) {
 		w.weight = float32(max(1, byTime*p.correct(w, byTime)))
 	}
 	p.lastClosed = status.ClosedAt
-	if w.hasCalls {
+	if w.calls > 0 {
 		p.lastID = w.lastID
 	}
 	// Uneven gaps keep the windows from falling in step with the program.
@@ -202,11 +208,13 @@ func (p *Pacer) finish(w *window, status agent.Status) {
 
 // correct returns the factor that mends a window's weight by time.
 func (p *Pacer) correct(w *window, byTime float64) float64 {
-	inside, since := w.lastID-w.firstID+1, w.lastID-p.lastID
+	// A recorded call may take several ids, so the ids from the first call to the last are one call short.
+	inside := float64(w.lastID-w.firstID) * float64(w.calls) / float64(max(1, w.calls-1))
+	since := float64(w.lastID - p.lastID)
 	// Where ids stand still between windows they say nothing.
-	if w.hasCalls && p.lastID != 0 && since > inside {
+	if w.calls > 1 && p.lastID != 0 && since > inside {
 		p.correction.age()
-		p.correction.add(float64(since), byTime*float64(inside))
+		p.correction.add(since, byTime*inside)
 	}
 	return min(largestCorrection, p.correction.or(1))
 }
@@ -245,6 +253,16 @@ func (p *Pacer) Finish(status agent.Status) {
 	if w := p.open(); w != nil && status.Closed == w.number {
 		p.finish(w, status)
 	}
+	if p.cutShort {
+		p.unseen++
+	}
+}
+
+// Unseen returns how many bursts, since it was last asked, have ended with no window to stand for them.
+func (p *Pacer) Unseen() int {
+	n := p.unseen
+	p.unseen = 0
+	return n
 }
 
 // Opened reports whether the agent has opened any of this Pacer's windows.

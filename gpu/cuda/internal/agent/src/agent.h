@@ -3,6 +3,7 @@
 #ifndef XTOP_AGENT_H
 #define XTOP_AGENT_H
 
+#include <link.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
@@ -33,6 +34,9 @@ int callbacks_subscribe(void);
 void callbacks_want(bool on);
 bool callbacks_unsubscribe(bool forced); // reports whether it has
 
+// objects.c
+int objects_each(int (*visit)(struct dl_phdr_info *object, size_t size, void *data), void *data);
+
 // calls.c
 int call_kind_of(const char *function); // -1 for a function of no interest
 void call_record(enum call_kind kind, const struct cupti_call *call, uint64_t entry);
@@ -58,7 +62,8 @@ bool tracing_release(bool forced); // reports whether CUPTI is free for others
 void tracing_send_devices(void);
 
 // rivals.c
-void rivals_watch(bool on);
+void rivals_watch(void);
+void rivals_restore(void);
 
 // control.c
 void control_yield(void);

@@ -92,7 +92,8 @@ static uint64_t step(void) {
         region->served = attachment;
     }
     if (asked) {
-        tracing_release(true);
+        while (!tracing_release(true)) {
+        }
         region->state = asked;
         futex_bump(&answers);
     }

@@ -1,7 +1,6 @@
 // Finds libcuda and libcupti.
 #include <dlfcn.h>
 #include <limits.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,7 +47,7 @@ static bool suits_driver(const char *path) {
 
 bool cupti_load(const char *paths) {
     char path[PATH_MAX];
-    if (dl_iterate_phdr(copy_loaded_path, path)) {
+    if (objects_each(copy_loaded_path, path)) {
         // A second copy beside the process's own would fight it for the driver.
         return bind(dlopen(path, RTLD_LAZY | RTLD_NOLOAD));
     }

@@ -1,8 +1,10 @@
 // Steps aside for the process's own profiler. CUPTI serves one subscriber, and torch.profiler gives up on the GPU
 // for good if its first attempt fails, so the agent must be gone before that attempt reaches CUPTI. It points the
 // process's imports of cuptiSubscribe at a function of its own for as long as it holds CUPTI.
+#include <dlfcn.h>
 #include <elf.h>
-#include <link.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -25,7 +27,16 @@ struct imports {
     const ElfW(Sym) * symbols;
     const char *strings;
     uintptr_t base, protected_start, protected_end;
+    char path[PATH_MAX];
 };
+
+// An import that has been redirected.
+static struct redirection {
+    uintptr_t slot;
+    bool is_protected;
+    void *real;
+} redirections[64];
+static size_t redirection_count;
 
 static uintptr_t dynamic_value(const struct imports *object, ElfW(Sxword) tag) {
     for (const ElfW(Dyn) *entry = object->dynamic; entry->d_tag != DT_NULL; entry++) {
@@ -42,20 +53,28 @@ static const void *dynamic_address(const struct imports *object, ElfW(Sxword) ta
     return (const void *)(address && address < object->base ? address + object->base : address);
 }
 
-static void redirect(const struct imports *object, uintptr_t slot, void *function) {
-    uintptr_t page_size = (uintptr_t)getpagesize();
-    uintptr_t page = slot & -page_size;
-    bool is_protected = page >= (object->protected_start & -page_size) && page < (object->protected_end & -page_size);
-    if (*(void **)slot == function || (is_protected && mprotect((void *)page, page_size, PROT_READ | PROT_WRITE))) {
+static uintptr_t page_of(uintptr_t address) { return address & -(uintptr_t)getpagesize(); }
+
+static void point(const struct redirection *import, void *function) {
+    void *page = (void *)page_of(import->slot);
+    if (import->is_protected && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) {
         return;
     }
-    atomic_store((_Atomic(void *) *)slot, function);
-    if (is_protected) {
-        mprotect((void *)page, page_size, PROT_READ);
+    atomic_store((_Atomic(void *) *)import->slot, function);
+    if (import->is_protected) {
+        mprotect(page, 1, PROT_READ);
     }
 }
 
-static void redirect_table(const struct imports *object, const ElfW(Rela) * table, size_t first, size_t size, bool on) {
+static void redirect(const struct imports *object, uintptr_t slot, void *ours, void *real) {
+    if (redirection_count < COUNT(redirections)) {
+        bool is_protected = slot >= page_of(object->protected_start) && slot < page_of(object->protected_end);
+        redirections[redirection_count] = (struct redirection){slot, is_protected, real};
+        point(&redirections[redirection_count++], ours);
+    }
+}
+
+static void redirect_table(const struct imports *object, const ElfW(Rela) * table, size_t first, size_t size) {
     for (size_t i = first; table && i < size / sizeof(*table); i++) {
         uint32_t type = ELF64_R_TYPE(table[i].r_info);
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) {
@@ -65,9 +84,9 @@ static void redirect_table(const struct imports *object, const ElfW(Rela) * tabl
         const char *name = symbol->st_shndx == SHN_UNDEF ? object->strings + symbol->st_name : "";
         uintptr_t slot = object->base + table[i].r_offset;
         if (strcmp(name, "cuptiSubscribe") == 0) {
-            redirect(object, slot, on ? (void *)subscribe_after_us : (void *)cupti.subscribe);
+            redirect(object, slot, (void *)subscribe_after_us, (void *)cupti.subscribe);
         } else if (strcmp(name, "cuptiActivityRegisterCallbacks") == 0) {
-            redirect(object, slot, on ? (void *)register_after_us : (void *)cupti.register_buffers);
+            redirect(object, slot, (void *)register_after_us, (void *)cupti.register_buffers);
         }
     }
 }
@@ -81,7 +100,13 @@ static bool needs_cupti(const struct imports *object) {
     return false;
 }
 
-static int visit(struct dl_phdr_info *info, size_t size, void *on) {
+struct users {
+    struct imports objects[16];
+    size_t count;
+};
+
+static int list_user(struct dl_phdr_info *info, size_t size, void *data) {
+    struct users *users = data;
     (void)size;
     struct imports object = {.base = info->dlpi_addr};
     for (const ElfW(Phdr) *segment = info->dlpi_phdr; segment < info->dlpi_phdr + info->dlpi_phnum; segment++) {
@@ -98,12 +123,39 @@ static int visit(struct dl_phdr_info *info, size_t size, void *on) {
     object.symbols = dynamic_address(&object, DT_SYMTAB);
     object.strings = dynamic_address(&object, DT_STRTAB);
     if (object.symbols && object.strings && needs_cupti(&object)) {
-        // Relative relocations come first and name no symbol; PyTorch has half a million.
-        redirect_table(&object, dynamic_address(&object, DT_RELA), dynamic_value(&object, DT_RELACOUNT),
-                       dynamic_value(&object, DT_RELASZ), *(bool *)on);
-        redirect_table(&object, dynamic_address(&object, DT_JMPREL), 0, dynamic_value(&object, DT_PLTRELSZ), *(bool *)on);
+        snprintf(object.path, sizeof(object.path), "%s", info->dlpi_name);
+        users->objects[users->count++] = object;
     }
-    return 0;
+    return users->count == COUNT(users->objects);
 }
 
-void rivals_watch(bool on) { dl_iterate_phdr(visit, &on); }
+// A listed library may still be being relocated, or be unloaded. Opening it waits for the one and, as it is never
+// closed, rules out the other.
+static bool pin(const struct imports *object) {
+    void *library = dlopen(object->path[0] ? object->path : NULL, RTLD_LAZY | RTLD_NOLOAD);
+    struct link_map *loaded = NULL;
+    return library && dlinfo(library, RTLD_DI_LINKMAP, (void *)&loaded) == 0 && loaded->l_ld == object->dynamic;
+}
+
+void rivals_watch(void) {
+    static struct users users;
+    if (redirection_count > 0) {
+        return;
+    }
+    users.count = 0;
+    objects_each(list_user, &users);
+    for (const struct imports *object = users.objects; object < users.objects + users.count; object++) {
+        if (pin(object)) {
+            // Relative relocations come first and name no symbol; PyTorch has half a million.
+            redirect_table(object, dynamic_address(object, DT_RELA), dynamic_value(object, DT_RELACOUNT),
+                           dynamic_value(object, DT_RELASZ));
+            redirect_table(object, dynamic_address(object, DT_JMPREL), 0, dynamic_value(object, DT_PLTRELSZ));
+        }
+    }
+}
+
+void rivals_restore(void) {
+    for (; redirection_count > 0; redirection_count--) {
+        point(&redirections[redirection_count - 1], redirections[redirection_count - 1].real);
+    }
+}

@@ -51,7 +51,7 @@ enum agent_state tracing_start(void) {
     region->cupti_error = 0;
     stack_prepare();
     holding = true;
-    rivals_watch(true);
+    rivals_watch();
     int error = callbacks_subscribe();
     error = error ? error : work_start();
     if (error) {
@@ -89,7 +89,7 @@ void tracing_stop(void) {
 
 bool tracing_release(bool forced) {
     if (holding && callbacks_unsubscribe(forced)) {
-        rivals_watch(false);
+        rivals_restore();
         holding = false;
     }
     return !holding;

@@ -14,17 +14,27 @@ static const uint32_t kinds[] = {ACTIVITY_KERNEL, ACTIVITY_COPY, ACTIVITY_MEMSET
 static atomic_long buffers_out;
 static _Atomic uint64_t names_sent[8192];
 
+// The buffers that CUPTI has from us. It may also hand back those of a profiler that came before us.
+static _Atomic(uint8_t *) lent[4096];
 // Returned buffers of the largest size. A new one would cost the launching thread a page fault every 20 records.
 static _Atomic(uint8_t *) spares[32];
 
-static uint8_t *exchange_spare(uint8_t *ours) {
-    for (size_t i = 0; i < COUNT(spares); i++) {
-        uint8_t *theirs = spares[i];
-        if (!theirs != !ours && atomic_compare_exchange_strong(&spares[i], &theirs, ours)) {
-            return theirs;
+static bool replace(_Atomic(uint8_t *) *places, size_t count, uint8_t *old, uint8_t *fresh) {
+    for (size_t i = 0; i < count; i++) {
+        uint8_t *expected = old;
+        if (places[i] == old && atomic_compare_exchange_strong(&places[i], &expected, fresh)) {
+            return true;
         }
     }
-    return ours;
+    return false;
+}
+
+static uint8_t *take_spare(void) {
+    uint8_t *spare = NULL;
+    for (size_t i = 0; i < COUNT(spares) && !spare; i++) {
+        spare = atomic_exchange(&spares[i], NULL);
+    }
+    return spare;
 }
 
 // CUPTI keeps a buffer until it is full or the GPU has caught up, so a buffer should last about 100 ms: small ones
@@ -41,11 +51,12 @@ static void lend_buffer(uint8_t **buffer, size_t *size, size_t *max_records) {
         wanted /= 2;
     }
     last_size = wanted;
-    *buffer = wanted == LARGEST_BUFFER ? exchange_spare(NULL) : NULL;
+    *buffer = wanted == LARGEST_BUFFER ? take_spare() : NULL;
     *buffer = *buffer ? *buffer : malloc(wanted);
     *size = *buffer ? wanted : 0;
     *max_records = 0;
-    buffers_out += *buffer != NULL;
+    // Refusing a request can crash CUPTI, so past the limit a buffer is lent unlisted, and never freed.
+    buffers_out += *buffer && replace(lent, COUNT(lent), NULL, *buffer);
 }
 
 // Names are keyed by content, because an address may be reused once a module is unloaded.
@@ -140,12 +151,17 @@ static void take_buffer(void *context, uint32_t stream, uint8_t *buffer, size_t 
     while (region && used && cupti.next_record(buffer, used, &activity) == 0) {
         send_work(activity);
     }
-    buffers_out -= buffer != NULL;
-    free(buffer && size == LARGEST_BUFFER ? exchange_spare(buffer) : buffer);
+    if (!buffer || !replace(lent, COUNT(lent), buffer, NULL)) {
+        return;
+    }
+    buffers_out--;
+    if (size != LARGEST_BUFFER || !replace(spares, COUNT(spares), NULL, buffer)) {
+        free(buffer);
+    }
 }
 
 void work_stop(void) {
-    for (uint8_t *spare = NULL; (spare = exchange_spare(NULL));) {
+    for (uint8_t *spare = NULL; (spare = take_spare());) {
         free(spare);
     }
 }
