@@ -23,7 +23,7 @@ const injectionVariable = "CUDA_INJECTION64_PATH"
 // A Launcher has the driver load the agent into a command that xtop starts, as CUDA starts there. That needs no
 // ptrace, and misses no kernel.
 type Launcher struct {
-	library  string
+	path     string // of the agent
 	link     *net.UnixConn
 	name     string
 	arrivals chan arrival
@@ -46,7 +46,7 @@ func NewLauncher() (*Launcher, error) {
 	}
 	l := &Launcher{name: "xtop-" + rand.Text(), arrivals: make(chan arrival, 256)}
 	var err error
-	if l.library, err = install(); err != nil {
+	if l.path, err = install(); err != nil {
 		return nil, fmt.Errorf("prepare the CUDA agent: %w", err)
 	}
 	if l.link, err = listen(l.name); err != nil {
@@ -113,7 +113,7 @@ func listen(name string) (*net.UnixConn, error) {
 // Env returns what to add to the command's environment.
 func (l *Launcher) Env() []string {
 	return []string{
-		injectionVariable + "=" + l.library,
+		injectionVariable + "=" + l.path,
 		"XTOP_CUDA_LINK=" + l.name,
 		"XTOP_CUDA_CUPTI=" + cuptiCandidates(nil),
 	}
