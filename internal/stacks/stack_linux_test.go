@@ -36,13 +36,16 @@ func TestKernelFrames(t *testing.T) {
 func TestBeyondTheCopy(t *testing.T) {
 	t.Parallel()
 	path := buildScenes(t, "gcc")
-	for scene, whole := range map[string]string{"big": ";main;big_frame;", "altstack": ";main;interrupted;"} {
+	for scene, whole := range map[string]string{
+		"big":      `^_start;.*;main;big_frame;`,
+		"altstack": `^CUT\(stack copy ran out\);`, // nothing in the copy can vouch for the interrupted stack
+	} {
 		t.Run(scene, func(t *testing.T) {
 			s := start(t, path, scene)
 			in := s.captureIn("spin")
 			wantStack(t, s.Stack(in, nil), `^CUT\(stack copy ran out\);.*settle;spin$`)
 			in.Snapshot.Live = s.target
-			wantStack(t, s.Stack(in, nil), `^_start;.*`+whole+`.*settle;spin$`)
+			wantStack(t, s.Stack(in, nil), whole+`.*settle;spin$`)
 			s.kill()
 			wantStack(t, s.Stack(in, nil), `^CUT\(stack copy ran out\);.*settle;spin$`)
 		})
@@ -58,17 +61,18 @@ func TestBeyondTheCopy(t *testing.T) {
 	})
 }
 
-func TestGoroutineStackBeyondTheCopy(t *testing.T) {
+func TestGoroutineStackBeyondTheCopyIsCut(t *testing.T) {
 	t.Parallel()
 	s := start(t, testenv.CompileGo(t, "stacks/runtime.go"), "clock")
-	testenv.Eventually(t, "a sample on the system stack", func() bool {
-		in := s.capture(perfCopy)
-		if s.Stack(in, nil).Cut != recorder.CutStackCopy {
-			return false
-		}
+	for range 10 {
+		var in *Input
+		testenv.Eventually(t, "a sample on the system stack", func() bool {
+			in = s.capture(perfCopy)
+			return s.Stack(in, nil).Cut == recorder.CutStackCopy
+		})
 		in.Snapshot.Live = s.target
-		return strings.HasPrefix(describe(s.Stack(in, nil)), "runtime.goexit;runtime.main;main.main;main.readClock;time.Now;")
-	})
+		wantStack(t, s.Stack(in, nil), `^CUT\(stack copy ran out\);`)
+	}
 }
 
 func TestPythonDeeperThanTheCopy(t *testing.T) {

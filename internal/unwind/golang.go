@@ -61,7 +61,7 @@ func goSwitchRule(name string, plain rule, framed, switched bool) rule {
 		return plain
 	}
 	r := linkedFrame()
-	r.flags = switches | inferred | goSwitch
+	r.flags = switches | inferred
 	switch name {
 	case "runtime.cgocallback":
 		r.kind, r.cfaOffset = ruleGoCallback, plain.cfaOffset

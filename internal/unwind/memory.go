@@ -26,7 +26,9 @@ type memory struct {
 	stale bool
 	// returns are the last return addresses on this stack, which the live stack must still hold.
 	returns [joinedFrames]struct{ addr, value uint64 }
-	noted   int
+	noted   int // since the last switch of stacks
+	// switched is set once the walk has left the stack that it began on.
+	switched bool
 }
 
 func (m *memory) reset(s *Snapshot, code Code) {
@@ -85,6 +87,10 @@ func (m *memory) bytes(addr, size uint64) []byte {
 // from several places as it specialises its code, some of them in a cold part with tables of its own, so up to half
 // of the callers need only have the same frame.
 func (m *memory) joins() bool {
+	// With nothing to compare, any later stack would pass for this one.
+	if m.noted == 0 || m.switched && m.noted < joinedFrames {
+		return false
+	}
 	lead := 0
 	for i := range m.returns {
 		r := m.returns[(m.noted+i)%joinedFrames] // upwards, so that one block serves all
@@ -124,7 +130,14 @@ func (m *memory) noteReturn(addr, value uint64) {
 	m.noted++
 }
 
-func (m *memory) switchStack() { clear(m.returns[:]) }
+// switchStack starts the comparison afresh. If the way here was itself read late, nothing can vouch for the next stack.
+func (m *memory) switchStack() {
+	clear(m.returns[:])
+	m.noted, m.switched = 0, true
+	if m.stale {
+		m.live = nil
+	}
+}
 
 func (m *memory) liveBytes(addr, size uint64) []byte {
 	if m.block.slice(addr, size) == nil && m.reads < maxLiveReads {

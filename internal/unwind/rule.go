@@ -24,9 +24,7 @@ const (
 	switches                          // the caller may be on another stack
 	interrupter                       // the caller was interrupted, so its address is not that of a return
 	signalFrame
-	planted       // returned to without having called, at the start of a coroutine
-	goSwitch      // a function of the Go runtime that moves to another stack
-	afterGoSwitch // the address follows a call to such a function
+	planted // returned to without having called, at the start of a coroutine
 )
 
 // A rule leads from one address to the caller. Nearly all are ruleOffsets, which is flat so that it is cheap to keep

@@ -123,11 +123,6 @@ func (t *Table) derive(addr uint64, returned bool) rule {
 	if code.followsCall() {
 		r.flags |= afterCall
 	}
-	if offset, direct := code.callOffset(); direct && returned && t.golang != nil {
-		if callee, ok := t.golang.Func(addr + offset); ok && callee.Flags&gotab.SPWrite != 0 {
-			r.flags |= afterGoSwitch
-		}
-	}
 	return r
 }
 

@@ -48,7 +48,6 @@ type progress struct {
 	returned bool   // regs[regPC] is a return address
 	guessed  bool   // a step was not taken from tables, so the rest must prove itself
 	doubtful bool   // the last step was inferred
-	crossed  bool   // the last step was from a goSwitch
 	growing  bool   // the last step left morestack
 	goCall   uint64 // the stack pointer of the call into C that a callback came from
 }
@@ -144,8 +143,6 @@ func (w *Walker) plausible(r *rule, known bool) bool {
 		return r.kind == ruleOffsets && r.cfaOffset == wordSize // a prologue, before the frame exists
 	case !w.returned || !w.guessed && !w.memory.stale:
 		return true
-	case w.crossed && w.memory.stale:
-		return r.has(afterGoSwitch) // there is no overlap to compare on a goroutine's stack
 	}
 	return r.has(afterCall | signalFrame | planted)
 }
@@ -162,7 +159,7 @@ func (w *Walker) stepAgain() bool {
 // step moves the registers to the caller.
 func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 	sp := w.regs[regSP]
-	if r.has(switches) {
+	if r.has(switches) && (r.kind != ruleRow || r.row.Signal) { // other rows mostly realign the stack
 		w.memory.switchStack()
 	}
 	if w.doubtful = r.flags&(inferred|switches) == inferred && r.cfaReg != regFP; w.doubtful {
@@ -175,7 +172,11 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 		}
 		fallthrough
 	case ruleOffsets:
-		cut = w.stepOffsets(r, w.regs[r.cfaReg]+uint64(r.cfaOffset))
+		cfa := w.regs[r.cfaReg] + uint64(r.cfaOffset)
+		if r.cfaReg != regSP {
+			w.noteLeap(cfa)
+		}
+		cut = w.stepOffsets(r, cfa)
 	case ruleRoot:
 		return true, recorder.Complete
 	case ruleRow:
@@ -191,13 +192,21 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 	case ruleGoGrow:
 		root, cut = w.leaveMorestack()
 	}
-	w.returned, w.crossed = !r.has(interrupter), r.has(goSwitch)
+	w.returned = !r.has(interrupter)
 	w.guessed = w.guessed || r.has(inferred)
 	// A caller's frame is above its callee's. Only a leaf that holds its return address in a register has none.
 	if cut == recorder.Complete && !r.has(switches) && (w.regs[regSP] < sp || w.regs[regSP] == sp && r.kind != ruleRow) {
 		cut = recorder.CutNoUnwindInfo
 	}
 	return root, cut
+}
+
+// noteLeap takes a frame of no fixed size that ends far away for a switch of stacks. Tables do not mark one.
+func (w *Walker) noteLeap(cfa uint64) {
+	const far = 256 << 10
+	if cfa-w.regs[regSP] > far {
+		w.memory.switchStack()
+	}
 }
 
 func (w *Walker) stepOffsets(r *rule, cfa uint64) recorder.Cut {
@@ -238,6 +247,7 @@ func (w *Walker) stepFramePointer(r *rule) recorder.Cut {
 	if fp%wordSize != 0 || fp-w.regs[regSP] > maxFrame && !r.has(switches) {
 		return recorder.CutNoUnwindInfo
 	}
+	w.noteLeap(fp)
 	linked := linkedFrame()
 	return w.stepOffsets(&linked, fp+2*wordSize)
 }
@@ -259,6 +269,7 @@ func (w *Walker) stepRow(row *cfi.Row) recorder.Cut {
 	if cut != recorder.Complete {
 		return cut
 	}
+	w.noteLeap(cfa)
 	caller := w.regs
 	caller[regSP] = cfa
 	cut = recorder.CutNoUnwindInfo // until the return address is found

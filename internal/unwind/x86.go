@@ -2,7 +2,6 @@ package unwind
 
 import (
 	"bytes"
-	"encoding/binary"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
@@ -85,11 +84,6 @@ func (s *surroundings) followsClone() bool {
 
 func (s *surroundings) endsContext() bool {
 	return bytes.HasPrefix(bytes.TrimPrefix(s[reach:], endBranch), contextEnd)
-}
-
-// callOffset returns the distance to the callee, if the address follows a direct call.
-func (s *surroundings) callOffset() (uint64, bool) {
-	return uint64(int32(binary.LittleEndian.Uint32(s[reach-4:]))), s[reach-5] == 0xe8
 }
 
 // pushedByPLT returns the number of words that lazy binding has pushed, if the address is in its part of a PLT:

@@ -119,6 +119,32 @@ func TestSignalStack(t *testing.T) {
 	}, cpu.EBPF, cpu.Stop)
 }
 
+// Plain perf copies only the stack in use, and the one that it was entered from has changed by the time it is read.
+func TestStacksBeyondASwitchAreRightOrCut(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		command       []string
+		inner, caller string
+	}{
+		"signal": {[]string{awkward(t), "signal-stack"}, "[signal];handler;first_handling", "main;signal_in_turns;first_caller"},
+		"go":     {[]string{testenv.CompileGo(t, "cpu/system_stack.go")}, "runtime.systemstack;runtime.Stack.func1", "main.main;main.readStats"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			eachSource(t, func(t *testing.T, source cpu.Source) {
+				toy := startToy(t, c.command...)
+				p := attach(t, source, toy)
+				toy.proceed()
+				for _, s := range p.awaitCalls(100, c.inner) {
+					if s.Cut == recorder.Complete && !s.has(c.caller) {
+						t.Fatalf("a complete stack lacks %q: %v", c.caller, s)
+					}
+				}
+			}, cpu.Perf, cpu.Stop)
+		})
+	}
+}
+
 // The goroutine's stack changes long before a sample is read, so it must have been copied with the system stack.
 func TestGoSystemStack(t *testing.T) {
 	t.Parallel()
