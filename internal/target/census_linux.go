@@ -37,9 +37,9 @@ func (c *census) begin() {
 	c.byParent = nil
 }
 
-func (c *census) children(p *Process) []int {
-	if stat, _ := p.Stat(p.PID); stat.Threads <= manyThreads && hasChildrenFiles() {
-		return listedChildren(p)
+func (c *census) children(p *Process, threads int) []int {
+	if threads <= manyThreads && hasChildrenFiles() {
+		return listedChildren(p, threads)
 	}
 	if c.byParent == nil {
 		c.take()
@@ -67,11 +67,14 @@ func firstThread(pid int) (Stat, error) {
 	return readStat(fmt.Sprintf("/proc/%d/task/%d/stat", pid, pid))
 }
 
-func listedChildren(p *Process) []int {
+func listedChildren(p *Process, threads int) []int {
 	var pids []int
-	tids, _ := p.Threads()
+	tids := []int{p.PID}
+	if threads != 1 {
+		tids, _ = p.Threads()
+	}
 	for _, tid := range tids {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/children", p.PID, tid))
+		text, _ := readProc(fmt.Sprintf("/proc/%d/task/%d/children", p.PID, tid))
 		for field := range strings.FieldsSeq(string(text)) {
 			if pid, err := strconv.Atoi(field); err == nil {
 				pids = append(pids, pid)

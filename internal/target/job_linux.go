@@ -63,13 +63,14 @@ func (j *Job) Refresh() {
 	j.census.begin()
 	for queue := j.Processes(); len(queue) > 0; queue = queue[1:] {
 		p := queue[0]
-		if !p.Alive() {
+		threads := p.liveThreads()
+		if threads == 0 {
 			j.mu.Lock()
 			delete(j.members, p.PID)
 			j.mu.Unlock()
 			continue
 		}
-		for _, pid := range j.census.children(p) {
+		for _, pid := range j.census.children(p, threads) {
 			// xtop is itself a descendant when the target is the shell that started it.
 			if pid == self || j.Member(pid) != nil {
 				continue

@@ -65,9 +65,15 @@ func (p *Process) liveThread() int {
 }
 
 // Alive reports whether any thread of the process still runs.
-func (p *Process) Alive() bool {
+func (p *Process) Alive() bool { return p.liveThreads() > 0 }
+
+// liveThreads counts the threads, with the first even if only that has ended. It is 0 once all have.
+func (p *Process) liveThreads() int {
 	stat, err := p.Stat(p.PID)
-	return err == nil && stat.started == p.started && (!stat.Dead() || stat.Threads > 1)
+	if err != nil || stat.started != p.started || stat.Dead() && stat.Threads <= 1 {
+		return 0
+	}
+	return max(1, stat.Threads)
 }
 
 // Threads lists the ids of the process's threads.
@@ -112,7 +118,7 @@ func (p *Process) list(name string) []string {
 
 // Mappings reads the process's address space, in order of address.
 func (p *Process) Mappings() ([]Mapping, error) {
-	text, err := os.ReadFile(p.Path("maps"))
+	text, err := readProc(p.Path("maps"))
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, fault.New(fmt.Sprintf("Try: sudo xtop attach %d", p.PID), "pid %d is not ours to read: %w", p.PID, fs.ErrPermission)
 	}
@@ -195,14 +201,25 @@ func OpenRegular(path string) (*os.File, error) {
 func All() ([]int, error) { return numberedEntries("/proc") }
 
 func numberedEntries(path string) ([]int, error) {
-	dir, err := os.Open(path)
+	fd, err := openProc(path)
 	if err != nil {
 		return nil, gone(err)
 	}
-	defer dir.Close()
-	names, err := dir.Readdirnames(0)
-	if err != nil {
-		return nil, gone(err)
+	defer closeProc(fd)
+	var names []string
+	var buf [8192]byte
+	for {
+		n, _, errno := unix.RawSyscall(unix.SYS_GETDENTS64, uintptr(fd), uintptr(unsafe.Pointer(&buf)), uintptr(len(buf)))
+		if errno == unix.EINTR {
+			continue
+		}
+		if errno != 0 {
+			return nil, gone(errno)
+		}
+		if n == 0 {
+			break
+		}
+		_, _, names = unix.ParseDirent(buf[:n], -1, names)
 	}
 	var ids []int
 	for _, name := range names {
@@ -214,11 +231,9 @@ func numberedEntries(path string) ([]int, error) {
 }
 
 func readStat(path string) (Stat, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return Stat{}, gone(err)
-	}
-	return parseStat(text)
+	f := ProcFile{Path: path}
+	defer f.Close()
+	return f.Stat()
 }
 
 // gone turns the ways in which the kernel says that a process has ended into ErrGone.

@@ -42,6 +42,9 @@ type request struct {
 	state   atomic.Int32
 	err     error
 	done    chan struct{} // closed once the thread is untraced again
+
+	// handOver is set while the tracer is also the caller. It lets another goroutine carry on as that.
+	handOver func()
 }
 
 const (
@@ -72,20 +75,25 @@ func (p *Process) Stop(tid int, while func(*Stopped) error) error {
 		return err
 	}
 	r.tracer.requests <- r
+	return r.result()
+}
+
+// result waits for the stop to end, or to be overdue.
+func (r *request) result() error {
 	timeout := time.NewTimer(patience)
 	defer timeout.Stop()
 	select {
 	case <-r.done:
 	case <-timeout.C:
 		if r.state.CompareAndSwap(waiting, overdue) {
-			return fmt.Errorf("thread %d: %w", tid, ErrUnresponsive)
+			return fmt.Errorf("thread %d: %w", r.tid, ErrUnresponsive)
 		}
 		<-r.done
 	}
 	return r.err
 }
 
-// admit waits for the thread's turn and finds r a tracer.
+// admit waits for the thread's turn and finds r a tracer if it has none.
 func (r *request) admit() error {
 	stops.Lock()
 	defer stops.Unlock()
@@ -107,9 +115,11 @@ func (r *request) admit() error {
 		}
 		stops.Lock()
 	}
-	if last := len(stops.idle) - 1; last >= 0 {
+	switch last := len(stops.idle) - 1; {
+	case r.tracer != nil:
+	case last >= 0:
 		r.tracer, stops.idle = stops.idle[last], stops.idle[:last]
-	} else {
+	default:
 		r.tracer = newTracer()
 	}
 	stops.byThread[r.tid] = r

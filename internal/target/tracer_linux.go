@@ -41,14 +41,7 @@ func (t *tracer) run(started chan struct{}) {
 	t.tid = unix.Gettid()
 	close(started)
 	var r *request
-	defer func() {
-		go func() {
-			for unix.Tgkill(self, t.tid, 0) == nil {
-				time.Sleep(100 * time.Microsecond)
-			}
-			r.finish(false)
-		}()
-	}()
+	defer func() { go r.finishAfterExit() }()
 	for r = range t.requests {
 		var attached bool
 		if attached, r.err = r.serve(); attached {
@@ -56,6 +49,14 @@ func (t *tracer) run(started chan struct{}) {
 		}
 		r.finish(true)
 	}
+}
+
+// finishAfterExit ends the turn of a thread that is let go by its tracer's exit.
+func (r *request) finishAfterExit() {
+	for unix.Tgkill(self, r.tracer.tid, 0) == nil {
+		time.Sleep(100 * time.Microsecond)
+	}
+	r.finish(false)
 }
 
 // serve makes one stop, and reports whether the thread is still attached.
@@ -115,7 +116,13 @@ func (r *request) await() (childEvent, error) {
 	var event childEvent
 	info := (*unix.Siginfo)(unsafe.Pointer(&event))
 	for r.state.Load() != abandoned {
-		err := unix.Waitid(unix.P_ALL, 0, info, look|unix.WCLONE, nil)
+		var err error
+		if r.handOver == nil {
+			err = unix.Waitid(unix.P_ALL, 0, info, look|unix.WCLONE, nil)
+		} else if err = r.tracer.waitBriefly(info, look|unix.WCLONE); err != nil {
+			r.handOver()
+			continue
+		}
 		// Before Linux 4.7, __WCLONE leaves out a first thread too. The request fails unless it is still our tracee.
 		if errors.Is(err, unix.ECHILD) && ptrace(unix.PTRACE_INTERRUPT, r.tid, 0) == 0 {
 			err = unix.Waitid(unix.P_PID, r.tid, info, look|unix.WALL, nil)
@@ -149,14 +156,25 @@ func (t *tracer) wake() {
 
 // Go installs every handler with SA_RESTART, under which waitid would carry on.
 var makeWakeSignalInterrupt = sync.OnceFunc(func() {
-	const restart, maskSize = 0x10000000, 8
-	var action struct{ handler, flags, restorer, mask uint64 }
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(wakeSignal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
-	action.flags &^= restart
-	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(wakeSignal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+	const restart = 0x10000000
+	changeSignalFlags(wakeSignal, 0, restart)
 })
 
+// Each stop would otherwise run Go's handler for SIGCHLD, to no purpose.
+var silenceStops = sync.OnceFunc(func() {
+	const noChildStop = 1
+	changeSignalFlags(unix.SIGCHLD, noChildStop, 0)
+})
+
+func changeSignalFlags(signal unix.Signal, set, unset uint64) {
+	const maskSize = 8
+	var action struct{ handler, flags, restorer, mask uint64 }
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), 0, uintptr(unsafe.Pointer(&action)), maskSize, 0, 0)
+	action.flags = action.flags&^unset | set
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(signal), uintptr(unsafe.Pointer(&action)), 0, maskSize, 0, 0)
+}
+
 func ptrace(request, tid int, data uintptr) unix.Errno {
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
+	_, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, uintptr(request), uintptr(tid), 0, data, 0, 0)
 	return errno
 }

@@ -17,6 +17,8 @@ type processMemory struct {
 	remote []unix.RemoteIovec
 }
 
+func (m *processMemory) ReadMemory(b []byte, addr uint64) (int, error) { return m.ReadHot(b, addr) }
+
 func (m *processMemory) gather(b []byte, spans []span) int {
 	done := 0
 	for done < len(spans) {
@@ -38,6 +40,9 @@ func (m *processMemory) readBatch(b []byte, spans []span) int {
 	m.remote = m.remote[:0]
 	for _, s := range spans {
 		m.remote = append(m.remote, unix.RemoteIovec{Base: uintptr(s.addr), Len: int(s.size)})
+	}
+	if n := m.GatherHot(b, m.remote); n > 0 {
+		return n
 	}
 	local := [1]unix.Iovec{{Base: &b[0]}}
 	local[0].SetLen(len(b))

@@ -15,5 +15,5 @@ func (l *Live) ReadMemory(b []byte, addr uint64) (int, error) {
 		return 0, target.ErrGone
 	}
 	l.Used, l.Last = true, addr
-	return l.Process.ReadMemory(b, addr)
+	return l.Process.ReadHot(b, addr)
 }

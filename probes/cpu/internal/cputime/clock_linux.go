@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -17,7 +18,7 @@ import (
 func Total(p *target.Process) (time.Duration, error) {
 	const exact = 2 // the kind of clock that clock_getcpuclockid gives
 	var ts unix.Timespec
-	if unix.ClockGettime(int32(^p.PID<<3|exact), &ts) == nil {
+	if _, _, errno := unix.RawSyscall(unix.SYS_CLOCK_GETTIME, uintptr(^p.PID<<3|exact), uintptr(unsafe.Pointer(&ts)), 0); errno == 0 {
 		return time.Duration(ts.Nano()), nil
 	}
 	stat, err := p.Totals()
@@ -26,31 +27,41 @@ func Total(p *target.Process) (time.Duration, error) {
 
 // hasSchedstat reports whether threads' time can be read in nanoseconds. gVisor has only hundredths of a second.
 var hasSchedstat = sync.OnceValue(func() bool {
-	used, err := readSchedstat(os.Getpid(), os.Getpid())
+	own := newThread(os.Getpid(), os.Getpid())
+	defer own.close()
+	used, err := own.readSchedstat()
 	return err == nil && used > 0
 })
 
-func threadTime(p *target.Process, tid int) (time.Duration, error) {
+func newThread(pid, tid int) *Thread {
+	dir := fmt.Sprintf("/proc/%d/task/%d/", pid, tid)
+	return &Thread{TID: tid, stat: target.ProcFile{Path: dir + "stat"}, schedstat: target.ProcFile{Path: dir + "schedstat"}}
+}
+
+// Stat reads the thread's state.
+func (t *Thread) Stat() (target.Stat, error) { return t.stat.Stat() }
+
+// close gives up the files, which only a busy thread keeps open.
+func (t *Thread) close() {
+	t.stat.Close()
+	t.schedstat.Close()
+}
+
+func (t *Thread) clock() (time.Duration, error) {
 	if hasSchedstat() {
-		return readSchedstat(p.PID, tid)
+		return t.readSchedstat()
 	}
-	stat, err := p.Stat(tid)
+	stat, err := t.Stat()
 	return stat.CPU, err
 }
 
-// readSchedstat avoids os.ReadFile, which makes twice the system calls.
-func readSchedstat(pid, tid int) (time.Duration, error) {
-	fd, err := unix.Open(fmt.Sprintf("/proc/%d/task/%d/schedstat", pid, tid), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func (t *Thread) readSchedstat() (time.Duration, error) {
+	var buf [64]byte
+	text, err := t.schedstat.Read(buf[:])
 	if err != nil {
 		return 0, err
 	}
-	defer func() { _ = unix.Close(fd) }()
-	var text [64]byte
-	n, err := unix.Read(fd, text[:])
-	if err != nil {
-		return 0, err
-	}
-	first, _, _ := bytes.Cut(text[:n], []byte(" "))
+	first, _, _ := bytes.Cut(text, []byte(" "))
 	used, err := strconv.ParseInt(string(first), 10, 64)
 	return time.Duration(used), err
 }

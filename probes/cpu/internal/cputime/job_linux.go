@@ -24,6 +24,13 @@ func NewJob(job *target.Job) *Job {
 	return j
 }
 
+// Close gives up the files that the trackers keep open.
+func (j *Job) Close() {
+	for _, t := range j.trackers {
+		t.Close()
+	}
+}
+
 // Poll calls visit with the busy threads of each process that has some. It returns the CPU time that went to
 // threads and processes before they were found.
 func (j *Job) Poll(visit func(*target.Process, []*Thread)) (missed time.Duration) {
@@ -43,7 +50,13 @@ func (j *Job) Poll(visit func(*target.Process, []*Thread)) (missed time.Duration
 
 func (j *Job) refresh(now time.Time) (missed time.Duration) {
 	j.job.Refresh()
-	maps.DeleteFunc(j.trackers, func(p *target.Process, _ *Tracker) bool { return j.job.Member(p.PID) != p })
+	maps.DeleteFunc(j.trackers, func(p *target.Process, t *Tracker) bool {
+		left := j.job.Member(p.PID) != p
+		if left {
+			t.Close()
+		}
+		return left
+	})
 	_, unseen := j.ledger.Read()
 	missed, threads := unseen.Total(), 0
 	for _, p := range j.job.Processes() {

@@ -2,7 +2,6 @@ package cputime
 
 import (
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -37,8 +36,11 @@ func (l *Ledger) Read() (seen, unseen Usage) {
 		}
 	}
 	gone := map[int]bool{}
+	var buf [1280]byte
 	for pid, e := range l.entries {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		file := target.ProcFile{Path: fmt.Sprintf("/proc/%d/stat", pid)}
+		text, _ := file.Read(buf[:])
+		file.Close()
 		now, ok := parseStatement(text)
 		if gone[pid] = !ok || e.started != 0 && e.started != now.started; !gone[pid] {
 			seen = seen.Plus(now.own.beyond(e.own))

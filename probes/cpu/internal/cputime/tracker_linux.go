@@ -26,6 +26,8 @@ type Thread struct {
 	used   time.Duration
 	busyAt time.Time
 	busy   bool
+
+	stat, schedstat target.ProcFile
 }
 
 // A Tracker follows the busy threads of a process. It reads the process's clock and those threads, and looks at the
@@ -47,9 +49,17 @@ func NewTracker(p *target.Process) *Tracker {
 	for _, thread := range t.threads {
 		thread.Owed, thread.busy = 0, false
 	}
+	t.Close()
 	t.total, _ = Total(p)
 	t.busy, t.unexplained = nil, 0
 	return t
+}
+
+// Close gives up the files of the busy threads.
+func (t *Tracker) Close() {
+	for _, thread := range t.busy {
+		thread.close()
+	}
 }
 
 // Total returns the process's CPU time at the last poll.
@@ -68,6 +78,9 @@ func (t *Tracker) Poll(now time.Time) (busy []*Thread, missed time.Duration) {
 
 	t.busy = slices.DeleteFunc(t.busy, func(thread *Thread) bool {
 		thread.busy = (!ran || t.read(thread, now)) && now.Sub(thread.busyAt) < idleAfter
+		if !thread.busy {
+			thread.close()
+		}
 		return !thread.busy
 	})
 	if (t.unexplained > slack || len(t.busy) == 0 && ran) && now.After(t.nextScan) {
@@ -82,7 +95,7 @@ func (t *Tracker) Poll(now time.Time) (busy []*Thread, missed time.Duration) {
 // read brings a thread's account up to date, and reports whether the thread still exists.
 func (t *Tracker) read(thread *Thread, now time.Time) bool {
 	t.reads++
-	used, err := threadTime(t.process, thread.TID)
+	used, err := thread.clock()
 	if err != nil {
 		return false
 	}
@@ -101,13 +114,16 @@ func (t *Tracker) scan(now time.Time) {
 	for _, tid := range tids {
 		thread := t.threads[tid]
 		if thread == nil {
-			thread = &Thread{TID: tid}
+			thread = newThread(t.process.PID, tid)
 			t.threads[tid] = thread
 		}
 		alive[tid] = t.read(thread, now)
 		if !thread.busy && thread.busyAt.Equal(now) {
 			thread.busy = true
 			t.busy = append(t.busy, thread)
+		}
+		if !thread.busy {
+			thread.close()
 		}
 	}
 	maps.DeleteFunc(t.threads, func(tid int, thread *Thread) bool {

@@ -111,6 +111,9 @@ func (s *source) attach(cpus []int) error {
 func (s *source) Close() {
 	s.closeEvents()
 	s.waiter.close()
+	if s.busy != nil {
+		s.busy.Close()
+	}
 }
 
 func (s *source) Run(ctx context.Context) error {

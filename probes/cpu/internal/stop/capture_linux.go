@@ -39,36 +39,30 @@ type capture struct {
 	resolved bool
 }
 
-// take stops the thread, and returns for about how long.
-func (c *capture) take(p *collect.Process, tid int, r *reach) (stalled time.Duration, err error) {
-	interpreter := p.Stacks.Python()
-	asked := time.Now()
-	err = p.Target.Stop(tid, func(stopped *target.Stopped) error {
-		held := time.Now()
-		// Stopping and resuming each wake a thread, and take about as long as it took to get here, unless the
-		// thread was waiting for a CPU. What xtop waits for after the thread has resumed costs it nothing.
-		defer func() { stalled = time.Since(held) + min(held.Sub(asked), maxWakeUps) }()
-		regs, err := stopped.Regs()
-		if err != nil {
-			return err
-		}
-		c.copyStack(p, tid, regs, r)
-		if c.resolved = r.scattered; c.resolved {
-			c.input.Snapshot.Stopped = true
-			c.stack = p.Stacks.Stack(&c.input, c.stack.Frames)
-		} else if interpreter != nil {
-			c.python, err = interpreter.ReadFrames(tid, c.python[:0])
-			c.input.Python, c.input.PythonCaptured = c.python, err == nil
-		}
-		return nil
-	})
-	return stalled, err
+// take copies what the stack needs from the stopped thread, and returns about how long that stalls it.
+func (c *capture) take(p *collect.Process, interpreter *python.Interpreter, stopped *target.Stopped, r *reach, asked time.Time) (time.Duration, error) {
+	held := time.Now()
+	regs, err := stopped.Regs()
+	if err != nil {
+		return 0, err
+	}
+	c.copyStack(p, stopped.TID, regs, r)
+	if c.resolved = r.scattered; c.resolved {
+		c.input.Snapshot.Stopped = true
+		c.stack = p.Stacks.Stack(&c.input, c.stack.Frames)
+	} else if interpreter != nil {
+		c.python, err = interpreter.ReadFrames(stopped.TID, c.python[:0])
+		c.input.Python, c.input.PythonCaptured = c.python, err == nil
+	}
+	// Stopping and resuming each wake a thread, and take about as long as it took to get here, unless the
+	// thread was waiting for a CPU. What xtop waits for after the thread has resumed costs it nothing.
+	return time.Since(held) + min(held.Sub(asked), maxWakeUps), nil
 }
 
 func (c *capture) copyStack(p *collect.Process, tid int, regs unwind.Regs, r *reach) {
 	const dwarfSP = 7
 	from := regs.R[dwarfSP] - redZone
-	n, _ := p.Target.ReadMemory(c.memory[:r.bytes], from) // it ends early where the stack does
+	n, _ := p.Target.ReadHot(c.memory[:r.bytes], from) // it ends early where the stack does
 	c.ranges[0] = unwind.Range{Addr: from, Data: c.memory[:n]}
 	c.live = collect.Live{Process: p.Target}
 	c.input = stacks.Input{
@@ -90,6 +84,8 @@ func (c *capture) resolve(p *collect.Process, r *reach) recorder.Stack {
 		} else {
 			r.bytes, r.scattered = minCopy, true
 		}
+	} else if c.stack.Cut == recorder.CutStackCopy { // the rest could not be checked, so it was not read
+		r.bytes, r.scattered = minCopy, true
 	}
 	return c.stack
 }

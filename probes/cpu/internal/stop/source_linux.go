@@ -33,6 +33,15 @@ type source struct {
 	reaches map[int]*reach // by tid
 	refusal error          // the last since the sweep
 	capture capture
+
+	alarm    *alarm
+	nextPoll time.Time
+	due      []dueThread // still to be sampled after the last poll
+}
+
+type dueThread struct {
+	member *target.Process
+	*cputime.Thread
 }
 
 // Check reports whether p's threads may be stopped, or those of any process of ours when p is nil.
@@ -57,54 +66,74 @@ func Open(c *collect.Collector) (collect.Source, error) {
 	if err := Check(c.Job.Root); err != nil {
 		return nil, err
 	}
+	alarm, err := newAlarm()
+	if err != nil {
+		return nil, err
+	}
 	s := &source{
 		Collector: c, busy: cputime.NewJob(c.Job), pace: pace{asked: c.Period, budget: c.Budget},
-		missed: map[string]time.Duration{}, reaches: map[int]*reach{},
+		missed: map[string]time.Duration{}, reaches: map[int]*reach{}, alarm: alarm,
 	}
 	s.reportStatus()
 	return s, nil
 }
 
-func (s *source) Close() {}
-
-func (s *source) Run(ctx context.Context) error {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			s.sweep()
-			return nil
-		case <-timer.C:
-		}
-		// A stop delays its thread, so a steady beat could fall into step with the thread's work.
-		period := s.pace.period()
-		timer.Reset(period*3/4 + rand.N(period/2))
-		s.missed[collect.LostUnseen] += s.busy.Poll(func(p *target.Process, threads []*cputime.Thread) {
-			for _, t := range threads {
-				if t.Owed >= period/2 && ctx.Err() == nil {
-					s.sample(p, t)
-				}
-			}
-		})
-		if s.SweepDue() {
-			s.sweep()
-		}
-	}
+func (s *source) Close() {
+	s.alarm.close()
+	s.busy.Close()
 }
 
-// sample takes a sample of a thread if it is running. The sample stands for all its CPU time since the last one.
-func (s *source) sample(member *target.Process, t *cputime.Thread) {
-	stat, err := member.Stat(t.TID)
+func (s *source) Run(ctx context.Context) error {
+	defer context.AfterFunc(ctx, s.alarm.interrupt)()
+	target.StopEach(func() *target.Visit {
+		for ctx.Err() == nil {
+			if len(s.due) == 0 {
+				s.poll()
+				continue
+			}
+			next := s.due[len(s.due)-1]
+			s.due = s.due[:len(s.due)-1]
+			if visit := s.sample(next.member, next.Thread); visit != nil {
+				return visit
+			}
+		}
+		return nil
+	})
+	s.sweep()
+	return nil
+}
+
+// poll waits for the next beat, and lists the threads that are owed a sample.
+func (s *source) poll() {
+	if s.SweepDue() {
+		s.sweep()
+	}
+	s.alarm.sleepUntil(s.nextPoll)
+	// A stop delays its thread, so a steady beat could fall into step with the thread's work.
+	period := s.pace.period()
+	s.nextPoll = time.Now().Add(period*3/4 + rand.N(period/2))
+	s.missed[collect.LostUnseen] += s.busy.Poll(func(p *target.Process, threads []*cputime.Thread) {
+		for _, t := range threads {
+			if t.Owed >= period/2 {
+				s.due = append(s.due, dueThread{p, t})
+			}
+		}
+	})
+}
+
+// sample returns the stop that samples a thread, or nil unless that is running. The sample stands for all its CPU
+// time since the last one.
+func (s *source) sample(member *target.Process, t *cputime.Thread) *target.Visit {
+	stat, err := t.Stat()
 	if err != nil || stat.State != 'R' {
-		return
+		return nil
 	}
 	if known := s.Known(member.PID); known != nil && known.Target != nil && known.Target != member {
 		s.Forked(member.PID, stat.PPID) // the pid has a new owner
 	}
 	p := s.Prepare(member.PID)
 	if p.Target == nil {
-		return
+		return nil
 	}
 	r := s.reaches[t.TID]
 	if r == nil {
@@ -112,21 +141,36 @@ func (s *source) sample(member *target.Process, t *cputime.Thread) {
 		s.reaches[t.TID] = r
 	}
 	r.idle = 0
-	stalled, err := s.capture.take(p, t.TID, r)
-	switch {
-	case (errors.Is(err, target.ErrGone) || errors.Is(err, target.ErrUnresponsive)) && t.Owed < 2*slowest:
-		return // the next try may work, and will stand for this time too
-	case err != nil:
-		s.missed[lostRefused] += t.Owed
-		if t.Owed = 0; !errors.Is(err, target.ErrHeld) {
-			s.refusal = err
-		}
-		return
+	var stalled time.Duration
+	interpreter, asked := p.Stacks.Python(), time.Now()
+	return &target.Visit{
+		Process: p.Target, TID: t.TID,
+		While: func(stopped *target.Stopped) (err error) {
+			stalled, err = s.capture.take(p, interpreter, stopped, r, asked)
+			return err
+		},
+		Done: func(err error) {
+			if err != nil {
+				s.miss(t, err)
+				return
+			}
+			s.pace.add(stalled, t.Owed)
+			s.Name(p, t.TID, []byte(stat.Name), s.capture.input.Time)
+			s.Emit(p, t.Owed, &s.capture.input, s.capture.resolve(p, r))
+			t.Owed = 0
+		},
 	}
-	s.pace.add(stalled, t.Owed)
-	s.Name(p, t.TID, []byte(stat.Name), s.capture.input.Time)
-	s.Emit(p, t.Owed, &s.capture.input, s.capture.resolve(p, r))
-	t.Owed = 0
+}
+
+// miss accounts for a stop that failed.
+func (s *source) miss(t *cputime.Thread, err error) {
+	if (errors.Is(err, target.ErrGone) || errors.Is(err, target.ErrUnresponsive)) && t.Owed < 2*slowest {
+		return // the next try may work, and will stand for this time too
+	}
+	s.missed[lostRefused] += t.Owed
+	if t.Owed = 0; !errors.Is(err, target.ErrHeld) {
+		s.refusal = err
+	}
 }
 
 func (s *source) sweep() {
