@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"time"
@@ -118,8 +119,8 @@ func (p *program) attach(cpus []int, period time.Duration, root *target.Process)
 		return explain(err, root)
 	}
 	p.attachments = append(p.attachments, fork)
-	attr := perfevent.Timer(period)
 	for _, cpu := range cpus {
+		attr := perfevent.Timer(detuned(period, cpu))
 		fd, err := perfevent.Open(attr, -1, cpu)
 		if err != nil {
 			return perfevent.Explain(err, root)
@@ -130,6 +131,14 @@ func (p *program) attach(cpus []int, period time.Duration, root *target.Process)
 		}
 	}
 	return nil
+}
+
+// detuned gives each CPU a period of its own, within 0.25% of the one asked for. With equal periods, one CPU's
+// interrupt comes just before another's for the whole session, and a server and its client that wake each other
+// are then sampled as much as half too seldom.
+func detuned(period time.Duration, cpu int) time.Duration {
+	_, spread := math.Modf(float64(cpu) * math.Phi) // far apart for any number of CPUs
+	return period + time.Duration((spread-0.5)*float64(period)/200)
 }
 
 type descriptor int
