@@ -39,6 +39,15 @@ linters:
             - { pkg: xtop/gpu, desc: views know no collector }
             - { pkg: xtop/internal/target, desc: views know no process }
             - { pkg: xtop/internal/session$, desc: views only send commands }
+        engine:
+          files: ["**/engine/**", "!$test"]
+          deny:
+            - { pkg: xtop/probes, desc: the engine knows no collector }
+            - { pkg: xtop/gpu, desc: the engine knows no collector }
+            - { pkg: xtop/recorder, desc: the engine knows no recorder }
+            - { pkg: xtop/internal/session, desc: the engine knows no session }
+            - { pkg: xtop/ui, desc: the engine knows no view }
+            - { pkg: xtop/themes, desc: the engine knows no view }
         internals:
           files: ["**/internal/**", "!**/internal/cli/**", "!**/ui/**", "!$test"]
           deny:

@@ -10,6 +10,7 @@ forbidden=(
     probes/cpu:recorder/query gpu/cuda:recorder/report probes/cpu:internal/session/command gpu/cuda:ui probes/cpu:themes
     ui:probes/cpu ui/internal/flame:gpu/cuda themes:internal/target ui:internal/session
     internal/session:ui internal/dump:themes
+    engine:probes/cpu engine/internal/emit:gpu/cuda engine:recorder engine:internal/session engine:ui engine:themes
 )
 allowed=(probes/cpu:recorder ui:recorder/query ui:internal/session/command internal/cli:ui internal/session:probes/cpu)
 

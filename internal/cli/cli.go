@@ -99,13 +99,13 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(flagError)
 	root.AddGroup(&cobra.Group{ID: groupLive, Title: "Running processes:"}, &cobra.Group{ID: groupRecordings, Title: "Recordings:"})
 	addLiveCommands(root)
-	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), versionCommand(), completionCommand())
+	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), bpfCommand(), versionCommand(), completionCommand())
 	return root
 }
 
 // Names that scripts written for a fuller xtop may use.
 var (
-	laterCommands = []string{"diff", "causal", "probe", "bpf"}
+	laterCommands = []string{"diff", "causal", "probe"}
 	laterFlags    = []string{"func", "warps", "watch"}
 	laterProbes   = []string{"offcpu", "sched", "syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
 	laterViews    = []string{"funcs", "syscalls", "warps", "causal", "spans", "findings"}

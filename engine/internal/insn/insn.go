@@ -100,6 +100,9 @@ func (o Op) IsALU() bool { return o >= Add && o <= Truncate }
 // IsAtomic reports whether o is an atomic update of memory.
 func (o Op) IsAtomic() bool { return o >= AtomicAdd && o <= AtomicCmpXchg }
 
+// IsAccess reports whether o reads or writes memory.
+func (o Op) IsAccess() bool { return o >= Load && o <= AtomicCmpXchg }
+
 // IsBranch reports whether o is a conditional jump.
 func (o Op) IsBranch() bool { return o >= JEq && o <= JSet }
 
@@ -135,6 +138,14 @@ func (in Instruction) Target(at int) (target int, ok bool) {
 		return at + 1 + int(in.Off), true
 	}
 	return 0, false
+}
+
+// Base returns the register that an access adds Off to.
+func (in Instruction) Base() Reg {
+	if in.Op == Load || in.Op == LoadSX {
+		return in.Src
+	}
+	return in.Dst
 }
 
 // Writes returns the register that the instruction assigns, if any. Calls also leave R1 to R5 undefined.
