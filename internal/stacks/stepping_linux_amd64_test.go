@@ -77,18 +77,29 @@ func (s *stepper) runTo(function string) {
 	}
 }
 
-// holdOtherThreads stops them until the test ends.
+// holdOtherThreads stops them until the test ends, each while it sleeps: one that runs may hold a runtime lock.
 func (s *stepper) holdOtherThreads() {
 	tids, err := s.target.Threads()
 	check(s.tb, err)
 	for _, tid := range tids {
 		if tid != s.pid {
-			check(s.tb, syscall.PtraceAttach(tid))
-			_, err := syscall.Wait4(tid, nil, syscall.WALL, nil)
-			check(s.tb, err)
+			testenv.Eventually(s.tb, "a thread to sleep", func() bool { return s.holdIfAsleep(tid) })
 			s.tb.Cleanup(func() { _ = syscall.PtraceDetach(tid) })
 		}
 	}
+}
+
+func (s *stepper) holdIfAsleep(tid int) bool {
+	check(s.tb, syscall.PtraceAttach(tid))
+	_, err := syscall.Wait4(tid, nil, syscall.WALL, nil)
+	check(s.tb, err)
+	var regs syscall.PtraceRegs
+	check(s.tb, syscall.PtraceGetRegs(tid, &regs))
+	if regs.Orig_rax == syscall.SYS_FUTEX || regs.Orig_rax == syscall.SYS_NANOSLEEP || regs.Orig_rax == syscall.SYS_RESTART_SYSCALL {
+		return true
+	}
+	check(s.tb, syscall.PtraceDetach(tid))
+	return false
 }
 
 // check wants a complete stack that matches the pattern before each of the next instructions, until one ends in last.
