@@ -37,6 +37,7 @@ type Session struct {
 	sink     *sink
 	stacks   *stacks.Resolver
 	gpuFull  atomic.Bool
+	released atomic.Bool     // the started command has begun
 	command  *launch.Command // nil when attached
 	launcher *cuda.Launcher  // nil unless the command starts with the CUDA agent
 
@@ -66,6 +67,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	watch := procs.Config{Job: s.job, Sink: s.writer, Forget: s.stacks.Forget}
 	if s.command != nil {
 		watch.RootStatus = s.command.Status
+		watch.Held = func() bool { return !s.released.Load() }
 	}
 	watcher := procs.New(watch)
 	s.sink = newSink(s.writer, watcher)
@@ -127,6 +129,7 @@ func createWriter(config Config, pid int) (w *recorder.Writer, err error) {
 func (s *Session) release(ctx context.Context) error {
 	select {
 	case <-s.sampling:
+		defer s.released.Store(true)
 		return s.command.Release()
 	case <-ctx.Done():
 		s.finish()

@@ -17,6 +17,7 @@ type Stat struct {
 	State   byte // R running, S sleeping, D in the kernel, T or t stopped, Z or X dead
 	PPID    int
 	CPU     time.Duration
+	Reaped  time.Duration // the CPU time of the children that it has waited for, and of theirs
 	Threads int
 	RSS     int64 // bytes
 	Kernel  bool  // a kernel thread, with no program
@@ -70,6 +71,7 @@ func parseStat(text []byte) (Stat, error) {
 		State:     fields[0][0],
 		PPID:      int(field(4)),
 		CPU:       time.Duration(field(14)+field(15)) * clockTick,
+		Reaped:    time.Duration(field(16)+field(17)) * clockTick,
 		Threads:   int(field(20)),
 		Kernel:    field(9)&kernelThreadFlag != 0,
 		started:   uint64(field(22)),

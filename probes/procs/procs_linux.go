@@ -2,6 +2,7 @@ package procs
 
 import (
 	"context"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -27,6 +28,8 @@ type Config struct {
 	Sink recorder.Sink
 	// Forget is called a little after a process has gone.
 	Forget func(pid int)
+	// Held reports whether the root is still the copy of xtop that will become the command. It may be nil.
+	Held func() bool
 	// RootStatus returns the exit status of the job's root once that has ended. It is nil unless xtop started it.
 	RootStatus func() int
 }
@@ -47,7 +50,8 @@ type member struct {
 	process *target.Process
 	info    target.Info
 	recheck backoff
-	cpu     time.Duration
+	cpu     account
+	parent  int // as of the last reading
 }
 
 type departure struct {
@@ -111,8 +115,9 @@ func (w *Watcher) Run(ctx context.Context) {
 // any is young.
 func (w *Watcher) follow(now recorder.Time) (young bool) {
 	job := w.config.Job
-	for pid, m := range w.members {
-		if job.Member(pid) != m.process {
+	// Children go before their parents, whose accounts take theirs.
+	for _, pid := range slices.Backward(slices.Sorted(maps.Keys(w.members))) {
+		if m := w.members[pid]; job.Member(pid) != m.process {
 			w.depart(m, now)
 		}
 	}
@@ -171,6 +176,7 @@ func (w *Watcher) depart(m *member, now recorder.Time) {
 		exit.Status, exit.StatusKnown = w.config.RootStatus(), true
 	}
 	w.config.Sink.Emit(exit)
+	w.handUp(m)
 	delete(w.members, exit.PID)
 	w.gone = append(w.gone, departure{exit.PID, now})
 }

@@ -76,6 +76,28 @@ func TestRanksWorkersAndUsage(t *testing.T) {
 	}
 }
 
+func TestShortLivedChildrenCount(t *testing.T) {
+	t.Parallel()
+	// Each child takes a few milliseconds, so hardly any is alive at two readings, and the shell itself only waits.
+	root := testenv.Start(t, exec.Command("sh", "-c", `echo ready; while :; do (i=0; while [ $i -lt 5000 ]; do i=$((i+1)); done); done`))
+	w := startWatch(t, root.PID, nil)
+	testenv.Eventually(t, "their CPU time", func() bool { return w.hasReading(recorder.JobCPU, 8) })
+}
+
+func TestAChildCountsOnce(t *testing.T) {
+	const s = time.Second
+	parent, child := &member{}, &member{parent: 1}
+	w := Watcher{members: map[int]*member{1: parent, 2: child}}
+	total := parent.cpu.advance(1*s, 0) + child.cpu.advance(50*s, 7*s)
+	w.handUp(child)
+	w.handUp(child)
+	total += parent.cpu.advance(2*s, 0) // it has yet to wait
+	total += parent.cpu.advance(2*s, 58*s)
+	if total != 60*s {
+		t.Errorf("counted %v, want 1m0s", total)
+	}
+}
+
 func TestTheJobOutlivesItsRoot(t *testing.T) {
 	t.Parallel()
 	root := testenv.Start(t, exec.Command("sh", "-c", "sleep 600 & echo ready; wait"))
