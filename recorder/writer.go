@@ -266,7 +266,9 @@ func (w *Writer) fail(err error) {
 
 func writeFault(path string, err error) error {
 	remedy := "Record to another disk."
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() { // a live session's file has no name of its own
+		path, remedy = "the session's data in "+path, "Name another disk with --spill-dir."
+	} else if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
 		remedy = "Free some space, or record to another disk."
 	}
 	return fault.New(remedy, "cannot write %s: %w", path, withoutPath(err))

@@ -199,17 +199,23 @@ func (m *model) drawFooter(c, body canvas.Canvas) {
 		m.prompt.Draw(c, commandHint(m.prompt.Text()))
 	case m.prompt != nil:
 		m.prompt.Draw(c, "regexp; ! negates; enter keeps it")
-	case m.message.Width() > c.W && body.H >= 5:
-		// The remedy is at the end of an error, so one that does not fit gets a box.
-		lines := canvas.Wrap(m.message.String(), min(body.W-4, 96))
-		inside := body.Dialog("xtop", min(body.W-4, 96), len(lines))
-		for y, text := range lines {
-			inside.Line(0, y, canvas.In(m.message[0].Role, text))
-		}
 	case m.message != nil:
-		c.Line(0, 0, m.message)
+		drawMessage(c, body, m.message)
 	default:
 		help.Footer(c, m.Keys, m.scope(), m.hints())
+	}
+}
+
+// drawMessage puts a message in the footer. The remedy is at the end of an error, so one that does not fit gets a box.
+func drawMessage(footer, body canvas.Canvas, message canvas.Line) {
+	if message.Width() <= footer.W || body.H < 5 {
+		footer.Line(0, 0, message)
+		return
+	}
+	lines := canvas.Wrap(message.String(), min(body.W-4, 96))
+	inside := body.Dialog("xtop", min(body.W-4, 96), len(lines))
+	for y, text := range lines {
+		inside.Line(0, y, canvas.In(message[0].Role, text))
 	}
 }
 

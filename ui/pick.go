@@ -7,6 +7,8 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
+	"xtop/themes"
+	"xtop/ui/internal/canvas"
 	"xtop/ui/internal/help"
 	"xtop/ui/internal/keys"
 	"xtop/ui/internal/picker"
@@ -22,7 +24,9 @@ type Candidate = picker.Candidate
 // A PickConfig says what the picker lists, and how.
 type PickConfig struct {
 	// List may block. It is called again a moment after each return, and the last call may outlast Pick.
-	List         func() []Candidate
+	List func() []Candidate
+	// Check, if set, says why a process cannot be attached to. The picker shows that and stays open.
+	Check        func(pid int) error
 	Theme, Color string
 	ASCII        bool
 }
@@ -33,7 +37,7 @@ func Pick(ctx context.Context, config PickConfig) (pid int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	m := &pickModel{terminal: newTerminal(s), source: config.List}
+	m := &pickModel{terminal: newTerminal(s), source: config.List, check: config.Check}
 	err = runProgram(ctx, m)
 	return m.chosen, err
 }
@@ -44,11 +48,13 @@ type relist struct{}
 
 type pickModel struct {
 	terminal
-	source func() []Candidate
-	list   picker.List
-	prompt *prompt.Prompt
-	help   *table.Page
-	chosen int
+	source  func() []Candidate
+	list    picker.List
+	prompt  *prompt.Prompt
+	help    *table.Page
+	chosen  int
+	check   func(pid int) error
+	refusal error // shown until the next key
 }
 
 func (m *pickModel) fetch() tea.Msg { return m.source() }
@@ -64,6 +70,7 @@ func (m *pickModel) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		m.list.Load(msg)
 		return m, m.after(listInterval, relist{})
 	case tea.KeyPressMsg:
+		m.refusal = nil
 		if m.prompt != nil {
 			return m, m.edit(msg)
 		}
@@ -118,13 +125,24 @@ func (m *pickModel) do(action keys.Action) tea.Cmd {
 	case action == keys.Back:
 		m.list.Search(search.Pattern{})
 	case action == keys.Open:
-		if m.chosen = m.list.Chosen(); m.chosen != 0 {
-			return tea.Quit
-		}
+		return m.open(m.list.Chosen())
 	default:
 		m.list.Do(action)
 	}
 	return nil
+}
+
+func (m *pickModel) open(pid int) tea.Cmd {
+	if pid == 0 {
+		return nil
+	}
+	if m.check != nil {
+		if m.refusal = m.check(pid); m.refusal != nil {
+			return nil
+		}
+	}
+	m.chosen = pid
+	return tea.Quit
 }
 
 func (m *pickModel) View() tea.View {
@@ -134,9 +152,12 @@ func (m *pickModel) View() tea.View {
 	if m.help != nil {
 		help.Draw(body, m.help, "Keys", m.Keys.Groups(keys.Picker))
 	}
-	if m.prompt != nil {
+	switch {
+	case m.refusal != nil:
+		drawMessage(footer, body, canvas.In(themes.Error, m.refusal.Error()))
+	case m.prompt != nil:
 		m.prompt.Draw(footer, "name, command, user or pid")
-	} else {
+	default:
 		help.Footer(footer, m.Keys, keys.Picker, []keys.Hint{{Action: keys.Open, Text: "attach"}, {Action: keys.Search, Text: "search"}})
 	}
 	return m.show(c)

@@ -1,6 +1,7 @@
 package ui
 
 import (
+	"fmt"
 	"os"
 	"reflect"
 	"slices"
@@ -238,4 +239,31 @@ func TestPickerFollowsItsProcess(t *testing.T) {
 	if m.chosen != 911 || !s.asked(tea.QuitMsg{}) {
 		t.Errorf("chose %d, want 911", m.chosen)
 	}
+}
+
+func TestPickerStaysOpenAfterARefusal(t *testing.T) {
+	s, m := showPicker(t, 80, 24, func() []Candidate { return candidates })
+	m.check = func(pid int) error {
+		if pid == 5120 {
+			return nil
+		}
+		return fault.New("Try sudo.", "pid %d is not ours", pid)
+	}
+	if s.press("enter").want("is not ours. Try sudo."); m.chosen != 0 || s.asked(tea.QuitMsg{}) {
+		t.Fatalf("chose %d in spite of the refusal", m.chosen)
+	}
+	if s.press("j").want("not Try sudo").press("enter"); m.chosen != 5120 {
+		t.Errorf("chose %d, want 5120", m.chosen)
+	}
+}
+
+func TestLiveHeaderCountsTheProcessesThatRun(t *testing.T) {
+	job := newScript(t, "toy")
+	for pid := 1; pid <= 5; pid++ {
+		job.Emit(&recorder.Process{PID: pid, Rank: recorder.NoRank})
+	}
+	s := show(t, 160, 48, Config{Session: job.follow()})
+	before := len(s.model.(*model).snap.Overview.Processes)
+	job.Emit(&recorder.Exit{PID: 1})
+	s.wait(frameInterval).want(fmt.Sprint(" ", before-1, " processes"))
 }

@@ -66,8 +66,16 @@ func explain(w io.Writer, cmd *cobra.Command, err error) int {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "write" && failed.Path == os.Stdout.Name() {
 		err = fault.New("Send it somewhere else", "cannot write to standard output: %w", failed.Err)
 	}
-	say(w, "%v", err)
+	say(w, "%s", adviceFor(cmd.Name(), err.Error()))
 	return exitFailure
+}
+
+// adviceFor makes a collector's advice, which is to attach with sudo, fit the command that the user ran.
+func adviceFor(command, text string) string {
+	if command != "record" && command != "dump" {
+		return text
+	}
+	return strings.Replace(text, "sudo xtop attach", "sudo xtop "+command, 1)
 }
 
 // say prints one line of xtop's own. Its arguments may hold a target's text.

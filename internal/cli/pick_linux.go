@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"xtop/gpu/meters"
+	"xtop/internal/session"
 	"xtop/ui"
 )
 
@@ -21,7 +22,8 @@ func pick(ctx context.Context, screen screenFlags) (pid int, err error) {
 	defer cancel()
 	c := &candidates{userNames: map[int]string{}}
 	go c.watchGPUs(ctx)
-	return ui.Pick(ctx, ui.PickConfig{List: c.list, Theme: screen.theme, Color: screen.color, ASCII: screen.ascii})
+	check := func(pid int) error { return aimAtProcess(&session.Config{}, strconv.Itoa(pid)) }
+	return ui.Pick(ctx, ui.PickConfig{List: c.list, Check: check, Theme: screen.theme, Color: screen.color, ASCII: screen.ascii})
 }
 
 // candidates lists processes for the picker, which never waits for the GPU driver.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -84,19 +85,47 @@ func counts(w *recorder.Writer) string {
 
 // summarise says what a closed session holds, and why anything is missing.
 func summarise(w io.Writer, s *session.Session, config session.Config, elapsed time.Duration) {
+	path, explained := config.Output.Name(), false
 	for _, probe := range s.Statuses() {
 		if probe.State == recorder.ProbeUnavailable || probe.State == recorder.ProbeDegraded {
-			say(w, "%s %s: %s", probe.Name, probe.State, strings.TrimSuffix(probe.Cause+". "+probe.Remedy, ". "))
+			say(w, "%s %s: %s", probe.Name, probe.State, recordAdvice(s, strings.TrimSuffix(probe.Cause+". "+probe.Remedy, ". ")))
+			explained = explained || probe.Name == session.ProbeCPU && probe.State == recorder.ProbeUnavailable
 		}
 	}
-	if samples, launches, _ := s.Writer().Counts(); samples == 0 && launches == 0 && isRegular(config.Output.Name()) {
-		if recorded, err := query.Open(config.Output.Name()); err == nil {
+	if samples, launches, _ := s.Writer().Counts(); samples == 0 && launches == 0 && !explained && isRegular(path) {
+		if recorded, err := query.Open(path); err == nil {
 			say(w, "%s", recorded.WhyNoSamples(query.Filter{}))
 			_ = recorded.Close() // only read
 		}
 	}
-	say(w, "recorded %s of %s: %s, %s. See it with: xtop replay %s",
-		format.Duration(elapsed), config.Name, counts(s.Writer()), format.Bytes(s.Writer().Size()), config.Output.Name())
+	next := ""
+	if isRegular(path) {
+		next = " See it with: xtop replay " + shellWord(path)
+	}
+	say(w, "recorded %s of %s: %s, %s.%s", format.Duration(elapsed), config.Name, counts(s.Writer()), format.Bytes(s.Writer().Size()), next)
+}
+
+var sudoAttach = regexp.MustCompile(`sudo xtop attach \d+`)
+
+// recordAdvice is adviceFor, but names no pid of a started command: that is gone by the time the advice is followed.
+func recordAdvice(s *session.Session, text string) string {
+	if s.Command() != nil {
+		return sudoAttach.ReplaceAllLiteralString(text, "the same command with sudo")
+	}
+	return adviceFor("record", text)
+}
+
+var plainWord = regexp.MustCompile(`^[\pL\pN_./:@%+=,-]+$`)
+
+// shellWord spells a path so that it can be pasted into a command.
+func shellWord(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }
 
 func isRegular(path string) bool {

@@ -68,6 +68,7 @@ type recording struct {
 	signalled context.Context
 	timeUp    <-chan struct{} // nil without -d
 	expired   bool
+	file      *output // nil once it is settled
 }
 
 func record(parent context.Context, config session.Config, out outputFlags, duration time.Duration) error {
@@ -79,11 +80,11 @@ func record(parent context.Context, config session.Config, out outputFlags, dura
 	}
 	config.Output = file.File
 	s, err := session.Start(ctx, config)
-	file.settle(err)
 	if err != nil {
+		file.settle(err)
 		return err
 	}
-	r := &recording{Session: s, signalled: ctx}
+	r := &recording{Session: s, signalled: ctx, file: &file}
 	if duration > 0 {
 		r.timeUp = s.After(duration)
 	}
@@ -91,7 +92,7 @@ func record(parent context.Context, config session.Config, out outputFlags, dura
 	progress := showProgress(s, config)
 	failure := r.collect()
 	elapsed := progress.stop()
-	failure = cmp.Or(s.Close(), failure)
+	failure = cmp.Or(s.Close(), failure, r.settle())
 	if s.Command() != nil {
 		return r.finishCommand(failure, func() { summarise(os.Stderr, s, config, elapsed) })
 	}
@@ -118,13 +119,29 @@ func (r *recording) collect() error {
 			r.expired = true
 			return nil
 		case <-health.C:
-			if err := cmp.Or(r.Writer().Err(), r.Idle()); err != nil {
+			if err := cmp.Or(r.Writer().Err(), r.settle()); err != nil {
 				return err
 			}
 		case s := <-jobControl:
 			r.obey(s)
 		}
 	}
+}
+
+// settle returns an error if no probe can run. The first call, by when the probes have said so, also keeps the file or
+// puts back the one that it replaced.
+func (r *recording) settle() error {
+	idle := r.Idle()
+	if r.file != nil {
+		samples, launches, _ := r.Writer().Counts()
+		if samples+launches > 0 {
+			r.file.settle(nil)
+		} else {
+			r.file.settle(idle)
+		}
+		r.file = nil
+	}
+	return idle
 }
 
 // obey detaches before xtop stops, because a thread that it was sampling at that instant would stay stopped too.
@@ -142,7 +159,7 @@ func (r *recording) finishCommand(failure error, summary func()) error {
 	cmd := r.Command()
 	if failure != nil {
 		// The command is not to blame, and whoever started xtop is waiting for it.
-		say(os.Stderr, "%v", failure)
+		say(os.Stderr, "%s", recordAdvice(r.Session, failure.Error()))
 		select {
 		case <-cmd.Ended():
 		case <-r.signalled.Done():

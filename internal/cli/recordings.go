@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"xtop/internal/fault"
+	"xtop/internal/format"
 	"xtop/recorder/convert"
 	"xtop/recorder/query"
 	"xtop/recorder/report"
@@ -28,7 +29,11 @@ func reportCommand() *cobra.Command {
 			}
 			defer s.Close() //nolint:errcheck // only read
 			options.Filter = filter
-			return report.Write(cmd.OutOrStdout(), s, options)
+			err = report.Write(cmd.OutOrStdout(), s, options)
+			if err == nil && options.View != "" && options.View != "summary" { // which says it itself
+				warnOfGaps(cmd.ErrOrStderr(), s)
+			}
+			return err
 		},
 	}
 	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views(), laterViews)
@@ -66,10 +71,13 @@ func exportCommand() *cobra.Command {
 			return out.write(cmd.OutOrStdout(), func(w io.Writer) error {
 				counted := &countingWriter{Writer: w}
 				err := convert.WriteFolded(counted, s, filter, weight)
-				if err == nil && counted.n == 0 {
+				if err != nil {
+					return err
+				}
+				if warnOfGaps(cmd.ErrOrStderr(), s); counted.n == 0 {
 					say(cmd.ErrOrStderr(), "%s", whyEmpty(filter))
 				}
-				return err
+				return nil
 			})
 		},
 	}
@@ -78,6 +86,18 @@ func exportCommand() *cobra.Command {
 	out.addTo(cmd, "write to `FILE`, not to standard output")
 	filters.addTo(cmd)
 	return cmd
+}
+
+// warnOfGaps keeps the numbers of a part of a session from passing for those of the whole.
+func warnOfGaps(w io.Writer, s *query.Session) {
+	o := s.Overview()
+	o.Trimmed = false // the user asked for that
+	for _, gap := range o.Gaps() {
+		say(w, "%s", gap)
+	}
+	if o.Lost > 0 {
+		say(w, "%s lost in recording; xtop report --view summary says why.", format.Plural(o.Lost, "event"))
+	}
 }
 
 // notAnInput keeps even --force from replacing a recording with its own export.

@@ -12,7 +12,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -25,9 +24,6 @@ const workers = 8
 // Write prints the stack of every thread of the job. It fails only if the job's root cannot be read.
 func Write(ctx context.Context, w io.Writer, job *target.Job, o Options) error {
 	if err := job.Root.CanStop(); err != nil && !errors.Is(err, target.ErrTraced) {
-		if cause, remedy := fault.Split(err); remedy != "" {
-			return fault.New(strings.Replace(remedy, "xtop attach", "xtop dump", 1), "%s", cause)
-		}
 		return err
 	}
 	resolver := stacks.NewResolver()

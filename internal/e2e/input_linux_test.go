@@ -82,15 +82,22 @@ func TestAnotherUsersProcessAndFiles(t *testing.T) {
 	testenv.Root(t)
 	pid := s.sleeper()
 	for _, command := range []string{"attach", "record", "dump"} {
-		s.refuses(testenv.AsNobody(s.command(command, pid)), 1, pid, "sudo")
+		s.refuses(testenv.AsNobody(s.command(command, pid)), 1, "sudo xtop "+command+" "+pid)
 	}
 	s.refuses(testenv.AsNobody(s.command("record", "-o", "/run.xtop", "--", "touch", "ran")), 1, "/run.xtop", "permission denied")
 	s.refuses(testenv.AsNobody(s.command("demo", "--report", "--spill-dir", "/")), 1, "--spill-dir")
 	if left := s.files("*"); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
-	s.refuses(testenv.AsNobody(s.command("record", "--probes", "cpu", "--cpu-source", "ebpf", "-o", "none.xtop",
-		s.running(testenv.AsNobody(exec.Command("sh", "-c", "echo ready; exec sleep 600"))))), 1, "nothing can be recorded")
+	s.write("precious", "a week of work")
+	own := s.running(testenv.AsNobody(exec.Command("sh", "-c", "echo ready; exec sleep 600")))
+	for _, file := range []string{"none.xtop", "precious"} {
+		s.refuses(testenv.AsNobody(s.command("record", "--probes", "cpu", "--cpu-source", "ebpf", "-d", "1ms", "-f", "-o", file, own)),
+			1, "nothing can be recorded", "sudo xtop record")
+	}
+	if got := s.read("precious"); got != "a week of work" || len(s.files("*")) != 1 {
+		t.Errorf("the file holds %q, beside %v", got, s.files("*"))
+	}
 }
 
 func TestExistingFilesAreKept(t *testing.T) {
@@ -134,6 +141,34 @@ func TestBadRecordings(t *testing.T) {
 		}
 	}
 	s.refuses(s.command("report", "good.xtop", "--from", "1h"), 1, "only")
+	s.refuses(s.command("report", "good.xtop", "./good.xtop"), 1, "count twice")
+
+	good := s.read("good.xtop")
+	s.write("cut.xtop", good[:len(good)-1])
+	for _, command := range [][]string{{"report", "--view", "top"}, {"export", "--format", "folded"}} {
+		s.contains(s.expect(s.start(s.command(append(command, "cut.xtop")...)), 0).stderr.String(), "ends early")
+	}
+}
+
+func TestRecordOfAShortCommand(t *testing.T) {
+	s := newShell(t)
+	r := s.expect(s.start(s.command("record", "--probes", "cpu", "-o", "it's here", "--", "true")), 0)
+	s.contains(r.stderr.String(), `xtop replay 'it'\''s here'`)
+	s.contains(s.ok("report", "it's here", "--json"), `"launch_count":null`)
+
+	// Until the command begins, its process is a copy of xtop, which is many times its size.
+	var meters struct {
+		Rows []struct {
+			Name string
+			Max  int
+		}
+	}
+	s.decode(s.ok("report", "it's here", "--view", "meters", "--json"), &meters)
+	for _, row := range meters.Rows {
+		if row.Name == "job.rss.bytes" && row.Max > 5<<20 {
+			t.Errorf("true is said to have used %d bytes", row.Max)
+		}
+	}
 }
 
 func TestWithoutATerminal(t *testing.T) {

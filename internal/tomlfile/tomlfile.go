@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/BurntSushi/toml"
 	"golang.org/x/text/encoding/unicode"
@@ -34,6 +35,9 @@ func Read(path string) ([]byte, error) {
 	}
 	defer f.Close()
 	data, err := io.ReadAll(io.LimitReader(f, maxSize+1))
+	if errors.Is(err, syscall.EISDIR) {
+		return nil, fault.New("Give the path of a TOML file.", "%s is a directory", path)
+	}
 	if len(data) > maxSize {
 		return nil, fault.New("Check that it is the file you meant.", "%s is larger than %d KiB", path, maxSize>>10)
 	}

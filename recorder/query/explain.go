@@ -73,6 +73,27 @@ func (s *Session) WhyNoLaunches(f Filter) string {
 	return "No launches in " + format.Duration(to.Sub(from)) + "."
 }
 
+// Blind reports whether a probe was off or could not run, so that having no events from it says nothing of the job.
+func (o Overview) Blind(probe string) bool {
+	return slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool {
+		return p.Name == probe && (p.State == recorder.ProbeOff || p.State == recorder.ProbeUnavailable)
+	})
+}
+
+// Gaps says, in a sentence each, what the recording lacks. Ask after a query, which may come upon damage.
+func (o Overview) Gaps() (sentences []string) {
+	if o.Trimmed {
+		sentences = append(sentences, "Recording starts after its session did: it was begun on the screen, or --max-size dropped the oldest part.")
+	}
+	if o.Truncated {
+		sentences = append(sentences, fmt.Sprintf("Recording ends early at %s: its recorder was killed, its disk was full, or the file was cut.", format.Clock(o.Duration())))
+	}
+	if o.Damaged {
+		sentences = append(sentences, "Part of the recording is damaged and is left out.")
+	}
+	return sentences
+}
+
 // whyProbeIsSilent returns nothing if the probe collects.
 func (o Overview) whyProbeIsSilent(name string) string {
 	i := slices.IndexFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == name })

@@ -80,6 +80,17 @@ func (f *file) checkFormat(name, remedy string) error {
 	return nil
 }
 
+// repeats reports whether the two files have a segment in common, as two saves of one live session do.
+func (f *file) repeats(other *file) bool {
+	a, b := f.begin, other.begin
+	if a.Host != b.Host || a.PID != b.PID || a.Wall != b.Wall || a.Origin != b.Origin {
+		return false
+	}
+	return slices.ContainsFunc(f.segments, func(mine *segment) bool {
+		return slices.ContainsFunc(other.segments, func(theirs *segment) bool { return mine.begin == theirs.begin })
+	})
+}
+
 // extend takes in the bytes up to size, and forgets the segments before first.
 func (f *file) extend(first, size int64) {
 	f.first, f.size = first, size

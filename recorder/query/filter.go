@@ -1,8 +1,10 @@
 package query
 
 import (
+	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"xtop/recorder"
@@ -17,6 +19,17 @@ type Filter struct {
 	Ranks    []int
 	GPUs     []int    // by Device.Index; CPU samples pass
 	Hosts    []string // tells apart the pids and GPU indexes of merged recordings
+}
+
+// Who spells all of the filter but its times: "rank 0,1, GPU2". It is empty if that selects everything.
+func (f Filter) Who() string {
+	var parts []string
+	for i, ids := range [][]int{f.Ranks, f.PIDs, f.TIDs, f.GPUs} {
+		if len(ids) > 0 {
+			parts = append(parts, []string{"rank ", "pid ", "thread ", "GPU"}[i]+strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ","))
+		}
+	}
+	return strings.Join(append(parts, f.Hosts...), ", ")
 }
 
 func allows[T comparable](list []T, v T) bool { return len(list) == 0 || slices.Contains(list, v) }

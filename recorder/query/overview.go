@@ -23,7 +23,7 @@ type Overview struct {
 	Live      bool // still being written
 	Truncated bool // a recording ends early: its recorder was killed, or the file was cut
 	Damaged   bool // part of a recording failed its checksum and is left out
-	Trimmed   bool // the session began before Start
+	Trimmed   bool // the session began before Start: the file is a part of it, or was cut back to its size limit
 	Size      int64
 
 	// Mirror is the file that a live session is also being recorded to, if any.
@@ -39,7 +39,7 @@ type Overview struct {
 	Processes []Process              // by host and pid
 	Threads   []Thread               // by host, pid and tid
 	GPUs      []Device               // by host and index
-	Probes    []recorder.ProbeStatus // the latest of each, in order of appearance; of several recordings, the worst
+	Probes    []recorder.ProbeStatus // the latest of each, in a fixed order; of several recordings, the worst
 	Losses    []recorder.Loss        // the sum for each probe and reason, with the time of the last
 	Notices   []recorder.Notice      // oldest first
 
@@ -152,6 +152,9 @@ func (o *Overview) addState(f *file) {
 	}
 }
 
+// probeOrder lists, last first, the probes that lead the rest. The order in which they report changes from run to run.
+var probeOrder = []string{"cuda", "gpu", "python", "cpu"}
+
 // sort also lists once what several recordings of one host have in common.
 func (o *Overview) sort() {
 	o.Processes = sortUnique(o.Processes, func(a, b Process) int {
@@ -162,6 +165,9 @@ func (o *Overview) sort() {
 	})
 	o.GPUs = sortUnique(o.GPUs, func(a, b Device) int {
 		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Index, b.Index), cmp.Compare(a.UUID, b.UUID))
+	})
+	slices.SortStableFunc(o.Probes, func(a, b recorder.ProbeStatus) int {
+		return slices.Index(probeOrder, b.Name) - slices.Index(probeOrder, a.Name)
 	})
 	slices.SortStableFunc(o.Notices, func(a, b recorder.Notice) int { return cmp.Compare(a.Time, b.Time) })
 }

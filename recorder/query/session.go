@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"xtop/internal/fault"
+	"xtop/internal/format"
 	"xtop/recorder"
 )
 
@@ -31,16 +33,28 @@ func Open(paths ...string) (*Session, error) {
 	}
 	s := &Session{}
 	for _, path := range paths {
-		f, err := openFile(path)
-		if err != nil {
+		if err := s.add(path); err != nil {
 			_ = s.Close()
 			return nil, err
 		}
-		s.files = append(s.files, f)
 	}
 	s.align()
 	s.publish()
 	return s, nil
+}
+
+func (s *Session) add(path string) error {
+	f, err := openFile(path)
+	if err != nil {
+		return err
+	}
+	twin := slices.IndexFunc(s.files, f.repeats)
+	s.files = append(s.files, f)
+	if twin >= 0 {
+		return fault.New("Give only one of them.", "%s and %s hold the same part of one session, which would count twice",
+			format.Text(s.files[twin].path), format.Text(path))
+	}
+	return nil
 }
 
 // align puts every file on the clock of the one that started first, by the time of day at which each started.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -142,5 +143,25 @@ func TestThreadsThatComeAndGoAreForgotten(t *testing.T) {
 	kept := live.Overview().Threads
 	if len(kept) > threads/2 || !slices.ContainsFunc(kept, func(t query.Thread) bool { return t.TID == threads-1 }) {
 		t.Errorf("%d threads are kept", len(kept))
+	}
+}
+
+func TestPartsOfOneSessionMergeUnlessTheyOverlap(t *testing.T) {
+	r, dir := rectest.New(t, recorder.Options{}), t.TempDir()
+	first, second := filepath.Join(dir, "first"), filepath.Join(dir, "second")
+	for i, path := range []string{first, second} {
+		at := time.Duration(10*i+1) * time.Second
+		r.Advance(at)
+		must(t, r.Mirror(path))
+		r.Sample(at+time.Second, "main")
+		r.Advance(at + 2*time.Second)
+		must(t, r.StopMirror())
+	}
+	must(t, r.Close())
+	if o := rectest.Open(t, first, second).Overview(); o.Samples != 2 || len(o.Gaps()) != 1 {
+		t.Errorf("the parts hold %d samples and lack %q", o.Samples, o.Gaps())
+	}
+	if _, err := query.Open(first, r.Path); err == nil || !strings.Contains(err.Error(), "count twice") {
+		t.Errorf("a part and the whole open with %v", err)
 	}
 }

@@ -44,7 +44,6 @@ func heavyPaths(root *query.Node) []callPath {
 }
 
 func writePaths(w io.Writer, paths []callPath, samples int64) {
-	const nameWidth = 40
 	out := table{header: []string{"TOTAL", "CALL PATHS OVER 5%"}}
 	for _, p := range paths {
 		frames := slices.Clone(p.Frames)
@@ -52,10 +51,22 @@ func writePaths(w io.Writer, paths []callPath, samples int64) {
 			frames = slices.Replace(frames, 1, len(frames)-2, "…")
 		}
 		for i := range frames {
-			frames[i] = ansi.Truncate(frames[i], nameWidth, "…")
+			frames[i] = shortName(frames[i])
 		}
 		out.add(format.Percent(p.Total, samples), strings.Repeat("  ", p.Depth)+strings.Join(frames, " > "))
 	}
 	fmt.Fprintln(w)
 	out.write(w)
+}
+
+// shortName keeps the end of a long name, less its template arguments: the start is a package or a namespace.
+func shortName(name string) string {
+	const width = 40
+	if i := strings.IndexByte(name, '<'); i > 0 && strings.HasSuffix(name, ">") && ansi.StringWidth(name) > width && !strings.Contains(name, ">::") {
+		name = name[:i] + "<…>"
+	}
+	if over := ansi.StringWidth(name) - width; over > 0 {
+		return ansi.TruncateLeft(name, over+1, "…")
+	}
+	return name
 }

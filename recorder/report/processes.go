@@ -68,6 +68,9 @@ func newProcesses(s *query.Session, f query.Filter) processes {
 	slices.SortStableFunc(view.Rows, func(a, b processRow) int { return cmp.Compare(b.Samples, a.Samples) })
 	if len(view.Rows) == 0 {
 		view.Note = "No process was recorded."
+		if len(o.Processes) > 0 {
+			view.Note = "No recorded process passes the filter."
+		}
 	}
 	return view
 }

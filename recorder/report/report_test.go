@@ -131,3 +131,14 @@ func TestOtherViewsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestSummaryNamesItsFilterAndKeepsTheEndsOfNames(t *testing.T) {
+	r := rectest.New(t, recorder.Options{})
+	r.Sample(time.Second, "example.com/a/very/long/package/path.(*server).handle;ns::run<std::basic_string<char, std::char_traits<char>>>")
+	text := printed(t, r.Finish(), report.Options{Filter: query.Filter{PIDs: []int{7, 9}}})
+	for _, want := range []string{"only      pid 7,9", "(*server).handle > ns::run<…>"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("%q is missing from:\n%s", want, text)
+		}
+	}
+}

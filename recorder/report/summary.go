@@ -24,10 +24,10 @@ type summary struct {
 	Samples        int64            `json:"samples"`
 	CompleteStacks int64            `json:"complete_stacks"`
 	CutStacks      map[string]int64 `json:"cut_stacks"`
-	CPUTime        time.Duration    `json:"cpu_ns"`
+	CPUTime        *time.Duration   `json:"cpu_ns"`
 	NoSamples      *string          `json:"no_samples"` // why
 
-	LaunchCount int64          `json:"launch_count"`
+	LaunchCount *int64         `json:"launch_count"`
 	TimedCount  int64          `json:"launches_timed"`
 	Estimated   bool           `json:"launches_estimated"`
 	GPUTime     *time.Duration `json:"gpu_ns"`
@@ -35,13 +35,15 @@ type summary struct {
 
 	Lost      int64    `json:"lost"` // in the whole recording
 	Losses    []loss   `json:"losses"`
+	Trimmed   bool     `json:"trimmed"`
 	Truncated bool     `json:"truncated"`
 	Damaged   bool     `json:"damaged"`
 	Probes    []probe  `json:"probes"`
 	GPUs      []device `json:"gpus"`
 	Notices   []notice `json:"notices"`
 
-	end time.Duration // of the whole recording
+	only string // the filter, but for its times
+	gaps []string
 }
 
 type probe struct {
@@ -76,11 +78,12 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 	from, to := o.Span(f)
 	s := summary{
 		Files: o.Paths, Hosts: append([]string{}, o.Hosts...), Target: nonZero(o.Target), PID: nonZero(o.PID), Size: o.Size,
-		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: to.Sub(from), end: o.Duration(),
-		Samples: profile.Samples, CompleteStacks: profile.Complete, CutStacks: map[string]int64{}, CPUTime: profile.CPUTime,
-		LaunchCount: work.Count, TimedCount: work.Timed, Estimated: work.Estimated,
+		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: to.Sub(from), only: f.Who(), gaps: o.Gaps(),
+		Samples: profile.Samples, CompleteStacks: profile.Complete, CutStacks: map[string]int64{},
+		CPUTime:     optional(profile.CPUTime, o.Samples > 0 || !o.Blind("cpu")),
+		LaunchCount: optional(work.Count, o.Launches > 0 || !o.Blind("cuda")), TimedCount: work.Timed, Estimated: work.Estimated,
 		GPUTime: optional(work.RunTotal, work.Timed > 0), ClockSlack: nonZero(o.ClockSlack),
-		Lost: o.Lost, Truncated: o.Truncated, Damaged: o.Damaged,
+		Lost: o.Lost, Trimmed: o.Trimmed, Truncated: o.Truncated, Damaged: o.Damaged,
 		Losses: []loss{}, Probes: []probe{}, GPUs: []device{}, Notices: []notice{},
 	}
 	if s.Samples == 0 {
@@ -88,6 +91,13 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 	}
 	for cut, n := range profile.Cuts {
 		s.CutStacks[cut.String()] += n
+	}
+	known := profile.Complete
+	for _, n := range profile.Cuts {
+		known += n
+	}
+	if known < profile.Samples {
+		s.CutStacks["damaged recording"] = profile.Samples - known
 	}
 	for _, l := range o.Losses {
 		s.Losses = append(s.Losses, loss{l.Probe, l.Reason, l.Count})
@@ -112,15 +122,18 @@ func (s summary) writeText(w io.Writer) {
 		line("target", "%s", s.targetText())
 		line("recorded", "%s from %s, %s", format.Duration(s.Duration), s.Start.Format("2006-01-02 15:04:05 MST"), format.Bytes(s.Size))
 	}
+	if s.only != "" {
+		line("only", "%s", s.only)
+	}
 	if s.Samples > 0 {
-		line("samples", "%s (%s of CPU); %s reach the root", format.Count(s.Samples), format.Duration(s.CPUTime), format.Percent(s.CompleteStacks, s.Samples))
+		line("samples", "%s (%s of CPU); %s reach the root", format.Count(s.Samples), show(s.CPUTime, format.Duration), format.Percent(s.CompleteStacks, s.Samples))
 	}
 	for _, cause := range slices.Sorted(maps.Keys(s.CutStacks)) {
 		line("", "%s cut: %s", format.Count(s.CutStacks[cause]), cause)
 	}
-	if s.LaunchCount > 0 {
-		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(s.LaunchCount), s.Estimated),
-			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), query.Launches{Count: s.LaunchCount, Timed: s.TimedCount, Estimated: s.Estimated}.TimedShare())
+	if s.LaunchCount != nil && *s.LaunchCount > 0 {
+		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(*s.LaunchCount), s.Estimated),
+			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), query.Launches{Count: *s.LaunchCount, Timed: s.TimedCount, Estimated: s.Estimated}.TimedShare())
 	}
 	line("lost", "%s", format.Count(s.Lost))
 	for _, l := range s.Losses {
@@ -135,11 +148,8 @@ func (s summary) writeText(w io.Writer) {
 	for _, n := range s.Notices {
 		line("notice", "%s %s", format.Clock(n.At), strings.TrimPrefix(n.Probe+": "+n.Text, ": "))
 	}
-	if s.Truncated {
-		fmt.Fprintf(w, "\nRecording ends early at %s: its recorder was killed, its disk was full, or the file was cut.\n", format.Clock(s.end))
-	}
-	if s.Damaged {
-		fmt.Fprintln(w, "\nPart of the recording is damaged and is left out.")
+	for _, gap := range s.gaps {
+		fmt.Fprintln(w, "\n"+gap)
 	}
 	if s.NoSamples != nil {
 		fmt.Fprintln(w, "\n"+*s.NoSamples)

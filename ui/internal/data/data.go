@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"xtop/recorder"
 	"xtop/recorder/query"
 	"xtop/ui/internal/keys"
 	"xtop/ui/internal/search"
@@ -71,9 +70,6 @@ func Bounds(o query.Overview) timeline.Range {
 	return r
 }
 
-// probeOrder lists, last first, the probes that lead the rest. The order in which they report changes from run to run.
-var probeOrder = []string{"cuda", "gpu", "python", "cpu"}
-
 // memo keeps the last result of a computation.
 type memo[V any] struct {
 	key   []any
@@ -113,9 +109,6 @@ func (l *Loader) Load(r Request, refresh bool) *Snapshot {
 		l.refreshes++
 	}
 	s.Overview = l.Session.Overview()
-	s.Overview.Probes = slices.SortedStableFunc(slices.Values(s.Overview.Probes), func(a, b recorder.ProbeStatus) int {
-		return slices.Index(probeOrder, b.Name) - slices.Index(probeOrder, a.Name)
-	})
 	s.Time.Extend(Bounds(s.Overview))
 	f := s.Time.Window().Of(r.Filter)
 	full := r.Tab == keys.Probes

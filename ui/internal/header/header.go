@@ -12,7 +12,6 @@ import (
 
 	"xtop/internal/format"
 	"xtop/recorder"
-	"xtop/recorder/query"
 	"xtop/themes"
 	"xtop/ui/internal/canvas"
 	"xtop/ui/internal/data"
@@ -49,7 +48,7 @@ func title(s *data.Snapshot, detail int) canvas.Line {
 	if detail >= 1 && o.PID != 0 {
 		line = line.Add(themes.Dim, "  pid ").Add(themes.Text, strconv.Itoa(o.PID))
 	}
-	if n := len(o.Processes); detail >= 3 && n > 1 {
+	if n := processCount(s); detail >= 3 && n > 1 {
 		line = line.Add(themes.Dim, "  "+format.Plural(int64(n), "process"))
 	}
 	if detail >= 2 && len(o.Hosts) > 1 {
@@ -57,20 +56,21 @@ func title(s *data.Snapshot, detail int) canvas.Line {
 	} else if detail >= 2 {
 		line = line.Add(themes.Dim, "  "+o.Host)
 	}
-	if only := spellFilter(s.Filter); only != "" {
+	if only := s.Filter.Who(); only != "" {
 		line = line.Add(themes.Warn, "  only "+only)
 	}
 	return line
 }
 
-func spellFilter(f query.Filter) string {
-	var parts []string
-	for i, ids := range [][]int{f.Ranks, f.PIDs, f.TIDs, f.GPUs} {
-		if len(ids) > 0 {
-			parts = append(parts, []string{"rank ", "pid ", "thread ", "GPU"}[i]+strings.ReplaceAll(strings.Trim(fmt.Sprint(ids), "[]"), " ", ","))
+// processCount is the number that run now in a live job, and else all that the session has seen.
+func processCount(s *data.Snapshot) (n int) {
+	all := !s.Overview.Live || s.Ended()
+	for _, p := range s.Overview.Processes {
+		if all || p.Exit == nil {
+			n++
 		}
 	}
-	return strings.Join(append(parts, f.Hosts...), ", ")
+	return n
 }
 
 func state(s *data.Snapshot) canvas.Line {

@@ -59,7 +59,11 @@ func Load(flags Flags, environ []string) (*Settings, error) {
 	if s.depth, err = themes.DepthOf(chosen(flags.Color, file.Color), environ); err != nil {
 		return nil, err
 	}
-	return s, s.SetTheme(chosen(flags.Theme, file.Theme))
+	theme := chosen(flags.Theme, file.Theme)
+	if err = s.SetTheme(theme); err != nil && theme != flags.Theme {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, err
 }
 
 // chosen prefers the flag, unless it leaves the choice open.

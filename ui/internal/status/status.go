@@ -155,7 +155,7 @@ func (v *View) session(p *page) {
 		format.Plural(int64(len(o.Processes)), "process")))
 	fact("xtop", themes.Text, view.OwnCPU(v.snap)+" CPU, "+view.Current(v.snap.Meters.Host, recorder.SelfRSS)+" RSS")
 	if o.Trimmed {
-		fact("trimmed", themes.Warn, "Its oldest part was dropped to keep within --max-size.")
+		fact("partial", themes.Warn, "It starts after the session did: it was begun on the screen, or --max-size dropped the oldest part.")
 	}
 	if o.Truncated {
 		fact("cut", themes.Warn, "The recording ends early at "+format.Clock(o.Duration())+".")
