@@ -30,7 +30,7 @@ func bpfCommand() *cobra.Command {
 			return usagef("bpf takes a command: %s", strings.Join(names, " or "))
 		},
 	}
-	cmd.AddCommand(bpfExecCommand())
+	cmd.AddCommand(bpfExecCommand(), bpfVerifyCommand())
 	return cmd
 }
 

@@ -1,0 +1,59 @@
+package engine
+
+import (
+	"xtop/engine/internal/abi"
+	"xtop/engine/internal/object"
+	"xtop/engine/internal/verify"
+)
+
+// MaxObjectSize is the size in bytes of the largest object that LoadObject takes.
+const MaxObjectSize = object.MaxFileSize
+
+// An Object is a loaded ELF file of eBPF programs and their maps.
+type Object struct{ loaded *object.Object }
+
+// LoadObject reads an object as clang or libbpf made it, and relocates it for this machine.
+func LoadObject(data []byte) (*Object, error) {
+	loaded, err := object.Load(data, object.Running())
+	if err != nil {
+		return nil, err
+	}
+	return &Object{loaded}, nil
+}
+
+// Set gives a global variable its first value: a number, true or false, an enumerator, or text for a char array.
+// Earlier verdicts no longer hold.
+func (o *Object) Set(name, value string) error { return o.loaded.Set(name, value) }
+
+// A Verdict says whether one program is safe to run.
+type Verdict struct {
+	Program, Section string
+	Refusal          error // nil if it is; only then is the rest set
+	Instructions     int
+	Unreachable      int // of those
+	StackBytes       int // of all its functions together
+}
+
+// Verify checks each program for the CPU, in the order of their names.
+func (o *Object) Verify() []Verdict {
+	profile := abi.Host()
+	verdicts := make([]Verdict, len(o.loaded.Programs))
+	for i, p := range o.loaded.Programs {
+		facts, err := verify.Program(p, profile)
+		v := &verdicts[i]
+		*v = Verdict{Program: p.Name, Section: p.Section, Refusal: err}
+		if err != nil {
+			continue
+		}
+		v.Instructions = len(p.Code)
+		for _, reached := range facts.Reached {
+			if !reached {
+				v.Unreachable++
+			}
+		}
+		for _, bytes := range facts.StackDepth {
+			v.StackBytes += bytes
+		}
+	}
+	return verdicts
+}

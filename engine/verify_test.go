@@ -1,0 +1,144 @@
+package engine_test
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"xtop/engine"
+	"xtop/internal/testenv"
+)
+
+// refusals loads an object with some NAME=VALUE settings, and returns the verdicts that are not ok.
+func refusals(t *testing.T, data []byte, settings ...string) (refused []string, programs int) {
+	t.Helper()
+	o, err := engine.LoadObject(data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		if err := o.Set(name, value); err != nil {
+			t.Fatal(err)
+		}
+	}
+	verdicts := o.Verify()
+	for _, v := range verdicts {
+		if v.Refusal != nil {
+			refused = append(refused, v.Refusal.Error())
+		}
+	}
+	return refused, len(verdicts)
+}
+
+func TestCompiledProgramsVerify(t *testing.T) {
+	t.Parallel()
+	for _, cpu := range []string{"v1", "v3", "v4"} {
+		_, data := testenv.BPFObject(t, "accepted", "-mcpu="+cpu)
+		if refused, n := refusals(t, data, "unit=MICROSECONDS", "prefix=/"); len(refused) > 0 || n != 4 {
+			t.Errorf("%s: of %d programs, refused %q", cpu, n, refused)
+		}
+		for setting, reason := range map[string]string{"use_task=true": "bpf_get_current_task", "last_slot=-99": "out of bounds"} {
+			if refused, _ := refusals(t, data, setting); len(refused) != 1 || !strings.Contains(refused[0], reason) {
+				t.Errorf("%s with %s: refused %q, want one program for %q", cpu, setting, refused, reason)
+			}
+		}
+	}
+}
+
+func TestRefusalsNameTheLine(t *testing.T) {
+	t.Parallel()
+	_, data := testenv.BPFObject(t, "refused")
+	source, err := os.ReadFile(testenv.Path(t, "testdata/bpf/refused.bpf.c"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	refused, programs := refusals(t, data)
+	if len(refused) != programs || programs != bytes.Count(source, []byte("// refused: ")) {
+		t.Errorf("of %d programs, refused %q", programs, refused)
+	}
+	for i, line := range strings.Split(string(source), "\n") {
+		if _, reason, ok := strings.Cut(line, "// refused: "); ok {
+			want := regexp.MustCompile(fmt.Sprintf(`^instruction \d+ \(.+\): .*%s.*; at refused.bpf.c:%d: %s$`, reason, i+1, regexp.QuoteMeta(strings.TrimSpace(line))))
+			if !slices.ContainsFunc(refused, want.MatchString) {
+				t.Errorf("no refusal matches %s in %q", want, refused)
+			}
+		}
+	}
+}
+
+// carve returns the eBPF object that a libbpf skeleton embeds in a program.
+func carve(t *testing.T, path string) []byte {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for {
+		at := bytes.Index(data[1:], []byte(elf.ELFMAG))
+		if at < 0 {
+			t.Fatalf("%s embeds no object", path)
+		}
+		data = data[1+at:]
+		var header elf.Header64
+		if _, err := binary.Decode(data, binary.LittleEndian, &header); err == nil && elf.Machine(header.Machine) == elf.EM_BPF {
+			return data[:header.Shoff+uint64(header.Shnum)*uint64(header.Shentsize)]
+		}
+	}
+}
+
+// The kernel accepts these objects, so the only good reason to refuse one is that it needs the kernel.
+func TestLibbpfTools(t *testing.T) {
+	t.Parallel()
+	files, err := exec.Command(testenv.Tool(t, "dpkg-query"), "--listfiles", "libbpf-tools").Output()
+	if err != nil {
+		t.Skip("needs Debian's libbpf-tools")
+	}
+	needsKernel := regexp.MustCompile(`has no hook for the section|the helper \w+ is not supported|CO-RE relocation cannot be resolved`)
+	var whole []string
+	var objects, programs int
+	reasons := map[string]int{}
+	for path := range strings.FieldsSeq(string(files)) {
+		if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || !strings.Contains(path, "bin/") {
+			continue
+		}
+		refused, n := refusals(t, carve(t, path))
+		objects, programs = objects+1, programs+n
+		if len(refused) == 0 {
+			whole = append(whole, filepath.Base(path))
+		}
+		for _, refusal := range refused {
+			reason := needsKernel.FindString(refusal)
+			if reasons[reason]++; reason == "" {
+				t.Errorf("%s: %s", path, refusal)
+			}
+		}
+	}
+	t.Logf("%d of %d objects verify: %v", len(whole), objects, whole)
+	t.Logf("of %d programs, these are refused: %v", programs, reasons)
+	for _, name := range []string{"funclatency", "gethostlatency", "bashreadline", "javagc"} {
+		if !slices.Contains(whole, name) {
+			t.Errorf("%s does not verify", name)
+		}
+	}
+}
+
+func FuzzObject(f *testing.F) {
+	for _, name := range []string{"accepted", "relocated"} {
+		_, data := testenv.BPFObject(f, name)
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if o, err := engine.LoadObject(data); err == nil && len(o.Verify()) == 0 {
+			t.Error("an object loads, and has no verdict")
+		}
+	})
+}
