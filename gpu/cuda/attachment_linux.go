@@ -19,7 +19,9 @@ import (
 const (
 	unseenBursts = "bursts of launches that outran the budget (--gpu-detail full times them)"
 
-	pollInterval    = 25 * time.Millisecond
+	// Only xtop can end an endless window when a burst comes. Timed windows end by themselves.
+	alertPoll       = 25 * time.Millisecond
+	calmPoll        = 100 * time.Millisecond
 	lookInterval    = time.Second // for what changes seldom: the process's end, its interpreter
 	longestFarewell = 1500 * time.Millisecond
 
@@ -100,13 +102,11 @@ func (a *attachment) describePython() {
 
 // run follows the agent until ctx or the process ends, and leaves it idle.
 func (a *attachment) run(ctx context.Context) error {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
 	var err error
 	for err == nil && ctx.Err() == nil {
 		if err = a.poll(); err == nil {
 			select {
-			case <-ticker.C:
+			case <-time.After(a.pollInterval()):
 			case <-ctx.Done():
 			}
 		}
@@ -116,6 +116,13 @@ func (a *attachment) run(ctx context.Context) error {
 		return nil
 	}
 	return err
+}
+
+func (a *attachment) pollInterval() time.Duration {
+	if a.pacer.Share() < 1 {
+		return calmPoll
+	}
+	return alertPoll
 }
 
 func (a *attachment) poll() error {

@@ -125,6 +125,13 @@ func TestMissingCUPTICostsOnlyThisProbe(t *testing.T) {
 	program.Expect(t, "launch 5 1000", "done")
 }
 
+func TestCheckKnowsWhetherThereIsADriver(t *testing.T) {
+	_, device := os.Stat("/dev/nvidiactl")
+	if detail, err := Check(nil); (err == nil) != (device == nil) {
+		t.Errorf("the device: %v; Check: %q, %v", device, detail, err)
+	}
+}
+
 func TestOnlyRanksThatStartedCUDAGetTheAgent(t *testing.T) {
 	t.Parallel()
 	d := testenv.FakeDriver(t)

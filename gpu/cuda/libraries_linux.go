@@ -95,19 +95,29 @@ func cuptiCandidates(p *target.Process) string {
 	return strings.Join(append(installedCUPTI(p), cuptiFiles...), ":")
 }
 
+func haveDriver() bool {
+	return slices.ContainsFunc([]string{"/dev/nvidiactl", "/dev/dxg"}, func(device string) bool { // the second is WSL's
+		_, err := os.Stat(device)
+		return err == nil
+	})
+}
+
 // Check says whether kernels can be timed in p, or with p nil on this machine. It writes to no process.
 func Check(p *target.Process) (detail string, err error) {
 	if err := haveAgent(); err != nil {
 		return "", err
 	}
+	uses := false
 	if p != nil {
-		uses, err := usesCUDA(p)
-		if err != nil && !errors.Is(err, target.ErrGone) {
+		if uses, err = usesCUDA(p); err != nil && !errors.Is(err, target.ErrGone) {
 			return "", err
 		}
-		if !uses {
-			return "the process has not started CUDA; xtop loads its agent when it does", nil
-		}
+	}
+	if !uses && !haveDriver() {
+		return "", fault.New("CPU views work. In Docker, start the container with --gpus all.", "there is no NVIDIA driver")
+	}
+	if p != nil && !uses {
+		return "the process has not started CUDA; xtop loads its agent when it does", nil
 	}
 	found := installedCUPTI(p)
 	switch {

@@ -95,8 +95,9 @@ func (b *statusBoard) coverage(share float64) recorder.ProbeStatus {
 		if share < 0.01 {
 			status.Detail = "<1% timed"
 		}
-		status.Cause = "launches are timed in short windows, to keep to the overhead budget, so counts are estimates"
-		status.Remedy = "To time them all: --gpu-detail full"
+		status.Cause = "launches are timed in short windows, so counts are estimates; CUPTI adds up to 3 µs to each launch " +
+			"between them too, which the budget cannot limit"
+		status.Remedy = "To time them all: --gpu-detail full. To keep CUPTI out of a process: --no-inject"
 	}
 	return status
 }

@@ -179,7 +179,8 @@ func TestEmbeddedInterpreter(t *testing.T) {
 			builds["shared"] = []string{c.shared, "-Wl,-rpath," + c.libraries}
 		}
 		if c.prefix == "/usr" && exists(c.static) { // others hold code for link-time optimisation, which is slow
-			static := []string{"-no-pie", "-rdynamic", c.static, "-lm", "-lz", "-lexpat"}
+			// Ubuntu 24.04's library lacks the objects of its SHA-2 module, which the embedder never calls.
+			static := []string{"-no-pie", "-rdynamic", c.static, "-lm", "-lz", "-lexpat", "-Wl,--warn-unresolved-symbols"}
 			builds["static"], builds["static stripped"] = static, append([]string{"-s"}, static...)
 		}
 		for name, flags := range builds {

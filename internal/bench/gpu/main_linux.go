@@ -21,10 +21,10 @@ type workload struct {
 }
 
 var workloads = []workload{
-	{"tiny", 30, 60, 12},
-	{"decode", 600, 600, 60},
-	{"train", 50, 200, 12},
-	{"graph", 30, 200, 4},
+	{"tiny", 100, 200, 30},
+	{"decode", 600, 600, 100},
+	{"train", 40, 200, 40},
+	{"graph", 20, 200, 10},
 }
 
 // A comparison is three identical jobs that take turns on the GPU, so that drift in the machine's speed cancels.

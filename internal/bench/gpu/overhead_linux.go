@@ -122,6 +122,9 @@ func (c *comparison) oneInFull(w workload) error {
 			}
 		}
 	}
+	for i := range times {
+		times[i] = times[i][1:] // the first traced step pays for starting up
+	}
 	made := float64(ours.Count) / float64(w.exact) * float64(w.turns)
 	fmt.Printf("| %s | %s | %s | %d | %d | %+.1f%% | %.1f | %d MB | %d of %d | %+.0f%% |\n", w.name,
 		measure.Added(times[1], times[0]).Minus(c.control[w.name]).Percent(), measure.Added(times[2], times[0]).Percent(),

@@ -10,7 +10,7 @@ import (
 	"xtop/recorder"
 )
 
-// What tracing adds, a little above the figures of docs/performance.md. The process cannot tell us: most of it is
+// What a window adds to a launch and to a graph's node, on the high side. The process cannot tell us: most of it is
 // spent inside the driver.
 const (
 	callCost   = 4 * time.Microsecond
@@ -76,6 +76,7 @@ type Pacer struct {
 	lastID     uint32 // of the last call in a closed window; 0 before there was one
 	density    ratio  // cost over time, inside windows
 	nodes      ratio  // of a graph
+	ids        ratio  // correlation ids to a recorded call
 	covered    ratio  // time inside windows over all time
 	// correction is the calls that were made over those that time alone would have us estimate. A traced
 	// process runs slower, so its windows hold fewer calls than their share; but CUPTI goes on numbering calls
@@ -160,7 +161,7 @@ func (p *Pacer) account(now recorder.Time, open *window) {
 	p.spent, p.stepped = 0, now
 	if now.Sub(p.aged) >= period {
 		p.aged = now
-		for _, r := range []*ratio{&p.density, &p.nodes, &p.covered} {
+		for _, r := range []*ratio{&p.density, &p.nodes, &p.ids, &p.covered} {
 			r.age()
 		}
 	}
@@ -208,11 +209,13 @@ func (p *Pacer) finish(w *window, status agent.Status) {
 
 // correct returns the factor that mends a window's weight by time.
 func (p *Pacer) correct(w *window, byTime float64) float64 {
-	// A recorded call may take several ids, so the ids from the first call to the last are one call short.
-	inside := float64(w.lastID-w.firstID) * float64(w.calls) / float64(max(1, w.calls-1))
+	if w.calls > 1 {
+		p.ids.add(float64(w.lastID-w.firstID), float64(w.calls-1))
+	}
+	inside := float64(w.calls) * p.ids.or(1)
 	since := float64(w.lastID - p.lastID)
 	// Where ids stand still between windows they say nothing.
-	if w.calls > 1 && p.lastID != 0 && since > inside {
+	if w.calls > 0 && p.lastID != 0 && since > inside {
 		p.correction.age()
 		p.correction.add(since, byTime*inside)
 	}
