@@ -16,6 +16,8 @@ type dictionary struct {
 	works     map[wire.Work]uint32
 	gauges    map[wire.Gauge]uint32
 
+	operations map[wire.Operation]uint32
+
 	lastAddr []uint64 // by module
 	// The last stack, root first, and its nodes. The next one mostly starts the same way.
 	lastFrames []Frame
@@ -48,7 +50,9 @@ type entries struct {
 	lanes     []wire.Lane
 	works     []wire.Work
 	gauges    []wire.Gauge
-	weight    int
+
+	operations []wire.Operation
+	weight     int
 }
 
 // entryWeight is what an entry weighs in memory, without its text.
@@ -63,13 +67,14 @@ func (n *entries) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableLanes, n.lanes)
 	wire.Put(e, wire.TableWorks, n.works)
 	wire.Put(e, wire.TableGauges, n.gauges)
+	wire.Put(e, wire.TableOperations, n.operations)
 }
 
 func newDictionary() dictionary {
 	return dictionary{
 		modules: map[*Module]uint32{}, functions: map[wire.Function]uint32{}, frames: map[frameKey]uint32{},
 		nodes: map[uint64]uint32{}, lanes: map[wire.Lane]uint32{}, works: map[wire.Work]uint32{},
-		gauges: map[wire.Gauge]uint32{}, lastAddr: []uint64{0},
+		gauges: map[wire.Gauge]uint32{}, operations: map[wire.Operation]uint32{}, lastAddr: []uint64{0},
 	}
 }
 

@@ -134,6 +134,7 @@ func (w *Writer) appendBatch(b batch) {
 		}
 		out.buf = e.AppendChunk(out.buf, wire.KindContext, times)
 	}
+	out.buf = b.calls.appendChunk(out.buf, e)
 	out.samples.AddLanes(b.entries.lanes)
 	for samples := range slices.Chunk(b.samples, chunkRows) {
 		activity := tally.NewActivity()

@@ -22,6 +22,7 @@ type segment struct {
 	samples  []wire.Sample
 	launches []wire.Launch
 	readings []wire.Reading
+	calls    callRows
 }
 
 // A batch is what a segment has gathered between two writes.
@@ -31,6 +32,7 @@ type batch struct {
 	samples  []wire.Sample
 	launches []wire.Launch
 	readings []wire.Reading
+	calls    callRows
 }
 
 // What events weigh in memory, in bytes.
@@ -49,13 +51,14 @@ func newSegment(origin Time, start int64) *segment {
 
 // pending returns roughly the bytes that the next batch holds.
 func (s *segment) pending() int {
-	return s.fresh.weight + s.state.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches)
+	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches)
 }
 
 // take returns the batch so far, and gathers the next in the memory of spare.
 func (s *segment) take(spare batch) batch {
 	b := batch{entries: s.fresh, state: s.state, samples: s.samples, launches: s.launches, readings: s.readings}
 	s.fresh, s.state, s.readings = entries{}, stateEvents{}, nil
+	b.calls, s.calls = s.calls, callRows{}
 	s.samples, s.launches = reuse(spare.samples), reuse(spare.launches)
 	return b
 }

@@ -143,6 +143,12 @@ func (w *Writer) Emit(e Event) {
 		w.launches++
 	case *Reading:
 		s.addReading(e, w.orNow(e.Time))
+	case *Calls:
+		s.addCalls(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID}))
+	case *SlowCall:
+		s.addSlowCall(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *Output:
+		s.addOutput(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID}))
 	case *Loss:
 		if e.Count > 0 {
 			s.state.add(e, w.options.Clock())
@@ -156,7 +162,7 @@ func (w *Writer) Emit(e Event) {
 
 func pendingLimit(e Event) int {
 	switch e.(type) {
-	case *Sample, *Launch, *Reading:
+	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output:
 		return maxPending
 	}
 	return maxPendingState
