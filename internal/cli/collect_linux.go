@@ -44,8 +44,8 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 // config returns a session's configuration, still without its target.
 func (f *collectFlags) config() (session.Config, error) {
 	o := f.options
-	if o.NoInject && slices.Contains(o.Probes, session.ProbeCUDA) {
-		return session.Config{}, usagef("the cuda probe works from inside the target, which --no-inject forbids")
+	if i := slices.IndexFunc(o.Probes, session.Injects); o.NoInject && i >= 0 {
+		return session.Config{}, usagef("the %s probe works from inside the target, which --no-inject forbids", o.Probes[i])
 	}
 	if f.cpuSource != "auto" {
 		o.CPUSource = f.cpuSource

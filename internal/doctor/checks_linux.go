@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"slices"
 
-	"xtop/gpu/cuda"
 	"xtop/gpu/meters"
 	"xtop/internal/format"
 	"xtop/internal/session"
@@ -33,8 +32,11 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 			finding("injection", "an agent can be loaded into the process", inject.Check(p)),
 		})
 	}
-	detail, err := cuda.Check(p)
-	return append(findings, <-gpu, finding("cuda", detail, err), spill())
+	findings = append(findings, <-gpu)
+	for _, check := range session.Check(p) {
+		findings = append(findings, finding(check.Probe, check.Detail, check.Err))
+	}
+	return append(findings, spill())
 }
 
 func cpuSources(p *target.Process) []Finding {

@@ -9,10 +9,8 @@ import (
 	"time"
 
 	"xtop/gpu/cuda"
-	"xtop/gpu/meters"
 	"xtop/internal/fault"
 	"xtop/internal/target"
-	"xtop/probes/cpu"
 	"xtop/recorder"
 )
 
@@ -22,7 +20,7 @@ const detachLimit = 15 * time.Second
 // A collection is one run of the collectors: from the start or a Resume, to a Suspend or the end.
 type collection struct {
 	stop     context.CancelFunc
-	sampling chan struct{} // closed once CPU sampling is on, or cannot be
+	sampling chan struct{} // closed once the collectors that hold a started command are on, or cannot be
 	stopped  chan struct{}
 }
 
@@ -30,48 +28,37 @@ type collection struct {
 func (s *Session) collect() *collection {
 	ctx, stop := context.WithCancel(context.Background())
 	c := &collection{stop: stop, sampling: make(chan struct{}), stopped: make(chan struct{})}
-	started := sync.OnceFunc(func() { close(c.sampling) })
-	cpuBudget, cudaBudget := s.options.budgets()
-	collectors := map[string]func() error{
-		ProbeCPU: func() error {
-			defer started()
-			return cpu.Run(ctx, cpu.Config{
-				Job: s.job, Stacks: s.stacks, Sink: s.sink,
-				Hz: s.options.Hz, Source: cpu.Source(s.options.CPUSource), Budget: cpuBudget,
-				NoPython: s.stacks.NoPython, Started: started,
-			})
-		},
-		ProbeGPU: func() error {
-			return meters.Run(ctx, meters.Config{Job: s.job, Sink: s.sink})
-		},
-		ProbeCUDA: func() error {
-			return cuda.Run(ctx, cuda.Config{
-				Job: s.job, Stacks: s.stacks, Sink: s.sink, Full: &s.gpuFull, Budget: cudaBudget, Launcher: s.launcher,
-			})
-		},
-	}
-
-	var running sync.WaitGroup
-	for _, probe := range Probes {
-		if !s.options.wants(probe) {
+	var running, starting sync.WaitGroup
+	for _, probe := range collectors {
+		if !s.options.wants(probe.name) {
 			s.sink.Emit(s.offStatus(probe))
-		} else if run := collectors[probe]; run != nil {
-			running.Go(func() { s.reportFailure(probe, run()) })
+			continue
 		}
-	}
-	if !s.options.wants(ProbeCPU) {
-		started()
+		if probe.run == nil {
+			continue
+		}
+		r := run{Session: s, budget: s.options.budgetOf(probe.name), started: func() {}}
+		if probe.holdsCommand {
+			starting.Add(1)
+			r.started = sync.OnceFunc(starting.Done)
+		}
+		running.Go(func() {
+			defer r.started()
+			s.reportFailure(probe.name, probe.run(ctx, r))
+		})
 	}
 	go func() {
+		starting.Wait()
+		close(c.sampling)
 		running.Wait()
 		close(c.stopped)
 	}()
 	return c
 }
 
-func (s *Session) offStatus(probe string) *recorder.ProbeStatus {
-	status := &recorder.ProbeStatus{Time: recorder.Now(), Name: probe, State: recorder.ProbeOff, Cause: "not in --probes"}
-	if probe == ProbeCUDA && s.options.NoInject {
+func (s *Session) offStatus(probe collector) *recorder.ProbeStatus {
+	status := &recorder.ProbeStatus{Time: recorder.Now(), Name: probe.name, State: recorder.ProbeOff, Cause: "not in --probes"}
+	if probe.injects && s.options.NoInject {
 		status.Cause = "--no-inject keeps the agent out of the target"
 	}
 	return status
@@ -92,15 +79,18 @@ func (s *Session) reportFailure(probe string, err error) {
 func (s *Session) Idle() error {
 	statuses := s.Statuses()
 	var first *recorder.ProbeStatus
-	for _, probe := range []string{ProbeCPU, ProbeGPU, ProbeCUDA} {
-		if !s.options.wants(probe) {
+	for _, probe := range collectors {
+		if probe.run == nil || !s.options.wants(probe.name) {
 			continue
 		}
-		i := slices.IndexFunc(statuses, func(status recorder.ProbeStatus) bool { return status.Name == probe })
+		i := slices.IndexFunc(statuses, func(status recorder.ProbeStatus) bool { return status.Name == probe.name })
 		if i < 0 || statuses[i].State != recorder.ProbeUnavailable {
 			return nil
 		}
 		first = cmp.Or(first, &statuses[i])
+	}
+	if first == nil {
+		return nil
 	}
 	return fault.New(cmp.Or(first.Remedy, "See: xtop doctor"), "nothing can be recorded: %s", first.Cause)
 }

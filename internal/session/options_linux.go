@@ -2,20 +2,9 @@ package session
 
 import "slices"
 
-// The probes of this version, as --probes names them.
-const (
-	ProbeCPU    = "cpu"
-	ProbePython = "python"
-	ProbeGPU    = "gpu"
-	ProbeCUDA   = "cuda"
-)
-
-// Probes lists every probe, in the order in which they are shown.
-var Probes = []string{ProbeCPU, ProbePython, ProbeGPU, ProbeCUDA}
-
 // Options say what to collect.
 type Options struct {
-	Probes    []string // empty for all
+	Probes    []string // empty for the default ones
 	Hz        int
 	CPUSource string // "ebpf", "perf" or "stop"; empty for the best that works
 	GPUFull   bool
@@ -25,23 +14,42 @@ type Options struct {
 }
 
 func (o Options) wants(probe string) bool {
+	c := collectorNamed(probe)
 	switch {
-	case probe == ProbeCUDA && o.NoInject:
+	case c.injects && o.NoInject:
 		return false
-	case probe == ProbeCPU && slices.Contains(o.Probes, ProbePython) && !slices.Contains(o.Probes, ProbeCUDA):
-		return true // Python frames are parts of another probe's stacks
+	case c.askedFor != nil && c.askedFor(o):
+		return true
+	case len(o.Probes) == 0:
+		return !c.optIn
 	}
-	return len(o.Probes) == 0 || slices.Contains(o.Probes, probe)
+	return slices.Contains(o.Probes, probe)
 }
 
-// budgets divides the one budget. CPU sampling needs little of it. The CUDA collector is told the whole, and leaves
-// room in it for sampling and for its own fixed costs.
-func (o Options) budgets() (cpu, cuda float64) {
-	switch {
-	case !o.wants(ProbeCUDA):
-		return o.Budget, 0
-	case !o.wants(ProbeCPU):
-		return 0, o.Budget
+// budgetOf divides the one budget. CPU sampling has a third, unless it is alone, and the other collectors divide the
+// rest by weight. The CUDA collector is told the whole, and leaves room in it for the others and its own fixed costs.
+func (o Options) budgetOf(probe string) float64 {
+	var weights float64
+	for _, c := range collectors {
+		if o.wants(c.name) {
+			weights += c.weight
+		}
 	}
-	return o.Budget / 3, o.Budget
+	var sampling float64
+	if o.wants(ProbeCPU) {
+		if sampling = o.Budget; weights > 0 || o.wants(ProbeCUDA) {
+			sampling /= 3
+		}
+	}
+	switch {
+	case !o.wants(probe):
+		return 0
+	case probe == ProbeCUDA:
+		return o.Budget
+	case probe == ProbeCPU:
+		return sampling
+	case weights == 0:
+		return 0
+	}
+	return (o.Budget - sampling) * collectorNamed(probe).weight / weights
 }

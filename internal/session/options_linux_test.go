@@ -9,19 +9,20 @@ import (
 )
 
 func TestProbesAndTheirBudgets(t *testing.T) {
+	first := []string{ProbeCPU, ProbePython, ProbeGPU, ProbeCUDA}
 	for _, c := range []struct {
 		options   Options
 		want      []string
 		cpu, cuda float64
 	}{
-		{Options{}, Probes, 0.01, 0.03},
-		{Options{NoInject: true}, []string{"cpu", "python", "gpu"}, 0.03, 0},
+		{Options{}, first, 0.01, 0.03},
+		{Options{NoInject: true, Probes: first}, []string{"cpu", "python", "gpu"}, 0.03, 0},
 		{Options{Probes: []string{"python"}}, []string{"cpu", "python"}, 0.03, 0},
 		{Options{Probes: []string{"cuda", "python"}}, []string{"python", "cuda"}, 0, 0.03},
 	} {
 		c.options.Budget = 0.03
-		got := slices.DeleteFunc(slices.Clone(Probes), func(probe string) bool { return !c.options.wants(probe) })
-		cpu, cuda := c.options.budgets()
+		got := slices.DeleteFunc(slices.Clone(first), func(probe string) bool { return !c.options.wants(probe) })
+		cpu, cuda := c.options.budgetOf(ProbeCPU), c.options.budgetOf(ProbeCUDA)
 		if !slices.Equal(got, c.want) || math.Abs(cpu-c.cpu)+math.Abs(cuda-c.cuda) > 1e-9 {
 			t.Errorf("%+v: %v with %v and %v, want %v with %v and %v", c.options, got, cpu, cuda, c.want, c.cpu, c.cuda)
 		}
