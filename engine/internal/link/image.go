@@ -1,0 +1,96 @@
+// Package link joins a verified program, the helpers that it calls and the layout of its maps into one image.
+//
+// An image is a C function that runs at any multiple of 16, in memory that need not be writable:
+//
+//	uint64_t run(void *context, uint64_t, uint64_t, uint64_t, uint64_t, Thread *thread);
+//
+// It switches to the StackSize bytes below thread, which is a multiple of 16, and writes nothing to its caller's stack.
+// It changes the flags and the general registers that the calling convention lets it, and never a vector register,
+// errno or the context. It needs no libc and no thread-local storage. A Thread and its stack serve one run at a time:
+// a signal handler that interrupts a run may start another on a different Thread.
+//
+// Per-CPU maps ask nothing of the caller. A run that uses one leases a slot in the arena for as long as it lasts.
+package link
+
+import (
+	"encoding/binary"
+	"slices"
+	"unsafe"
+
+	"xtop/engine/internal/emit"
+	"xtop/engine/internal/insn"
+)
+
+// StackSize is the stack that a run needs, the vDSO's part included. Signal handlers need room below it.
+const StackSize = emit.StackSize + 1024
+
+// A Thread is what helpers know of the hit. It starts zeroed, and the caller sets what Image.Needs names.
+type Thread struct {
+	// PidTgid is the process id times 2^32 plus the thread id. A helper that finds 0 asks the kernel and stores the
+	// answer, so the caller need only zero it when the Thread passes to another thread, and in the child of a fork.
+	PidTgid uint64
+	Cookie  uint64 // of the attachment
+	FuncIP  uint64 // the start of the hooked function
+	// Frameless is 1 if the context's return address is on top of its stack (x86-64) or in the link register (arm64),
+	// as at the entry of a function. It is 0 where the frame pointer already belongs to the context's instruction.
+	Frameless uint64
+	StackEnd  uint64 // an address that the context's stack does not reach beyond, or 0 if unknown
+
+	_ [147]uint64 // the helpers' own, of which only the first cache line is often touched
+}
+
+// The size of a Thread, and the offsets of its fields.
+const (
+	ThreadSize      = int32(unsafe.Sizeof(Thread{}))
+	ThreadPidTgid   = int32(unsafe.Offsetof(Thread{}.PidTgid))
+	ThreadCookie    = int32(unsafe.Offsetof(Thread{}.Cookie))
+	ThreadFuncIP    = int32(unsafe.Offsetof(Thread{}.FuncIP))
+	ThreadFrameless = int32(unsafe.Offsetof(Thread{}.Frameless))
+	ThreadStackEnd  = int32(unsafe.Offsetof(Thread{}.StackEnd))
+)
+
+// Needs is a set of the fields of a Thread.
+type Needs uint8
+
+// The fields that an image may read.
+const (
+	NeedsPidTgid Needs = 1 << iota
+	NeedsCookie
+	NeedsFuncIP
+	NeedsStack // Frameless and StackEnd
+)
+
+// An Image is the machine code of a program, and of all that it may call or tail-call.
+type Image struct {
+	Reads    uint64 // bit i is set if it may read the 8 bytes at offset 8*i of the context; the rest may hold anything
+	Needs    Needs
+	Syscalls []int // that it may make, for a caller that has a seccomp filter to check
+
+	code      *emit.Code
+	constants []byte // frozen data, which the verifier relied on and so cannot be in the arena
+}
+
+// A Binding is the addresses in one process that an image needs.
+type Binding struct {
+	Arena uint64 // where the whole arena is mapped, shared and writable
+	Clock uint64 // clock_gettime in the vDSO, or 0 to make the system call
+}
+
+// clock is the symbol of Binding.Clock. Every other symbol is an offset in the arena.
+var clock = insn.Symbol{Op: insn.Const, Ref: insn.RefMap}
+
+func (b Binding) address(symbol insn.Symbol) uint64 {
+	if symbol == clock {
+		return b.Clock
+	}
+	return b.Arena + uint64(symbol.Imm)
+}
+
+// Bind returns the bytes to copy into a process. Their length does not depend on b.
+func (im *Image) Bind(b Binding) []byte {
+	bound := slices.Clone(im.code.Text)
+	for _, symbol := range im.code.Table {
+		bound = binary.LittleEndian.AppendUint64(bound, b.address(symbol))
+	}
+	return append(bound, im.constants...)
+}
