@@ -231,7 +231,7 @@ func TestExec(t *testing.T) {
 			send("")
 			s.program.Line(t)
 			if mode == "hinted" {
-				s.Execed()
+				s.Execed(0)
 			}
 			wantStack(t, s.Stack(s.captureIn("spin"), nil), `^_start;.*;main;root_loop;step;w\d0;spin$`)
 			want := `^_start;.*;main;hold;`
@@ -273,7 +273,7 @@ func TestProcessThatHasEnded(t *testing.T) {
 		check(t, err)
 		s.kill()
 		wantStack(t, s.Stack(in, nil), `^CUT\(unknown code\);\[unknown\]$`)
-		s.Execed()
+		s.Execed(0)
 		for _, m := range mappings {
 			if m.Exec {
 				s.Mapped(m)

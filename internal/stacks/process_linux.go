@@ -38,6 +38,7 @@ type Process struct {
 
 	mu       sync.Mutex
 	program  os.FileInfo
+	execs    uint64
 	paidUp   recorder.Time // when the reads so far will have been spread out enough
 	patience time.Duration // doubles while cut stacks lead to reads that find nothing new
 	python   pythonState
@@ -93,10 +94,15 @@ func (p *Process) Mapped(m target.Mapping) {
 	}
 }
 
-// Execed says that the process has become another program.
-func (p *Process) Execed() {
+// Execed says that the process has become another program. Several collectors may tell of one exec, so they give the
+// kernel's count of the process's execs, or 0 if they do not know it.
+func (p *Process) Execed(count uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if count != 0 && count <= p.execs {
+		return
+	}
+	p.execs = count
 	p.replace(&space{process: p}, true)
 	p.program = nil
 	p.nextRead.Store(0)

@@ -10,8 +10,8 @@ import (
 
 	"xtop/internal/testenv"
 	"xtop/probes/cpu"
-	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/cputime"
+	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 

@@ -18,7 +18,7 @@ import (
 	"xtop/internal/target"
 	"xtop/internal/testenv"
 	"xtop/probes/cpu"
-	"xtop/probes/cpu/internal/collect"
+	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 

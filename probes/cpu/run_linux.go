@@ -16,9 +16,9 @@ import (
 	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/probes/cpu/internal/bpf"
-	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/perf"
 	"xtop/probes/cpu/internal/stop"
+	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 
@@ -60,7 +60,7 @@ func Run(ctx context.Context, config Config) error {
 		return fault.New(fmt.Sprintf("Give -F a rate from 1 to %d", MaxHz), "cannot sample at %d Hz", hz)
 	}
 	c := collect.New(collect.Config{
-		Job: config.Job, Stacks: config.Stacks, Sink: config.Sink,
+		Probe: "cpu", Job: config.Job, Stacks: config.Stacks, Sink: config.Sink,
 		Hz: hz, Period: time.Second / time.Duration(hz), Budget: config.Budget, NoPython: config.NoPython,
 	})
 	source, err := open(c, config.Source)

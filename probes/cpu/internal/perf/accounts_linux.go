@@ -5,8 +5,8 @@ import (
 	"math"
 	"time"
 
-	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/cputime"
+	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"xtop/internal/fault"
 	"xtop/internal/target"
-	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/cputime"
 	"xtop/probes/cpu/internal/perfevent"
+	"xtop/probes/internal/collect"
 )
 
 // attachRounds bounds the search for threads that start while others are being attached.

@@ -13,9 +13,9 @@ import (
 
 	"xtop/internal/stacks"
 	"xtop/internal/unwind"
-	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/cputime"
 	"xtop/probes/cpu/internal/perfevent"
+	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 
@@ -198,7 +198,7 @@ func (s *source) handle(record []byte, at recorder.Time) {
 		pid, tid := w.ids()
 		execed := binary.LittleEndian.Uint16(record[4:])&unix.PERF_RECORD_MISC_COMM_EXEC != 0
 		if execed {
-			s.Execed(pid)
+			s.Execed(pid, 0)
 			delete(s.heirOf, tid)
 		}
 		s.names[tid] = string(w.rest[:max(0, len(w.rest)-trailerSize)])

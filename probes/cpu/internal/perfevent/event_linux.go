@@ -12,7 +12,7 @@ import (
 
 	"xtop/internal/fault"
 	"xtop/internal/target"
-	"xtop/probes/cpu/internal/collect"
+	"xtop/probes/internal/collect"
 )
 
 // OnlineCPUs lists the CPUs that run.

@@ -6,7 +6,7 @@ import (
 	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/internal/unwind"
-	"xtop/probes/cpu/internal/collect"
+	"xtop/probes/internal/collect"
 	"xtop/probes/python"
 	"xtop/recorder"
 )

@@ -14,8 +14,8 @@ import (
 
 	"xtop/internal/fault"
 	"xtop/internal/target"
-	"xtop/probes/cpu/internal/collect"
 	"xtop/probes/cpu/internal/cputime"
+	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 

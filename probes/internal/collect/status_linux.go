@@ -20,9 +20,9 @@ const (
 	LostUnseen     = "threads or processes ran too briefly to be sampled"
 )
 
-// Status reports the state of the cpu probe, if it has changed.
+// Status reports the state of the probe, if it has changed.
 func (c *Collector) Status(state recorder.ProbeState, detail, cause, remedy string) {
-	c.report(recorder.ProbeStatus{Name: "cpu", State: state, Detail: detail, Cause: cause, Remedy: remedy})
+	c.report(recorder.ProbeStatus{Name: c.Probe, State: state, Detail: detail, Cause: cause, Remedy: remedy})
 }
 
 func (c *Collector) report(status recorder.ProbeStatus) {
@@ -46,6 +46,9 @@ func (c *Collector) Unavailable(err error) {
 }
 
 func (c *Collector) reportPython() {
+	if c.Probe != "cpu" {
+		return
+	}
 	status := recorder.ProbeStatus{Name: "python", State: recorder.ProbeOK}
 	if c.NoPython {
 		status.State = recorder.ProbeOff

@@ -9,7 +9,7 @@
 
 #define MAX_NAMESPACE_DEPTH 32
 
-// Set by the loader from the running kernel's BTF; kernelFields in load_linux.go names them in this order.
+// Set by the loader from the running kernel's BTF; kernelFields in object_linux.go names them in this order.
 const volatile struct {
     __u32 group_leader;
     __u32 thread_pid;
@@ -61,5 +61,16 @@ __noinline int thread_id(__u64 task) {
 }
 
 static __always_inline __u32 process_id(__u64 task) { return thread_id(kernel_u64(task + offsets.group_leader)); }
+
+// The kernel's helper gives the numbers of the first namespace, which are xtop's unless it is in a container.
+#define FIRST_NAMESPACE 0xEFFFFFFCU
+
+static __always_inline __u32 current_process_id(void) {
+    return own_namespace == FIRST_NAMESPACE ? bpf_get_current_pid_tgid() >> 32 : process_id(bpf_get_current_task());
+}
+
+static __always_inline __u32 current_thread_id(void) {
+    return own_namespace == FIRST_NAMESPACE ? (__u32)bpf_get_current_pid_tgid() : (__u32)thread_id(bpf_get_current_task());
+}
 
 #endif

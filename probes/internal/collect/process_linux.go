@@ -22,10 +22,11 @@ type Process struct {
 	Target *target.Process
 	Stacks *stacks.Process
 
-	parent int // 0 unless its start was seen
-	opened bool
-	execed bool             // before it was opened
-	mapped []target.Mapping // before it was opened
+	parent  int // 0 unless its start was seen
+	opened  bool
+	execed  bool             // before it was opened
+	program uint64           // of the last exec
+	mapped  []target.Mapping // before it was opened
 
 	name      string // as last emitted
 	described bool   // with its command
@@ -76,14 +77,14 @@ func (c *Collector) Forked(pid, parent int) {
 	c.process(pid).parent = parent
 }
 
-// Execed notes that pid now runs another program.
-func (c *Collector) Execed(pid int) {
+// Execed notes that pid now runs another program. program is as for stacks.Process.Execed.
+func (c *Collector) Execed(pid int, program uint64) {
 	p := c.process(pid)
 	p.name, p.described, p.samples = "", false, 0
-	p.execed, p.mapped = true, nil
+	p.execed, p.program, p.mapped = true, program, nil
 	clear(p.threads)
 	if p.Stacks != nil {
-		p.Stacks.Execed()
+		p.Stacks.Execed(program)
 	}
 }
 
@@ -130,7 +131,7 @@ func (c *Collector) open(p *Process, ancestors int) {
 	}
 	if p.Stacks != nil {
 		if p.execed {
-			p.Stacks.Execed()
+			p.Stacks.Execed(p.program)
 		}
 		for _, m := range p.mapped {
 			p.Stacks.Mapped(m)

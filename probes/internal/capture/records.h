@@ -9,7 +9,8 @@
 
 #define MAX_KERNEL_FRAMES 64
 
-enum kind { KIND_SAMPLE = 1, KIND_PIECE, KIND_PYTHON };
+// A probe's own records start with a __u32 kind of KIND_OWN or more.
+enum kind { KIND_SAMPLE = 1, KIND_PIECE, KIND_PYTHON, KIND_OWN = 16 };
 
 struct head {
     __u32 kind;
@@ -37,16 +38,19 @@ struct sample {
     char name[16];
     __u64 pc;
     __u64 regs[16]; // by DWARF number
+    __u64 note[8];  // the probe's own
     __u64 kernel_frames;
     __u64 kernel[MAX_KERNEL_FRAMES];
 };
 
 _Static_assert(sizeof(struct piece) == 32, "piece in records.go");
-_Static_assert(sizeof(struct sample) == 720, "sample in records.go");
+_Static_assert(sizeof(struct sample) == 784, "sample in records.go");
 
 struct scratch {
     struct sample sample;
-    __u64 overflowed;
+    __u32 overflowed;
+    __u32 urgent;
+    __u64 busy;
 };
 
 struct {
@@ -64,6 +68,12 @@ struct {
 static __always_inline struct scratch *this_scratch(void) {
     __u32 zero = 0;
     return bpf_map_lookup_elem(&scratch, &zero);
+}
+
+// ring_flags are for submitting a record. Waking the reader costs more than a sample, so it mostly comes by on a timer.
+static __always_inline __u64 ring_flags(void) {
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(&ring, BPF_RB_RING_SIZE) / 4 ? BPF_RB_FORCE_WAKEUP
+                                                                                                      : BPF_RB_NO_WAKEUP;
 }
 
 #endif

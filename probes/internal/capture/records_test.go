@@ -1,4 +1,4 @@
-package bpf
+package capture
 
 import (
 	"encoding/binary"
@@ -50,8 +50,8 @@ func TestMemoryDoesNotGrowWithCPUs(t *testing.T) {
 		a.add(pieceOf(h, 100, "stack"))
 		a.add(encode(sample{Head: h}))
 	}
-	if held := len(a.open) + len(a.free); held != 1 || ringSize(200) > 16<<20 {
-		t.Errorf("%d captures are held, beside a ring of %d bytes", held, ringSize(200))
+	if held := len(a.open) + len(a.free); held != 1 || RingSize(200) > 16<<20 {
+		t.Errorf("%d captures are held, beside a ring of %d bytes", held, RingSize(200))
 	}
 }
 

@@ -26,6 +26,8 @@ type Source interface {
 
 // Config is what every source needs to know.
 type Config struct {
+	// Probe names the statuses and losses. The cpu probe also reports on Python.
+	Probe    string
 	Job      *target.Job
 	Stacks   *stacks.Resolver
 	Sink     recorder.Sink
@@ -60,8 +62,8 @@ func New(config Config) *Collector {
 	}
 }
 
-// Sample resolves a captured stack and emits it.
-func (c *Collector) Sample(p *Process, period time.Duration, in *stacks.Input) {
+// Stack resolves a captured stack. Its frames are valid until the next call.
+func (c *Collector) Stack(p *Process, in *stacks.Input) recorder.Stack {
 	var stack recorder.Stack
 	if p.Stacks != nil {
 		stack = p.Stacks.Stack(in, c.frames[:0])
@@ -69,15 +71,28 @@ func (c *Collector) Sample(p *Process, period time.Duration, in *stacks.Input) {
 		stack = unseenStack(in, c.frames[:0])
 	}
 	c.frames = stack.Frames
-	c.Emit(p, period, in, stack)
+	c.count(p, in.TID)
+	return stack
+}
+
+// Sample resolves a captured stack and emits it as a CPU sample.
+func (c *Collector) Sample(p *Process, period time.Duration, in *stacks.Input) {
+	c.emit(p, period, in, c.Stack(p, in))
 }
 
 // Emit is Sample for a source that has resolved the stack itself.
 func (c *Collector) Emit(p *Process, period time.Duration, in *stacks.Input, stack recorder.Stack) {
+	c.emit(p, period, in, stack)
+	c.count(p, in.TID)
+}
+
+func (c *Collector) emit(p *Process, period time.Duration, in *stacks.Input, stack recorder.Stack) {
 	c.sample = recorder.Sample{Time: in.Time, PID: p.PID, TID: in.TID, Period: period, Stack: stack}
 	c.Sink.Emit(&c.sample)
+}
 
-	if t := p.threads[in.TID]; t != nil {
+func (c *Collector) count(p *Process, tid int) {
+	if t := p.threads[tid]; t != nil {
 		t.active = true
 	}
 	p.active = true
@@ -137,7 +152,7 @@ func (c *Collector) Sweep() {
 
 func (c *Collector) emitLosses() {
 	for reason, count := range c.losses {
-		c.Sink.Emit(&recorder.Loss{Time: recorder.Now(), Probe: "cpu", Reason: reason, Count: count})
+		c.Sink.Emit(&recorder.Loss{Time: recorder.Now(), Probe: c.Probe, Reason: reason, Count: count})
 	}
 	clear(c.losses)
 }

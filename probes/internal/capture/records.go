@@ -1,4 +1,4 @@
-package bpf
+package capture
 
 import (
 	"unsafe"
@@ -8,13 +8,16 @@ import (
 	"xtop/recorder"
 )
 
-// These have the layouts of records.h and sampler.bpf.c, which describe them.
+// These have the layouts of records.h, job.h and capture.h, which describe them.
 
 const (
 	kindSample = 1 + iota
 	kindPiece
 	kindPython
 )
+
+// KindOwn is the first kind of record that is left to a probe.
+const KindOwn = 16
 
 const (
 	flagExeced = 1 << iota
@@ -38,6 +41,7 @@ type sample struct {
 	Name                    [16]byte
 	PC                      uint64
 	Regs                    [16]uint64
+	Note                    [8]uint64
 	KernelFrames            uint64
 	Kernel                  [64]uint64
 }
@@ -57,8 +61,8 @@ type interpreter struct {
 
 type losses struct{ Samples, Children uint64 }
 
-// decode copies the start of record into to, which holds no pointers, and returns the rest, or nil if it is short.
-func decode[T any](record []byte, to *T) []byte {
+// Decode copies the start of record into to, which holds no pointers, and returns the rest, or nil if it is short.
+func Decode[T any](record []byte, to *T) []byte {
 	size := unsafe.Sizeof(*to)
 	if uintptr(len(record)) < size {
 		return nil
@@ -84,7 +88,7 @@ type assembler struct {
 // add takes one record, and returns the capture that it completes, valid until the next call, or nil.
 func (a *assembler) add(record []byte) *capture {
 	var h head
-	body := decode(record, &h)
+	body := Decode(record, &h)
 	if body == nil {
 		return nil
 	}
@@ -92,18 +96,18 @@ func (a *assembler) add(record []byte) *capture {
 	switch h.Kind {
 	case kindPiece:
 		var p piece
-		if data := decode(record, &p); p.Size <= uint64(len(data)) {
+		if data := Decode(record, &p); p.Size <= uint64(len(data)) {
 			c.addPiece(p.Addr, data[:p.Size])
 		}
 	case kindPython:
 		var frame python.RawFrame
-		for body = decode(body, &frame); body != nil; body = decode(body, &frame) {
+		for body = Decode(body, &frame); body != nil; body = Decode(body, &frame) {
 			c.python = append(c.python, frame)
 		}
 	case kindSample:
 		delete(a.open, h.CPU)
 		a.free = append(a.free, c)
-		if decode(record, &c.sample) != nil && c.KernelFrames <= uint64(len(c.Kernel)) {
+		if Decode(record, &c.sample) != nil && c.KernelFrames <= uint64(len(c.Kernel)) {
 			return c
 		}
 	}
@@ -137,9 +141,10 @@ func (c *capture) addPiece(addr uint64, data []byte) {
 	c.ranges = append(c.ranges, unwind.Range{Addr: addr, Data: c.memory[len(c.memory)-size:]})
 }
 
-// ringSize returns the ring's bytes. At 99 Hz a busy core sends 10 MB a second when its stacks are 100 kB deep, and
-// the reader can be kept waiting by a new library. The ring is mapped twice, so it counts twice as resident memory.
-func ringSize(cpus int) uint32 {
+// RingSize returns the bytes for a ring that takes CPU samples. At 99 Hz a busy core sends 10 MB a second when its stacks
+// are 100 kB deep, and the reader can be kept waiting by a new library. A ring is mapped twice, so it counts twice as
+// resident memory.
+func RingSize(cpus int) uint32 {
 	if cpus <= 8 {
 		return 8 << 20
 	}
