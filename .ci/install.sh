@@ -43,6 +43,11 @@ install_everything() {
         install_conda rust rust
         ln -sf "$cache"/rust/bin/{rustc,clippy-driver} "$cache/bin"
     fi
+    # NVIDIA's compiler and disassembler need no GPU. nvcc finds its parts from the path that it is called by.
+    install_conda cuda cuda-version=13.0 cuda-nvcc-impl cuda-nvdisasm cuda-cuobjdump
+    ln -sf "$cache"/cuda/bin/{ptxas,nvdisasm,cuobjdump,fatbinary} "$cache/bin"
+    printf '#!/bin/sh\nexec %s/cuda/bin/nvcc "$@"\n' "$cache" >"$cache/bin/nvcc"
+    chmod +x "$cache/bin/nvcc"
     export PATH=$cache/bin:$PATH
 
     XTOP_TEST_PYTHONS=
