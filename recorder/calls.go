@@ -95,6 +95,17 @@ type SlowCall struct {
 	Stack    Stack  // may be empty
 }
 
+// FunctionProbe is the probe that times functions.
+const FunctionProbe = "funcs"
+
+// A Timing says how a function that the user asked for is timed from Time on. ProbeOff says that it no longer is.
+type Timing struct {
+	Time  Time       `col:"1,delta"`
+	Name  string     `col:"2"` // as in its Operation
+	State ProbeState `col:"3"`
+	Cause string     `col:"4"` // of any state but ProbeOK
+}
+
 // Each doubling has 16 buckets, so a bucket's middle is within 3.2% of all that it holds. buckets.h has the same
 // function for BPF programs.
 const (
@@ -118,3 +129,4 @@ func BucketMiddle(bucket int) time.Duration {
 
 func (*Calls) isEvent()    {}
 func (*SlowCall) isEvent() {}
+func (*Timing) isEvent()   {}

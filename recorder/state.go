@@ -16,6 +16,7 @@ type stateEvents struct {
 	losses    []Loss
 	notices   []Notice
 	fits      []ClockFit
+	timings   []Timing
 	weight    int // roughly their bytes in memory
 }
 
@@ -28,6 +29,7 @@ func (s *stateEvents) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableLosses, s.losses)
 	wire.Put(e, wire.TableNotices, s.notices)
 	wire.Put(e, wire.TableClockFits, s.fits)
+	wire.Put(e, wire.TableTimings, s.timings)
 }
 
 func (s *stateEvents) join(more *stateEvents) {
@@ -39,6 +41,7 @@ func (s *stateEvents) join(more *stateEvents) {
 	s.losses = append(s.losses, more.losses...)
 	s.notices = append(s.notices, more.notices...)
 	s.fits = append(s.fits, more.fits...)
+	s.timings = append(s.timings, more.timings...)
 	s.weight += more.weight
 }
 
@@ -67,6 +70,8 @@ func (s *stateEvents) add(e Event, now Time) {
 	case *Notice:
 		at = &push(&s.notices, e).Time
 		s.weight += len(e.Text)
+	case *Timing:
+		at = &push(&s.timings, e).Time
 	case *ClockFit:
 		at = &push(&s.fits, e).Time
 	default:
@@ -100,6 +105,7 @@ type standing struct {
 	processes map[int]Process
 	gpus      []GPU
 	probes    []ProbeStatus
+	timings   []Timing
 	// No event says that a thread has ended. So the names last used are kept, and repeated when next needed.
 	threads recent[[2]int, Thread]
 }
@@ -121,6 +127,8 @@ func (s *standing) update(e Event, events *stateEvents) {
 		delete(s.processes, e.PID)
 	case *Thread:
 		s.threads.put([2]int{e.PID, e.TID}, last(events.threads))
+	case *Timing:
+		s.timings = replace(s.timings, last(events.timings), func(t Timing) bool { return t.Name == e.Name })
 	case *GPU:
 		s.gpus = replace(s.gpus, last(events.gpus), func(g GPU) bool { return g.UUID == e.UUID })
 	case *ProbeStatus:
@@ -134,6 +142,7 @@ func (s *standing) restate(events *stateEvents) {
 	}
 	events.gpus = append(events.gpus, s.gpus...)
 	events.probes = append(events.probes, s.probes...)
+	events.timings = append(events.timings, s.timings...)
 }
 
 func last[T any](list []T) T { return list[len(list)-1] }

@@ -116,7 +116,7 @@ var (
 	laterCommands = []string{"diff", "causal", "probe"}
 	laterFlags    = []string{"func", "warps", "watch"}
 	laterProbes   = []string{"offcpu", "sched", "syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
-	laterViews    = []string{"funcs", "syscalls", "warps", "causal", "spans", "findings"}
+	laterViews    = []string{"warps", "causal", "spans", "findings"}
 	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}
 	laterWeights  = []string{"offcpu", "wall", "alloc", "watch"}
 )

@@ -15,7 +15,7 @@ type contents struct {
 	weight int // roughly its bytes in memory
 
 	listed                       int64 // the offset up to which chunks are in the lists below
-	contexts                     []chunk
+	contexts, callChunks         []chunk
 	sampleChunks, launchChunks   intervals
 	dictionaryRead, readingsRead int // counts of contexts; -1 after a damaged one, since later ids would be wrong
 
@@ -47,6 +47,8 @@ type dictionary struct {
 	nodes     []node
 	lanes     []wire.Lane
 	works     []work
+
+	operations []recorder.Operation
 }
 
 type module struct {
@@ -101,6 +103,7 @@ func (seg *segment) open() *contents {
 		seg.contents = &contents{segment: seg, listed: seg.body, dictionary: dictionary{
 			modules: make([]module, 1), frames: make([]frame, 1), nodes: make([]node, 1), lanes: make([]wire.Lane, 1),
 			functions: []Function{{Kind: recorder.FrameMarker, Name: damagedName}}, works: []work{{name: damagedName}},
+			operations: []recorder.Operation{{Name: damagedName}},
 		}}
 	}
 	c := seg.contents
@@ -112,6 +115,8 @@ func (seg *segment) open() *contents {
 		switch next.Kind {
 		case wire.KindContext:
 			c.contexts = append(c.contexts, next)
+		case wire.KindCalls:
+			c.callChunks = append(c.callChunks, next)
 		case wire.KindSamples:
 			run := c.sampleChunks.open()
 			run.chunks = append(run.chunks, next)
@@ -164,6 +169,11 @@ func (c *contents) loadDictionary() {
 			escape(&w.Name)
 			c.works = append(c.works, work{kind: recorder.LaunchKind(w.Kind), name: w.Name})
 			c.weight += 32 + len(w.Name)
+		}
+		for _, o := range wire.Get[wire.Operation](d, wire.TableOperations) {
+			escape(&o.Name, &o.Detail)
+			c.operations = append(c.operations, recorder.Operation{Kind: recorder.CallKind(o.Kind), Name: o.Name, Detail: o.Detail})
+			c.weight += 48 + len(o.Name) + len(o.Detail)
 		}
 		c.addFrames(wire.Get[wire.Frame](d, wire.TableFrames), wire.Get[wire.Name](d, wire.TableNames))
 		c.addNodes(wire.Get[wire.Node](d, wire.TableNodes))

@@ -73,6 +73,32 @@ func (s *Session) WhyNoLaunches(f Filter) string {
 	return "No launches in " + format.Duration(to.Sub(from)) + "."
 }
 
+// WhyNoCalls explains why a probe has no timed operations, or why none has if probe is "calls".
+func (s *Session) WhyNoCalls(f Filter, probe string) string {
+	o := s.Overview()
+	from, to := o.Span(f)
+	var why string
+	switch ran := slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == probe }); {
+	case probe == "calls":
+		return s.WhyNoCalls(f, recorder.FunctionProbe) + " " + s.WhyNoCalls(f, "syscalls")
+	case probe == recorder.FunctionProbe && len(o.Timings) == 0 && !o.Blind(probe):
+		return "No function is timed: name one with --func."
+	case !ran:
+		why = ": the " + probe + " probe did not run."
+	case o.whyProbeIsSilent(probe) != "":
+		why = ": " + o.whyProbeIsSilent(probe)
+	case f.narrows():
+		why = " from the selected processes in this range."
+	default:
+		why = " in " + format.Duration(to.Sub(from)) + "."
+	}
+	subjects := map[string]string{
+		"funcs": "timed functions", "syscalls": "system calls", "sched": "waits for a core", "faults": "page faults",
+		"io": "block I/O", "net": "retransmits", "python": "waits for the GIL or collections",
+	}
+	return "No " + subjects[probe] + strings.TrimSuffix(why, ".") + "."
+}
+
 // Blind reports whether a probe was off or could not run, so that having no events from it says nothing of the job.
 func (o Overview) Blind(probe string) bool {
 	return slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool {

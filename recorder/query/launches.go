@@ -2,6 +2,7 @@ package query
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 	"time"
@@ -61,13 +62,24 @@ type SlowLaunch struct {
 	OwnStack bool
 }
 
-// A Distribution describes durations, each counted by its launch's weight. Percentiles are good to 2%.
+// A Distribution describes durations, each counted by its weight. Those of launches are good to 2%.
 type Distribution struct {
 	Records                 int64 // 0 means that nothing is known
 	Min, P50, P90, P99, Max time.Duration
 	Total                   time.Duration
 
-	histogram *tally.Histogram
+	histogram interface {
+		Cells() iter.Seq2[int64, float64]
+	}
+}
+
+// Cells yields a typical duration and the weight of each part of the histogram that holds any, shortest first.
+func (d Distribution) Cells() iter.Seq2[time.Duration, float64] {
+	return func(yield func(time.Duration, float64) bool) {
+		if d.histogram != nil {
+			d.histogram.Cells()(func(v int64, weight float64) bool { return yield(time.Duration(v), weight) })
+		}
+	}
 }
 
 // Known reports whether the distribution holds any duration.

@@ -40,6 +40,7 @@ type Overview struct {
 	Threads   []Thread               // by host, pid and tid
 	GPUs      []Device               // by host and index
 	Probes    []recorder.ProbeStatus // the latest of each, in a fixed order; of several recordings, the worst
+	Timings   []recorder.Timing      // the latest of each function, by name
 	Losses    []recorder.Loss        // the sum for each probe and reason, with the time of the last
 	Notices   []recorder.Notice      // oldest first
 
@@ -49,6 +50,16 @@ type Overview struct {
 
 // Duration returns the length of the session.
 func (o Overview) Duration() time.Duration { return o.End.Sub(o.Start) }
+
+// Timing returns how a function is timed, and whether it has been asked for and not stopped or refused.
+func (o Overview) Timing(name string) (recorder.Timing, bool) {
+	i := slices.IndexFunc(o.Timings, func(t recorder.Timing) bool { return t.Name == name })
+	if i < 0 {
+		return recorder.Timing{}, false
+	}
+	t := o.Timings[i]
+	return t, t.State != recorder.ProbeOff && t.State != recorder.ProbeUnavailable
+}
 
 // A Process is a member of the job.
 type Process struct {
@@ -147,6 +158,10 @@ func (o *Overview) addState(f *file) {
 		n.Time = f.shift(n.Time)
 		o.Notices = append(o.Notices, n)
 	}
+	for _, t := range f.state.timings {
+		t.Time = f.shift(t.Time)
+		o.Timings = append(o.Timings, t)
+	}
 	for _, fit := range f.state.fits {
 		o.ClockSlack = max(o.ClockSlack, fit.Slack)
 	}
@@ -168,6 +183,7 @@ func (o *Overview) sort() {
 	o.GPUs = sortUnique(o.GPUs, func(a, b Device) int {
 		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Index, b.Index), cmp.Compare(a.UUID, b.UUID))
 	})
+	o.Timings = sortUnique(o.Timings, func(a, b recorder.Timing) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortStableFunc(o.Probes, func(a, b recorder.ProbeStatus) int {
 		return slices.Index(probeOrder, b.Name) - slices.Index(probeOrder, a.Name)
 	})

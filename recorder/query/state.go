@@ -20,6 +20,7 @@ type stateEvents struct {
 	losses    []recorder.Loss
 	notices   []recorder.Notice
 	fits      []recorder.ClockFit
+	timings   []recorder.Timing
 }
 
 func getState(d *wire.Decoder) stateEvents {
@@ -32,6 +33,7 @@ func getState(d *wire.Decoder) stateEvents {
 		losses:    wire.Get[recorder.Loss](d, wire.TableLosses),
 		notices:   wire.Get[recorder.Notice](d, wire.TableNotices),
 		fits:      wire.Get[recorder.ClockFit](d, wire.TableClockFits),
+		timings:   wire.Get[recorder.Timing](d, wire.TableTimings),
 	}
 }
 
@@ -41,6 +43,7 @@ type state struct {
 	threads   map[[2]int]recorder.Thread
 	gpus      map[string]recorder.GPU
 	fits      map[int]recorder.ClockFit
+	timings   map[string]recorder.Timing
 	probes    []recorder.ProbeStatus
 	losses    []recorder.Loss
 	notices   []recorder.Notice
@@ -55,7 +58,7 @@ const (
 func newState() state {
 	return state{
 		processes: map[int]Process{}, threads: map[[2]int]recorder.Thread{},
-		gpus: map[string]recorder.GPU{}, fits: map[int]recorder.ClockFit{},
+		gpus: map[string]recorder.GPU{}, fits: map[int]recorder.ClockFit{}, timings: map[string]recorder.Timing{},
 	}
 }
 
@@ -78,6 +81,10 @@ func (s *state) apply(events stateEvents) {
 	for _, fit := range events.fits {
 		s.fits[fit.PID] = fit
 	}
+	for _, t := range events.timings {
+		escape(&t.Name, (*string)(&t.State), &t.Cause)
+		s.timings[t.Name] = t
+	}
 	for _, p := range events.probes {
 		escape(&p.Name, (*string)(&p.State), &p.Detail, &p.Cause, &p.Remedy)
 		s.probes = addProbe(s.probes, p, func(recorder.ProbeStatus) bool { return true })
@@ -92,6 +99,7 @@ func (s *state) apply(events stateEvents) {
 	}
 	s.notices = s.notices[max(0, len(s.notices)-maxListed):]
 	forgetOldest(s.threads, func(t recorder.Thread) recorder.Time { return t.Time })
+	forgetOldest(s.timings, func(t recorder.Timing) recorder.Time { return t.Time })
 	forgetOldest(s.fits, func(fit recorder.ClockFit) recorder.Time { return fit.Time })
 	forgetOldest(s.processes, func(p Process) recorder.Time {
 		if p.Exit == nil {

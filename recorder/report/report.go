@@ -36,10 +36,15 @@ type rows[R any] struct {
 func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{}} }
 
 // Views returns the names of the views that Write can print.
-func Views() []string { return []string{"summary", "top", "launches", "meters", "processes"} }
+func Views() []string {
+	return []string{
+		"summary", "top", "launches", "meters", "processes",
+		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "output",
+	}
+}
 
 // unfedViews are the views that no collector supplies.
-var unfedViews = []string{"funcs", "syscalls", "warps", "causal", "spans", "findings"}
+var unfedViews = []string{"warps", "causal", "spans", "findings"}
 
 // CheckView returns the error that Write would return for the name of a view.
 func CheckView(name string) error {
@@ -72,7 +77,12 @@ func Write(w io.Writer, s *query.Session, o Options) error {
 }
 
 func build(s *query.Session, o Options) view {
+	if _, ok := callViews[o.View]; ok {
+		return newCalls(s, o.Filter, o.View)
+	}
 	switch o.View {
+	case "output":
+		return newOutput(s, o.Filter)
 	case "launches":
 		return newLaunches(s, o.Filter, s.Launches(o.Filter))
 	case "meters":
@@ -92,7 +102,9 @@ func build(s *query.Session, o Options) view {
 	top, work := newTop(s, o.Filter, profile), newLaunches(s, o.Filter, table)
 	// Functions without samples of their own come last, and the call paths say more about them.
 	top.Rows = slices.DeleteFunc(top.Rows, func(r topRow) bool { return r.Self == 0 })
+	timed := newCalls(s, o.Filter, "calls")
 	return digest{
+		calls: timed, Calls: timed.Rows[:min(digestRows, len(timed.Rows))],
 		summary: head, top: top, launches: work, Paths: heavyPaths(profile.Flame(query.FlameOptions{})),
 		Top: top.Rows[:min(digestRows, len(top.Rows))], Launches: work.Rows[:min(digestRows, len(work.Rows))],
 	}
@@ -106,9 +118,11 @@ type digest struct {
 	Top      []topRow    `json:"top"`
 	Paths    []callPath  `json:"paths"`
 	Launches []launchRow `json:"launches"`
+	Calls    []callRow   `json:"calls"`
 
 	top      top
 	launches launches
+	calls    calls
 }
 
 func (d digest) writeText(w io.Writer) {
@@ -123,6 +137,10 @@ func (d digest) writeText(w io.Writer) {
 	if len(d.Launches) > 0 {
 		fmt.Fprintln(w)
 		d.launches.writeRows(w, digestRows)
+	}
+	if len(d.Calls) > 0 {
+		fmt.Fprintln(w)
+		d.calls.writeRows(w, digestRows)
 	}
 }
 

@@ -21,6 +21,7 @@ var update = flag.Bool("update", false, "rewrite the golden files")
 
 func session(t *testing.T) *query.Session {
 	r := rectest.New(t, recorder.Options{})
+	read := recorder.Operation{Kind: recorder.CallSystem, Name: "read", Detail: "/etc/hosts"}
 	cut := rectest.Stack("decode")
 	cut.Cut = recorder.CutNoUnwindInfo
 	for _, e := range []recorder.Event{
@@ -42,8 +43,24 @@ func session(t *testing.T) *query.Session {
 		},
 		&recorder.Launch{Kind: recorder.LaunchCopy, Name: "memcpy HtoD", PID: 7, Bytes: 4096, Start: r.At(1000), End: r.At(3000), Weight: 1},
 		&recorder.Launch{Kind: recorder.LaunchSync, Name: "cuStreamSynchronize", PID: 7, Entry: r.At(6000), Exit: r.At(256_000), Weight: 1},
+		&recorder.SlowCall{Operation: read, Time: r.At(time.Second), PID: 7, TID: 7, Duration: 3 * time.Millisecond, Errno: 11, Stack: rectest.Stack("main;read")},
+		&recorder.Calls{Operation: recorder.Operation{Kind: recorder.CallRetransmit, Name: "retransmit"}, PID: 7, Count: 4},
+		&recorder.Output{Time: r.At(time.Second), Text: "hello \x1b[2J"},
+		&recorder.Output{Time: r.At(time.Second), PID: 7, Kind: recorder.OutputRecord, Source: "events", Text: `{"pid":7,"at":[1,2],"comm":"toy"}`},
+		&recorder.Output{Time: r.At(time.Second), Kind: recorder.OutputEntry, Source: "counts", Text: `{"key":1,"value":5}`},
+		&recorder.Output{Time: r.At(2 * time.Second), Kind: recorder.OutputEntry, Source: "counts", Text: `{"key":1,"value":9}`},
 	} {
 		r.Emit(e)
+	}
+	for i, op := range []recorder.Operation{read, {Kind: recorder.CallSystem, Name: "read"}, {Name: "parse", Detail: "toy"}} {
+		calls := recorder.Calls{Operation: op, Time: r.At(time.Second), PID: 7}
+		calls.Observe(20*time.Microsecond, 0)
+		if i == 0 {
+			calls.Observe(3*time.Millisecond, 11)
+		} else if i == 2 {
+			calls.Count, calls.Total, calls.Unreturned = 100, 0, 2
+		}
+		r.Emit(&calls)
 	}
 	for stack, n := range map[string]int{"main;step;w60": 6, "main;step;関数": 3} {
 		for range n {
@@ -94,6 +111,8 @@ func TestJSONKeys(t *testing.T) {
 		{"summary", "probes", "name state cause remedy"},
 		{"top", "", "view rows"},
 		{"top", "rows", "name self total"},
+		{"funcs", "rows", "name count p50_ns p90_ns p99_ns total_ns"},
+		{"syscalls", "rows", "name count p50_ns p90_ns p99_ns total_ns"},
 		{"launches", "rows", "name count timed api_p50_ns wait_p50_ns wait_p99_ns run_p50_ns run_total_ns"},
 	} {
 		var object map[string]any
@@ -115,7 +134,7 @@ func TestEmptyViewsSayWhy(t *testing.T) {
 	r := rectest.New(t, recorder.Options{})
 	r.Advance(3 * time.Second)
 	s := r.Finish()
-	for view, want := range map[string]string{"": "was asleep", "top": "was asleep", "launches": "did not run", "meters": "No meter", "processes": "No process"} {
+	for view, want := range map[string]string{"": "was asleep", "top": "was asleep", "launches": "did not run", "funcs": "--func", "syscalls": "did not run", "meters": "No meter", "processes": "No process"} {
 		text, object := printed(t, s, report.Options{View: view}), printed(t, s, report.Options{View: view, JSON: true})
 		if !strings.Contains(text, want) || !strings.Contains(object, want) || view != "" && !strings.Contains(object, `"rows":[]`) {
 			t.Errorf("%q gives %s and %s", view, text, object)

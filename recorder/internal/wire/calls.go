@@ -8,6 +8,7 @@ const (
 	TableCallErrors
 	TableSlowCalls
 	TableOutput
+	TableTimings
 )
 
 // KindCalls is a chunk of timed operations, and of what users' programs put out.
