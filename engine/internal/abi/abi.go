@@ -13,6 +13,10 @@ type Profile struct {
 	Maps     map[ebpf.MapType]MapUse
 	Helpers  map[asm.BuiltinFunc]Helper
 	Aligned  bool // every access must be aligned, not only atomic ones and those to the stack
+
+	MaxWork int                        // instructions in one run, if that is limited
+	Costs   map[asm.BuiltinFunc]int    // of slow helpers, in instructions
+	Refused map[asm.BuiltinFunc]string // why helpers that exist elsewhere are left out
 }
 
 // A Context is the read-only memory that r1 points to at entry.
@@ -51,6 +55,7 @@ const (
 	ConstantSize            // the bytes of the record that the helper returns
 	Record                  // a reserved record, which the helper releases
 	Callback                // a function of an index below r1, and of r3
+	Word                    // 8 aligned bytes that the helper writes
 )
 
 // A Result is what a helper leaves in r0.

@@ -53,6 +53,7 @@ func (v *verifier) loop(s *state, entry int) error {
 			}
 		}
 	}
+	before, roundWork := v.facts.Work, 0
 	for round, grew := 0, true; grew; round++ {
 		start := s.clone()
 		start.inherited = len(s.references)
@@ -70,8 +71,9 @@ func (v *verifier) loop(s *state, entry int) error {
 		if err != nil {
 			return err
 		}
+		roundWork, v.facts.Work = max(roundWork, v.facts.Work-before), before
 	}
-	return nil
+	return v.charge(int(most) * roundWork)
 }
 
 // absorb makes the stacks of s hold what those of end do, and reports whether that changed them.

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"xtop/engine/internal/insn"
@@ -88,6 +89,9 @@ func (x *search) follow(s *state) error {
 			straight = 0
 		}
 		x.facts.Reached[s.at] = true
+		if err := x.charge(1); err != nil {
+			return err
+		}
 		if err := x.Unresolved[s.at]; err != nil {
 			return err
 		}
@@ -103,6 +107,18 @@ func (x *search) follow(s *state) error {
 			straight = loopStride
 		}
 	}
+}
+
+// charge adds to the bound on a run's work. No run takes a step of the search twice, but for those of callbacks and
+// global functions, so the sum over all paths bounds the longest.
+func (v *verifier) charge(instructions int) error {
+	if v.profile.MaxWork == 0 {
+		return nil
+	}
+	if v.facts.Work += instructions; v.facts.Work > v.profile.MaxWork {
+		return fmt.Errorf("one run may take more than %d instructions: give its loops smaller limits", v.profile.MaxWork)
+	}
+	return nil
 }
 
 func (x *search) alreadyVerified(s *state) bool {

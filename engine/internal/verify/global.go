@@ -41,10 +41,13 @@ func (v *verifier) callGlobal(s *state, entry int, lent []place) error {
 	result, done := v.results[key]
 	if !done {
 		var err error
+		before := v.facts.Work
 		if result, err = v.exploreGlobal(start, entry); err != nil {
 			return err
 		}
-		v.results[key] = result
+		v.results[key], v.costs[key] = result, v.facts.Work-before
+	} else if err := v.charge(v.costs[key]); err != nil {
+		return err
 	}
 	for _, p := range lent {
 		s.overwrite(p, p.size)

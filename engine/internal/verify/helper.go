@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -33,7 +34,9 @@ type helperCall struct {
 
 func (v *verifier) helper(s *state, in insn.Instruction) error {
 	signature, ok := v.profile.Helpers[asm.BuiltinFunc(in.Imm)]
-	if !ok {
+	if reason, refused := v.profile.Refused[asm.BuiltinFunc(in.Imm)]; refused {
+		return errors.New(reason)
+	} else if !ok {
 		return fmt.Errorf("the helper %s is not supported", helperName(asm.BuiltinFunc(in.Imm)))
 	}
 	v.work += s.size()
@@ -46,7 +49,14 @@ func (v *verifier) helper(s *state, in insn.Instruction) error {
 	for _, effect := range call.effects {
 		effect()
 	}
+	v.facts.BytesAt[s.at] = max(v.facts.BytesAt[s.at], int(call.size))
+	if err := v.charge(v.profile.Costs[asm.BuiltinFunc(in.Imm)]); err != nil {
+		return err
+	}
 	if call.callback != nil {
+		if known := v.facts.CallbacksAt[s.at]; !slices.Contains(known, call.callback.entry) {
+			v.facts.CallbacksAt[s.at] = append(known, call.callback.entry)
+		}
 		if err := v.loop(s, call.callback.entry); err != nil {
 			return err
 		}
@@ -97,6 +107,10 @@ func (c *helperCall) check(r insn.Reg, arg abi.Arg) error {
 		_, err = c.locate(c.s, r, 0, uint64(c.m.ValueSize), reads)
 	case abi.Input, abi.InputOrNull, abi.Output:
 		return c.buffer(r, given, arg)
+	case abi.Word:
+		var p place
+		p, err = c.locate(c.s, r, 0, slotSize, writes|atOnce)
+		c.effects = append(c.effects, func() { c.s.overwrite(p, slotSize) })
 	case abi.ConstantSize:
 		given.origin.require(precise)
 		size, constant := given.bits().Constant()
@@ -125,7 +139,9 @@ func (c *helperCall) useMap(m *object.Map) error {
 	case c.MapUse == abi.Changes && !m.Writable():
 		return fmt.Errorf("%s is read-only", m.Name)
 	}
-	c.m = m
+	if c.m = m; c.MapUse == abi.Changes {
+		c.facts.Written[m] = true
+	}
 	if before, seen := c.facts.MapAt[c.s.at]; seen && before != m {
 		m = nil
 	}

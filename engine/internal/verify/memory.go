@@ -68,6 +68,9 @@ func (v *verifier) locate(s *state, r insn.Reg, offset int32, size uint64, how a
 	}
 	first, last := offsets.Signed()
 	p := place{pointer.referent, int(first), int(last), int(size)}
+	if p.kind == mapValue && how&writes != 0 {
+		v.facts.Written[p.m] = true
+	}
 	if p.kind != stack {
 		return p, nil
 	}

@@ -21,6 +21,11 @@ type Facts struct {
 	StackDepth map[int]int         // bytes used below r10, a multiple of 8, by the first instruction of a function
 	MapAt      map[int]*object.Map // the map given to each helper call that takes one; nil if it varies
 	Steps      int                 // instructions examined
+
+	BytesAt     map[int]int          // the greatest size given to each helper call that takes one
+	CallbacksAt map[int][]int        // the functions given to each helper call that takes one
+	Written     map[*object.Map]bool // the maps whose entries it may change
+	Work        int                  // no run executes more instructions, if the profile limits that
 }
 
 // A Refusal is why a program may not run.
@@ -49,6 +54,7 @@ type verifier struct {
 	joins       []bool // by instruction: paths may meet here
 	facts       Facts
 	results     map[string]*value // of global functions, by the chain of calls; nil for no result
+	costs       map[string]int    // their work
 	lastID      int
 	stepLimit   int
 	held, work  int // cells kept in memory, and cells copied or compared so far
@@ -88,6 +94,8 @@ func within(steps int, p *object.Program, profile *abi.Profile) (*Facts, error) 
 		}
 	}
 	v.facts = Facts{Reached: make([]bool, len(p.Code)), StackDepth: map[int]int{}, MapAt: map[int]*object.Map{}}
+	v.facts.BytesAt, v.facts.CallbacksAt, v.facts.Written = map[int]int{}, map[int][]int{}, map[*object.Map]bool{}
+	v.costs = map[string]int{}
 	start := &state{frames: []frame{newFrame(0, 0)}}
 	start.set(insn.R1, &value{referent: referent{kind: context}})
 	if err := v.explore(start, v.checkEnd); err != nil {
