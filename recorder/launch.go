@@ -49,6 +49,12 @@ type Launch struct {
 
 	// Weight is the number of launches that this one stands for: 1 when all are recorded.
 	Weight float32
+	// Batch makes Weight an exact number of calls whose work was not timed. The first began at Entry, and each took
+	// about as long as from Entry to Exit.
+	Batch bool
+	// Batched says that the other launches for which this one stands are counted in batches, so that its Weight
+	// holds only for its wait and its run.
+	Batched bool
 	// Stack is that of the calling thread, for a sample of launches; it does not hold the kernel.
 	Stack Stack
 	// StackWeight is the number of recorded launches of this name that Stack stands for; 0 without a stack.

@@ -95,6 +95,11 @@ func (s *segment) addLaunch(e *Launch, lane uint32) {
 	if e.InGraph {
 		l.Flags |= wire.InGraph
 	}
+	if e.Batch {
+		l.Flags |= wire.Batch
+	} else if e.Batched && l.Weight > wire.UnitWeight {
+		l.Flags |= wire.Batched
+	}
 	if e.Ready != 0 {
 		l.Flags |= wire.HasReady
 		l.Ready = int64(e.Ready - s.origin)

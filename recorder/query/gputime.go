@@ -16,6 +16,7 @@ const NoStack = "[no stack]"
 type gpuTime struct {
 	work   work
 	run    int64
+	counts tally.Counts
 	stacks map[uint32]stackShare // by branch
 }
 
@@ -64,17 +65,18 @@ func (b *builder) addGPUTime(s *Session, f Filter) {
 		}
 	})
 	for _, t := range works.all {
-		if t.run > 0 {
+		f.adjust(&t.counts)
+		if t.run = t.counts.Correct(t.run); t.run > 0 {
+			b.Estimated = b.Estimated || t.counts.Sampled()
 			b.share(t)
 		}
 	}
 }
 
 func (b *builder) addLaunches(sel *selection, timeOf func(work uint32) *gpuTime) {
-	addRun := func(work uint32, run int64, estimated bool) {
+	addRun := func(work uint32, run int64) {
 		if t := timeOf(work); runsOnGPU(t.work.kind) {
 			t.run += run
-			b.Estimated = b.Estimated || estimated
 		}
 	}
 	addStack := func(s tally.SiteStack) {
@@ -85,7 +87,8 @@ func (b *builder) addLaunches(sel *selection, timeOf func(work uint32) *gpuTime)
 		}
 	}
 	sel.eachLaunch(func(l *wire.Launch) {
-		addRun(l.Work, tally.Scale(tally.RunOf(l), l.Weight), l.Weight != wire.UnitWeight)
+		timeOf(l.Work).counts.Count(l)
+		addRun(l.Work, tally.Scale(tally.RunOf(l), l.Weight))
 		if l.Stack != 0 {
 			addStack(tally.StackOf(l))
 		}
@@ -95,9 +98,14 @@ func (b *builder) addLaunches(sel *selection, timeOf func(work uint32) *gpuTime)
 		if d.Failed() {
 			return
 		}
+		for _, site := range sites {
+			if wanted(site.Lane) {
+				timeOf(site.Work).counts.Merge(site)
+			}
+		}
 		for _, span := range spans {
 			if span.Stage == tally.Run && int(span.Site) < len(sites) && wanted(sites[span.Site].Lane) {
-				addRun(sites[span.Site].Work, int64(span.Total), sites[span.Site].Weighted > 0)
+				addRun(sites[span.Site].Work, int64(span.Total))
 			}
 		}
 		for _, s := range stacks {

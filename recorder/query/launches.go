@@ -21,11 +21,12 @@ type Launches struct {
 	Count, Timed int64
 	RunTotal     time.Duration
 	Estimated    bool
+	CountExact   bool
 }
 
 // TimedShare words the share of the work that was timed.
 func (l Launches) TimedShare() string {
-	if l.Estimated && l.Timed >= l.Count {
+	if !l.CountExact && l.Timed >= l.Count {
 		return "not all"
 	}
 	return format.Percent(min(l.Timed, l.Count), l.Count)
@@ -38,13 +39,14 @@ func lostLaunches(o Overview, from recorder.Time) bool {
 
 // A LaunchRow adds up the launches of one name and kind.
 type LaunchRow struct {
-	Name      string
-	Kind      recorder.LaunchKind
-	Count     int64 // the sum of the records' weights
-	Estimated bool  // some weight is not 1, or launches were lost, so Count, Bytes and the totals are estimates
-	Timed     int64 // records with a run
-	Untimed   int64 // records of work that should have a run and have none
-	Bytes     int64
+	Name       string
+	Kind       recorder.LaunchKind
+	Count      int64
+	Estimated  bool  // not every launch has a record of its own, so Bytes and the totals are estimates
+	CountExact bool  // every call was counted, timed or not
+	Timed      int64 // records with a run
+	Untimed    int64 // records of work that should have a run and have none
+	Bytes      int64
 
 	// Wait, from the call's return to the start of the run, is Behind (earlier work in the stream) plus Delay.
 	API, Wait, Behind, Delay, Run Distribution
@@ -62,7 +64,7 @@ type SlowLaunch struct {
 	OwnStack bool
 }
 
-// A Distribution describes durations, each counted by its weight. Those of launches are good to 2%.
+// A Distribution describes durations, each counted by its weight. Those of timed launches are good to 2%.
 type Distribution struct {
 	Records                 int64 // 0 means that nothing is known
 	Min, P50, P90, P99, Max time.Duration
@@ -144,14 +146,16 @@ func (s *Session) Launches(f Filter) Launches {
 	overview := s.Overview()
 	from, to := overview.Span(f)
 	lost := lostLaunches(overview, from)
-	table := Launches{Duration: to.Sub(from)}
+	table := Launches{Duration: to.Sub(from), CountExact: true}
 	for _, sum := range sums.all {
+		f.adjust(&sum.Counts)
 		row := sum.row()
-		row.Estimated = row.Estimated || lost
+		row.Estimated, row.CountExact = row.Estimated || lost, row.CountExact && !lost
 		table.Rows = append(table.Rows, row)
 		table.Estimated = table.Estimated || row.Estimated
 		if runsOnGPU(row.Kind) {
 			table.Count += row.Count
+			table.CountExact = table.CountExact && row.CountExact
 			table.Timed += row.Timed
 			table.RunTotal += row.Run.Total
 		}
@@ -160,6 +164,13 @@ func (s *Session) Launches(f Filter) Launches {
 		return cmp.Or(cmp.Compare(b.Run.Total, a.Run.Total), cmp.Compare(b.Count, a.Count), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
 	})
 	return table
+}
+
+// adjust allows for the batches of a process with several GPUs, which name none and so pass no filter by GPU.
+func (f Filter) adjust(c *tally.Counts) {
+	if len(f.GPUs) > 0 {
+		c.DoWithoutBatches()
+	}
 }
 
 // resolveSlowest looks up the ids of a new slowest launch while its segment's dictionary is at hand.
@@ -206,8 +217,11 @@ func (sum *launchSum) row() LaunchRow {
 	stage := func(i int) Distribution { return distributionOf(&sum.Stages[i]) }
 	row := LaunchRow{
 		Name: sum.work.name, Kind: sum.work.kind, Bytes: int64(sum.Bytes),
-		Count: int64((sum.Weight + wire.UnitWeight/2) / wire.UnitWeight), Estimated: sum.Weighted > 0,
+		Count: int64((sum.Weight + wire.UnitWeight/2) / wire.UnitWeight), Estimated: sum.Sampled(), CountExact: sum.Weighted == 0,
 		API: stage(tally.API), Wait: stage(tally.Wait), Behind: stage(tally.Behind), Delay: stage(tally.Delay), Run: stage(tally.Run),
+	}
+	for _, d := range []*Distribution{&row.Wait, &row.Behind, &row.Delay, &row.Run} {
+		d.Total = time.Duration(sum.Correct(int64(d.Total)))
 	}
 	if row.Timed = row.Run.Records; row.Kind != recorder.LaunchSync {
 		row.Untimed = int64(sum.Records) - row.Timed

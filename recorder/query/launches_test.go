@@ -78,3 +78,32 @@ func TestSlowestLaunchBorrowsAStackAndSaysSo(t *testing.T) {
 		t.Errorf("slowest %+v", slowest)
 	}
 }
+
+func TestBatchesMakeCountsExactAndCorrectTotals(t *testing.T) {
+	// Few launches are read as events, and many from summaries.
+	for _, rounds := range []int64{1, 5000} {
+		r := rectest.New(t, recorder.Options{})
+		for range rounds {
+			for _, name := range []string{"common", "rare"} {
+				sampled := timed(r, name, 100)
+				sampled.Weight, sampled.Batched = 10, true
+				r.Emit(sampled)
+			}
+			r.Emit(&recorder.Launch{Name: "common", Batch: true, Weight: 29, Entry: r.At(1000), Exit: r.At(1500)})
+			r.Emit(&recorder.Launch{Name: "unseen", Batch: true, Weight: 7, Entry: r.At(1000), Exit: r.At(1500)})
+		}
+		s := r.Finish()
+		table := s.Launches(query.Filter{})
+		type sums struct{ count, timed, api, run int64 }
+		want := map[string]sums{"common": {30, 1, 29*500 + 1000, 3000}, "rare": {1, 1, 1000, 100}, "unseen": {7, 0, 3500, 0}}
+		for _, row := range table.Rows {
+			got := sums{row.Count / rounds, row.Timed / rounds, int64(row.API.Total) / rounds, int64(row.Run.Total) / rounds}
+			if got != want[row.Name] || !row.CountExact || !row.Estimated || row.Untimed != 0 {
+				t.Errorf("%d rounds: %s has %+v in %+v", rounds, row.Name, got, row)
+			}
+		}
+		if p := s.Profile(query.Filter{}, query.GPU); table.Count != 38*rounds || p.Total != 3100*rounds || !p.Estimated {
+			t.Errorf("%d rounds: %d launches, and a profile of %d ns", rounds, table.Count, p.Total)
+		}
+	}
+}

@@ -16,13 +16,14 @@ type launches struct {
 }
 
 type launchRow struct {
-	Name      string `json:"name"`
-	Kind      string `json:"kind"`
-	Count     int64  `json:"count"`
-	Estimated bool   `json:"estimated"`
-	Timed     int64  `json:"timed"`
-	Untimed   int64  `json:"untimed"`
-	Bytes     *int64 `json:"bytes"`
+	Name       string `json:"name"`
+	Kind       string `json:"kind"`
+	Count      int64  `json:"count"`
+	CountExact bool   `json:"count_exact"`
+	Estimated  bool   `json:"estimated"`
+	Timed      int64  `json:"timed"`
+	Untimed    int64  `json:"untimed"`
+	Bytes      *int64 `json:"bytes"`
 
 	APIP50    *time.Duration `json:"api_p50_ns"`
 	APIP99    *time.Duration `json:"api_p99_ns"`
@@ -58,7 +59,7 @@ func newLaunches(s *query.Session, f query.Filter, work query.Launches) launches
 	start := s.Overview().Start
 	for _, r := range work.Rows {
 		row := launchRow{
-			Name: r.Name, Kind: r.Kind.String(), Count: r.Count, Estimated: r.Estimated, Timed: r.Timed, Untimed: r.Untimed,
+			Name: r.Name, Kind: r.Kind.String(), Count: r.Count, CountExact: r.CountExact, Estimated: r.Estimated, Timed: r.Timed, Untimed: r.Untimed,
 			Bytes: nonZero(r.Bytes), APITotal: optional(r.API.Total, r.API.Known()), RunTotal: optional(r.Run.Total, r.Run.Known()),
 		}
 		row.APIP50, row.APIP99 = percentiles(r.API)
@@ -104,7 +105,7 @@ func (l launches) writeRows(w io.Writer, limit int) {
 	}
 	out := table{text: 1, header: []string{"KIND", "COUNT", "TIMED", "API p50", "WAIT p50", "WAIT p99", "DELAY p50", "RUN p50", "RUN TOTAL", "NAME"}}
 	for _, r := range l.Rows {
-		cells := []string{r.Kind, estimate(format.Count(r.Count), r.Estimated), format.Count(r.Timed)}
+		cells := []string{r.Kind, estimate(format.Count(r.Count), !r.CountExact), format.Count(r.Timed)}
 		for _, d := range []*time.Duration{r.APIP50, r.WaitP50, r.WaitP99, r.DelayP50, r.RunP50} {
 			cells = append(cells, show(d, format.Duration))
 		}

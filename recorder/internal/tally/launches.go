@@ -16,10 +16,62 @@ const (
 type Counts struct {
 	Lane     uint32 `col:"1"`
 	Work     uint32 `col:"2,delta"`
-	Records  uint64 `col:"3"`
+	Records  uint64 `col:"3"` // without batches
 	Weight   uint64 `col:"4"`
-	Weighted uint64 `col:"5"` // records whose weight is not 1
+	Weighted uint64 `col:"5"` // records whose part of Weight is an estimate
 	Bytes    uint64 `col:"6"`
+	Batches  uint64 `col:"7"` // their part of Weight
+	StoodFor uint64 `col:"8"` // the launches in batches, as the weights of timed ones estimate them
+}
+
+// Merge adds the sums of other.
+func (c *Counts) Merge(other Counts) {
+	c.Records += other.Records
+	c.Weight += other.Weight
+	c.Weighted += other.Weighted
+	c.Bytes += other.Bytes
+	c.Batches += other.Batches
+	c.StoodFor += other.StoodFor
+}
+
+// Count adds l, and returns the number of calls that it brings.
+func (c *Counts) Count(l *wire.Launch) (weight uint32) {
+	weight = l.Weight
+	switch {
+	case l.Flags&wire.Batch != 0:
+		c.Weight += uint64(weight)
+		c.Batches += uint64(weight)
+		return weight
+	case l.Flags&wire.Batched != 0 && weight > wire.UnitWeight:
+		c.StoodFor += uint64(weight - wire.UnitWeight)
+		weight = wire.UnitWeight
+	case weight != wire.UnitWeight:
+		c.Weighted++
+	}
+	c.Records++
+	c.Weight += uint64(weight)
+	c.Bytes += uint64(Scale(int64(l.Bytes), l.Weight))
+	return weight
+}
+
+// DoWithoutBatches falls back on the weights of timed launches, if a filter has left no batch for them.
+func (c *Counts) DoWithoutBatches() {
+	if c.Batches == 0 && c.StoodFor > 0 {
+		c.Weight, c.Weighted, c.StoodFor = c.Weight+c.StoodFor, c.Records, 0
+	}
+}
+
+// Sampled reports whether some launches have no record of their own, which makes totals of runs estimates.
+func (c *Counts) Sampled() bool { return c.Weighted > 0 || c.Batches > 0 || c.StoodFor > 0 }
+
+// Correct scales a weighted total of runs or waits from the number of launches that the weights add up to, to the
+// number that was counted.
+func (c *Counts) Correct(total int64) int64 {
+	estimated := float64(c.Weight) - float64(c.Batches) + float64(c.StoodFor)
+	if c.Batches == c.StoodFor || estimated <= 0 {
+		return total
+	}
+	return int64(min(float64(total)*float64(c.Weight)/estimated, 1<<62))
 }
 
 // A Site adds up launches.
@@ -40,17 +92,12 @@ type Slow struct {
 
 // Add counts l, and returns the number of cells by which its histograms grew.
 func (s *Site) Add(l *wire.Launch) (cells int) {
-	s.Records++
-	s.Weight += uint64(l.Weight)
-	s.Bytes += uint64(Scale(int64(l.Bytes), l.Weight))
-	if l.Weight != wire.UnitWeight {
-		s.Weighted++
-	}
+	calls := s.Count(l)
 	add := func(stage int, d int64) {
 		cells += s.Stages[stage].add(max(0, d), l.Weight)
 	}
 	if l.Flags&(wire.HasCall|wire.InGraph) == wire.HasCall {
-		add(API, l.Exit-l.At)
+		cells += s.Stages[API].add(max(0, l.Exit-l.At), calls)
 	}
 	if l.Flags&wire.HasRun != 0 {
 		add(Run, l.End-l.Start)

@@ -204,10 +204,7 @@ func MergeLaunches(d *wire.Decoder, into func(lane, work uint32) *Site) {
 	sites := make([]*Site, len(counts))
 	for i, c := range counts {
 		if site := into(c.Lane, c.Work); site != nil {
-			site.Records += c.Records
-			site.Weight += c.Weight
-			site.Weighted += c.Weighted
-			site.Bytes += c.Bytes
+			site.Counts.Merge(c)
 			sites[i] = site
 		}
 	}

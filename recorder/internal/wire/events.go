@@ -101,6 +101,8 @@ const (
 	HasReady
 	HasRun
 	InGraph
+	Batch
+	Batched
 )
 
 // A Launch is a piece of GPU work. Times are nanoseconds since the session's start.

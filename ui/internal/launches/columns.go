@@ -123,7 +123,7 @@ func (v *View) columns(width int) []table.Column[row] {
 			return canvas.Bar(themes.GPU, data.Share(int64(gpuTime(r)), int64(all.Rows[0].Run.Total)), width)
 		}},
 		{Title: "CALLS/s", Width: 8, Drop: 2, Cell: func(r row, _ int) canvas.Line {
-			return canvas.Plain(view.Estimate(r.Estimated, format.Rate(float64(r.Count)/max(all.Duration.Seconds(), 1e-9))))
+			return canvas.Plain(view.Estimate(!r.CountExact, format.Rate(float64(r.Count)/max(all.Duration.Seconds(), 1e-9))))
 		}},
 		percentile(api, " p50", p50, 3), percentile(wait, " p50", p50, 0), percentile(wait, " p99", p99, 5),
 		percentile(behind, " p50", p50, 8), percentile(delay, " p50", p50, 4), percentile(run, " p50", p50, 1),

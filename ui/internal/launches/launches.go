@@ -97,7 +97,7 @@ func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 // totals says how much work there was, and how much of it was measured.
 func (v *View) totals(width int) canvas.Line {
 	all := v.snap.Launches
-	line := canvas.Line{}.Strong(themes.Text, view.Estimate(all.Estimated, format.Plural(all.Count, "launch")))
+	line := canvas.Line{}.Strong(themes.Text, view.Estimate(!all.CountExact, format.Plural(all.Count, "launch")))
 	if all.Timed > 0 {
 		line = line.Add(themes.Dim, ", ").Add(themes.Text, view.Estimate(all.Estimated, format.Duration(all.RunTotal))).Add(themes.Dim, " on the GPU")
 	}
@@ -119,7 +119,7 @@ func (v *View) totals(width int) canvas.Line {
 }
 
 func counts(r row) canvas.Line {
-	parts := []string{view.Estimate(r.Estimated, format.Plural(r.Count, "call"))}
+	parts := []string{view.Estimate(!r.CountExact, format.Plural(r.Count, "call"))}
 	if r.Kind != recorder.LaunchSync {
 		parts = append(parts, format.Count(r.Timed)+" timed")
 	}
