@@ -1,0 +1,167 @@
+#!/usr/bin/env bash
+# Boots Debian's kernels under qemu and runs tests there. As root, with the packages of .ci/install.sh:
+#
+#   .ci/vm/run.sh                              what .ci/vm/suites lists, on every kernel
+#   .ci/vm/run.sh [-k 6.18] PACKAGE [REGEXP]   some tests of one package
+#
+# The guest sees this machine's /usr and /etc, the checkout and the CI cache, read-only and at the same paths. So it
+# has every tool that the tests have here. Its compilers are stand-ins that ask this machine to do the work.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+# shellcheck source=.ci/vm/kernels.sh
+source .ci/vm/kernels.sh
+
+compilers=(gcc g++ clang-19 musl-gcc rustc go)
+time_limit=${XTOP_VM_SECONDS:-600}
+
+# suites prints the lines of .ci/vm/suites, or the one that the command line asks for.
+suites() {
+    if [ ${#wanted[@]} -gt 0 ]; then
+        echo "${wanted[0]} all ${wanted[1]:-.}"
+    else
+        grep -Ev '^(#|$)' .ci/vm/suites
+    fi
+}
+
+test_binary() { echo "$work/built/$(tr -c 'a-z0-9\n' _ <<<"$1").test"; }
+
+build_tests() {
+    mkdir "$work/built"
+    for package in $(suites | cut -d' ' -f1 | sort -u); do
+        CGO_ENABLED=0 go test -c -vet=off -tags vm -ldflags=-w -o "$(test_binary "$package")" "$package"
+    done
+    if suites | grep -q e2e; then
+        CGO_ENABLED=0 go build -buildvcs=false -ldflags=-w -o "$work/built/xtop" .
+    fi
+    for compiler in "${compilers[@]}"; do
+        ln -s "$PWD/.ci/vm/compile.sh" "$work/built/$compiler"
+    done
+}
+
+# write_job SERIES prints the script that the guest runs.
+write_job() {
+    local n=0 package kernels tests
+    printf 'export %s=%q\n' PATH "$work/built:$PATH" HOME /tmp XTOP_TEST_VM "$1" XTOP_TEST_BINARY "$work/built/xtop" \
+        XTOP_TEST_PYTHONS /usr/bin/python3
+    while read -r package kernels tests; do
+        [[ $kernels == all || ,$kernels, == *,$1,* ]] || continue
+        n=$((n + 1))
+        echo "$package" >"$work/$1/exchange/$n.package"
+        printf 'cd %q && %q -test.v=test2json -test.timeout=%ds -test.run=%q >/tmp/log 2>&1; cp /tmp/log /exchange/%d.log\n' \
+            "$PWD/$package" "$(test_binary "$package")" $((time_limit - 20)) "$tests" "$n"
+    done < <(suites)
+}
+
+pack_initrd() {
+    local root=$work/$1/root
+    mkdir -p "$root/boot"
+    cp "$(command -v busybox)" "$root/boot"
+    cp -r "$(kernel_folder "$1")/modules" "$root/boot"
+    cp .ci/vm/init.sh "$root/init"
+    printf '%s\n' "${shared[@]}" >"$root/boot/shared"
+    write_job "$1" >"$root/boot/job"
+    (cd "$root" && find . | cpio --quiet --create --format newc) >"$work/$1/initrd"
+}
+
+# share_read_only SERIES serves the shared folders from a mount namespace in which they cannot be written.
+share_read_only() {
+    # shellcheck disable=SC2016 # the inner shell expands them
+    exec unshare --mount bash -euc '
+        dir=$1 && shift
+        for folder; do
+            mkdir -p "$dir/export$folder"
+            mount --bind -o ro "$folder" "$dir/export$folder"
+        done
+        exec /usr/lib/qemu/virtiofsd --socket-path="$dir/host.sock" -o source="$dir/export",cache=always,sandbox=chroot,log_level=err
+    ' - "$work/$1" "${shared[@]}"
+}
+
+# serve_compilers FOLDER answers the requests of compile.sh.
+serve_compilers() {
+    local request words status
+    while sleep 0.1; do
+        for request in "$1"/*/request; do
+            [ -e "$request" ] || continue
+            mapfile -d '' words <"$request"
+            rm "$request"
+            status=0
+            if [[ " ${compilers[*]} " == *" ${words[0]} "* ]]; then
+                (cd "${words[1]}" && CGO_ENABLED=1 "${words[0]}" "${words[@]:2}") >"${request%/*}/text" 2>&1 || status=$?
+            else
+                status=127
+            fi
+            echo "$status" >"${request%/*}/answer"
+            mv "${request%/*}/answer" "${request%/*}/status"
+        done
+    done
+}
+
+boot() {
+    local dir=$work/$1 servers=()
+    mkdir -p "$dir/exchange"
+    chmod 777 "$dir/exchange"
+    pack_initrd "$1"
+    truncate --size 2G "$dir/disk"
+    mkfs.ext4 -q -O ^has_journal "$dir/disk"
+
+    share_read_only "$1" &
+    servers+=($!)
+    /usr/lib/qemu/virtiofsd --socket-path="$dir/exchange.sock" -o source="$dir/exchange",cache=none,sandbox=chroot,log_level=err &
+    servers+=($!)
+    serve_compilers "$dir/exchange" &
+    servers+=($!)
+    for _ in $(seq 100); do
+        [[ -S $dir/host.sock && -S $dir/exchange.sock ]] || sleep 0.1
+    done
+
+    # With a thread for each CPU, qemu's emulation loses the kernel's patches of its own code, and the guest panics.
+    timeout --foreground "$time_limit" qemu-system-x86_64 -accel tcg,thread=single -cpu max -smp 2 -m 2G \
+        -object memory-backend-memfd,id=memory,size=2G,share=on -machine q35,memory-backend=memory \
+        -nodefaults -display none -no-reboot -serial "file:$dir/console" \
+        -chardev "socket,id=host,path=$dir/host.sock" -device vhost-user-fs-pci,chardev=host,tag=host \
+        -chardev "socket,id=exchange,path=$dir/exchange.sock" -device vhost-user-fs-pci,chardev=exchange,tag=exchange \
+        -drive "file=$dir/disk,format=raw,if=virtio,cache=unsafe" \
+        -kernel "$(kernel_folder "$1")/vmlinuz" -initrd "$dir/initrd" \
+        -append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable init_on_alloc=0 xtop.exchange=$dir/exchange" || true
+    kill "${servers[@]}" 2>/dev/null || true
+}
+
+# verdict SERIES prints the results, and fails unless every suite ran to its end and passed.
+verdict() {
+    local exchange=$work/$1/exchange
+    echo "-- Linux $(cat "$exchange/release" 2>/dev/null || echo "$1")"
+    if [ ! -e "$exchange/finished" ]; then
+        echo "The guest did not finish. Its console ends:"
+        tail -n 40 "$work/$1/console"
+        return 1
+    fi
+    [ -z "${XTOP_VM_VERBOSE:-}" ] || tr -d '\026' < <(cat "$exchange"/*.log)
+    for package in "$exchange"/*.package; do
+        go tool test2json -p "$(cat "$package")" <"${package%.package}.log"
+    done | go run ./.ci/testlog
+}
+
+series=("${kernel_series[@]}")
+if [ "${1:-}" = -k ]; then
+    series=("$2")
+    shift 2
+fi
+wanted=("$@")
+
+work=$(mktemp -d -p "$cache" vm.XXXXXX)
+trap 'rm -rf --one-file-system "$work"' EXIT
+chmod 755 "$work"
+shared=(/usr /etc "$cache" "$PWD")
+
+fetch_kernels "${series[@]}"
+build_tests
+for kernel in "${series[@]}"; do
+    boot "$kernel" &
+done
+wait
+status=0
+for kernel in "${series[@]}"; do
+    verdict "$kernel" || status=1
+done
+exit "$status"
