@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"xtop/internal/target"
-	"xtop/probes/cpu/internal/perfevent"
 	"xtop/probes/internal/capture"
+	"xtop/probes/internal/perfevent"
 )
 
 //go:embed sampler.bpf.o

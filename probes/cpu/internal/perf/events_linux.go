@@ -12,8 +12,8 @@ import (
 	"xtop/internal/fault"
 	"xtop/internal/target"
 	"xtop/probes/cpu/internal/cputime"
-	"xtop/probes/cpu/internal/perfevent"
 	"xtop/probes/internal/collect"
+	"xtop/probes/internal/perfevent"
 )
 
 // attachRounds bounds the search for threads that start while others are being attached.

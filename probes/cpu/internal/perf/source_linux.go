@@ -14,8 +14,8 @@ import (
 	"xtop/internal/stacks"
 	"xtop/internal/unwind"
 	"xtop/probes/cpu/internal/cputime"
-	"xtop/probes/cpu/internal/perfevent"
 	"xtop/probes/internal/collect"
+	"xtop/probes/internal/perfevent"
 	"xtop/recorder"
 )
 
