@@ -32,6 +32,8 @@ func (m *model) doSession(action keys.Action) tea.Cmd {
 		return m.record("")
 	case keys.GPUDetail:
 		return m.send(command.SetGPUDetail{Full: !m.config.GPUFull})
+	case keys.TimeFunction:
+		return m.timeSelection()
 	case keys.Suspend:
 		if m.config.Control == nil {
 			return tea.Suspend
@@ -112,6 +114,10 @@ func (m *model) finish(d done) tea.Cmd {
 		} else {
 			m.say("GPU detail is auto: timing keeps to the overhead budget.")
 		}
+	case command.TimeFunction:
+		m.sayTiming(c)
+	case command.StopTiming:
+		m.say("No longer timing " + canvas.Cut(c.Name, 60) + ".")
 	case command.Suspend:
 		return tea.Suspend
 	}

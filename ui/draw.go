@@ -229,6 +229,9 @@ func (m *model) hints() []keys.Hint {
 		return nil
 	}
 	hints := m.tab.Hints()
+	if fn, ok := m.selection(); ok && m.tab.scope != keys.Calls {
+		hints = append(hints, view.TimeHint(m.snap, fn)...)
+	}
 	pause, record := keys.Hint{Action: keys.Pause, Text: "pause"}, keys.Hint{Action: keys.Record, Text: "record"}
 	if !m.request.Time.Playing {
 		pause.Text = "play"

@@ -10,6 +10,7 @@ import (
 
 	"xtop/recorder"
 	"xtop/recorder/query"
+	"xtop/ui/internal/calls"
 	"xtop/ui/internal/canvas"
 	"xtop/ui/internal/data"
 	"xtop/ui/internal/flame"
@@ -92,11 +93,16 @@ type model struct {
 func newModel(config Config, s *settings.Settings) *model {
 	m := &model{terminal: newTerminal(s), config: config, top: &top.View{}, dragFrom: -1}
 	m.loader.Session, m.loader.Log = config.Session, config.Log
+	timed := &calls.View{}
+	if config.Control != nil {
+		timed.TimeKey = m.Keys.Key(keys.TimeFunction)
+	}
 	m.tabs = []*tab{
 		{View: &flame.View{}, scope: keys.Flame, show: keys.ShowFlame, title: "Flame"},
 		{View: m.top, scope: keys.Top, show: keys.ShowTop, title: "Top"},
 		{View: &launches.View{}, scope: keys.Launches, show: keys.ShowLaunches, title: "Launches"},
 		{View: &status.View{}, scope: keys.Probes, show: keys.ShowProbes, title: "Probes"},
+		{View: timed, scope: keys.Calls, show: keys.ShowCalls, title: "Calls"},
 	}
 	m.tab = m.tabs[0]
 

@@ -46,6 +46,7 @@ type Snapshot struct {
 	Flame    Flame
 	Top      Top
 	Launches query.Launches
+	Calls    Calls
 	// LaunchRows are the rows of Launches that the search keeps.
 	LaunchRows []*query.LaunchRow
 }
@@ -95,6 +96,7 @@ type Loader struct {
 	matches             memo[Matches]
 	allRows, sortedRows memo[[]TopRow]
 	launches            memo[query.Launches]
+	calls               memo[Calls]
 	meters              memo[Meters]
 	activity            memo[[]query.Bucket]
 	share               memo[int64]
@@ -129,6 +131,10 @@ func (l *Loader) Load(r Request, refresh bool) *Snapshot {
 }
 
 func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
+	if s.Tab == keys.Calls {
+		l.loadCalls(s, f)
+		return
+	}
 	if s.Tab == keys.Launches {
 		s.Launches = l.launches.get(func() query.Launches { return l.Session.Launches(f) }, l.refreshes, f)
 		for i := range s.Launches.Rows {

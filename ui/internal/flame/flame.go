@@ -332,6 +332,12 @@ func (v *View) Selection() (query.Function, bool) {
 	return *f.node.Function, b.parent != nil && f.merged == 0
 }
 
+// Place returns where the selection is.
+func (v *View) Place() query.Place {
+	_, f := v.graph.locate(v.cursor)
+	return *f.node.Place
+}
+
 // Select implements view.View.
 func (v *View) Select(fn query.Function) {
 	if current, ok := v.Selection(); !ok || current.Name != fn.Name || fn.File != "" && current.File != fn.File {

@@ -23,6 +23,7 @@ const (
 	Top
 	Launches
 	Probes
+	Calls
 	Picker
 
 	InLive

@@ -48,26 +48,28 @@ const (
 	ShowTop      Action = "top"
 	ShowLaunches Action = "launches"
 	ShowProbes   Action = "probes"
+	ShowCalls    Action = "calls"
 	NextTab      Action = "next-tab"
 	PrevTab      Action = "previous-tab"
 
-	Record     Action = "record"
-	Save       Action = "save"
-	GPUDetail  Action = "gpu-detail"
-	Log        Action = "log"
-	Copy       Action = "copy"
-	Mouse      Action = "mouse"
-	FoldHeader Action = "fold-header"
-	Command    Action = "command"
-	Help       Action = "help"
-	Suspend    Action = "suspend"
-	Quit       Action = "quit"
+	Record       Action = "record"
+	Save         Action = "save"
+	GPUDetail    Action = "gpu-detail"
+	TimeFunction Action = "time-function"
+	Log          Action = "log"
+	Copy         Action = "copy"
+	Mouse        Action = "mouse"
+	FoldHeader   Action = "fold-header"
+	Command      Action = "command"
+	Help         Action = "help"
+	Suspend      Action = "suspend"
+	Quit         Action = "quit"
 )
 
 const (
 	stacks = Flame | Top
-	lists  = Flame | Top | Launches
-	tabs   = Flame | Top | Launches | Probes
+	lists  = Flame | Top | Launches | Calls
+	tabs   = Flame | Top | Launches | Probes | Calls
 	all    = tabs | Picker
 )
 
@@ -100,7 +102,7 @@ var groups = []Group{
 		{Interpreter, []string{"I"}, stacks, "show the interpreter's frames"},
 		{Lines, []string{"L"}, stacks, "split functions by line"},
 		{Chains, []string{"c"}, Flame, "fold or unfold long chains"},
-		{Sort, []string{"S"}, Top | Launches, "sort by the next column"},
+		{Sort, []string{"S"}, Top | Launches | Calls, "sort by the next column"},
 		{Filter, []string{"p"}, tabs, "pick process, thread or GPU"},
 	}},
 	{"Time", []Binding{
@@ -123,6 +125,7 @@ var groups = []Group{
 		{ShowTop, []string{"2"}, tabs, "Top"},
 		{ShowLaunches, []string{"3"}, tabs, "Launches"},
 		{ShowProbes, []string{"6"}, tabs, "Probes"},
+		{ShowCalls, []string{"8"}, tabs, "Calls"},
 		{NextTab, []string{"tab"}, tabs, "next tab"},
 		{PrevTab, []string{"shift+tab"}, tabs, "previous tab"},
 	}},
@@ -130,6 +133,7 @@ var groups = []Group{
 		{Record, []string{"R"}, tabs | InLive, "start or stop recording"},
 		{Save, []string{"ctrl+s"}, tabs | InLive, "save the session so far"},
 		{GPUDetail, []string{"D"}, tabs | InLive, "GPU detail: auto or full"},
+		{TimeFunction, []string{"f"}, stacks | Calls | InLive, "time the selection, or stop"},
 		{Log, []string{"o"}, tabs | InRun, "the command's output"},
 		{Copy, []string{"y"}, lists, "copy the selection"},
 		{Mouse, []string{"M"}, all, "mouse on or off"},

@@ -2,7 +2,6 @@ package launches
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"xtop/internal/format"
@@ -10,7 +9,6 @@ import (
 	"xtop/recorder/query"
 	"xtop/themes"
 	"xtop/ui/internal/canvas"
-	"xtop/ui/internal/label"
 	"xtop/ui/internal/view"
 )
 
@@ -108,8 +106,7 @@ func (v *View) slowest(slow *query.SlowLaunch, width int) []canvas.Line {
 	return lines
 }
 
-// callers lists the call path from the launch call outwards. Where Python called, that is what the reader is
-// after, so long runs of native frames keep only their ends.
+// callers lists the call path from the launch call outwards.
 func callers(slow *query.SlowLaunch, width int) []canvas.Line {
 	head := view.Heading("Launched by").Add(themes.Dim, "  innermost first")
 	if len(slow.Callers) == 0 {
@@ -118,20 +115,5 @@ func callers(slow *query.SlowLaunch, width int) []canvas.Line {
 	if !slow.OwnStack {
 		head = head.Add(themes.Warn, "; from the slowest launch that has a stack")
 	}
-	stack := slices.Clone(slow.Callers)
-	slices.Reverse(stack)
-	isPython := func(s recorder.Symbol) bool { return s.Kind == recorder.FramePython }
-	lines := []canvas.Line{head}
-	const kept = 3
-	for i := 0; i < len(stack); i++ {
-		s := stack[i]
-		where := view.Where(query.Place{File: s.File, Line: s.Line})
-		name := label.Fit(s.Name, max(width-6-canvas.Width(where), 12))
-		lines = append(lines, canvas.In(view.KindRole(s.Kind), "  ■ ").Add(themes.Text, name).Add(themes.Dim, "  "+where))
-		if native := slices.IndexFunc(stack[i+1:], isPython); i == kept-1 && native > kept+1 && !slices.ContainsFunc(stack[:kept], isPython) {
-			lines = append(lines, canvas.In(themes.Dim, "    … "+format.Plural(int64(native-kept), "native frame")))
-			i += native - kept
-		}
-	}
-	return lines
+	return append([]canvas.Line{head}, view.Callers(slow.Callers, width)...)
 }

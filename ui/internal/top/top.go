@@ -222,6 +222,12 @@ func (v *View) Selection() (query.Function, bool) {
 	return row.Function, ok
 }
 
+// Place returns where the selection is.
+func (v *View) Place() query.Place {
+	row, _ := v.current()
+	return row.Place
+}
+
 // Select implements view.View.
 func (v *View) Select(fn query.Function) {
 	v.selected = fn
