@@ -47,14 +47,39 @@ func (f *File) LookupDynamic(name string) (found Symbol, ok bool) {
 	return found, ok
 }
 
-// superseded reports whether a dynamic symbol is an old version of its name.
-func (f *File) superseded(index uint32) bool {
-	const hidden = 0x8000
+// hiddenVersion marks, in a symbol's entry of DT_VERSYM, a version that is not the default of its name.
+const hiddenVersion = 0x8000
+
+func (f *File) versionEntry(index uint32) uint16 {
 	var b [2]byte
 	if versions := f.dynamic()[elf.DT_VERSYM]; versions != 0 {
 		_, _ = f.ReadMemory(b[:], versions+2*uint64(index))
 	}
-	return f.ByteOrder.Uint16(b[:])&hidden != 0
+	return f.ByteOrder.Uint16(b[:])
+}
+
+// superseded reports whether a dynamic symbol is an old version of its name.
+func (f *File) superseded(index uint32) bool { return f.versionEntry(index)&hiddenVersion != 0 }
+
+// Version returns the version that a dynamic symbol defines, if any, and whether a newer one supersedes it.
+func (f *File) Version(index uint32) (name string, superseded bool) {
+	tags, entry := f.dynamic(), f.versionEntry(index)
+	// A definition has its number at offset 4, and the distances to its name's entry and to the next one at 12 and 16.
+	var b [20]byte
+	for at, steps := tags[elf.DT_VERDEF], 0; at != 0 && steps < maxChain; steps++ {
+		if n, _ := f.ReadMemory(b[:], at); n < len(b) {
+			break
+		}
+		if number := f.ByteOrder.Uint16(b[4:]); number > 1 && number == entry&^hiddenVersion {
+			offset, _ := f.uint32At(at + uint64(f.ByteOrder.Uint32(b[12:])))
+			name = StringAt(f.Reader(f.SpanAt(tags[elf.DT_STRTAB])), uint64(offset))
+		}
+		next := f.ByteOrder.Uint32(b[16:])
+		if at += uint64(next); next == 0 || name != "" {
+			break
+		}
+	}
+	return name, entry&hiddenVersion != 0
 }
 
 // sysvChain yields the symbols in name's bucket of DT_HASH: two counts, the buckets, and a link for each symbol.

@@ -1,8 +1,11 @@
 package elffile
 
 import (
+	"bufio"
+	"bytes"
 	"debug/elf"
 	"iter"
+	"math"
 )
 
 // maxSymbols bounds the work on a table; the largest programs have a few million.
@@ -135,4 +138,48 @@ func (f *File) LookupSymbol(name string) (Symbol, bool) {
 		return s, true
 	}
 	return f.Symtab().find(name)
+}
+
+// Containing yields the definitions whose names hold text, with their index. It streams over the names and then
+// over the entries, and reads no other name.
+func (t SymbolTable) Containing(text string) iter.Seq2[int, Symbol] {
+	return func(yield func(int, Symbol) bool) {
+		starts := t.startsBefore([]byte(text))
+		if len(starts) == 0 {
+			return
+		}
+		for i, s := range t.All() {
+			if word := int(s.NameOffset / 64); word < len(starts) && starts[word]>>(s.NameOffset%64)&1 != 0 && s.defined() && !yield(i, s) {
+				return
+			}
+		}
+	}
+}
+
+// startsBefore returns a bit for each offset in the names, set if text follows it before a NUL does.
+func (t SymbolTable) startsBefore(text []byte) (bits []uint64) {
+	names := bufio.NewScanner(t.file.Reader(Span{t.names.Offset, min(t.names.Size, math.MaxUint32)}))
+	names.Buffer(make([]byte, scanBytes), 16*MaxString)
+	names.Split(func(data []byte, _ bool) (int, []byte, error) {
+		if whole := bytes.LastIndexByte(data, 0) + 1; whole > 0 {
+			return whole, data[:whole], nil
+		}
+		return 0, nil, nil
+	})
+	for base := 0; names.Scan(); base += len(names.Bytes()) {
+		block := names.Bytes()
+		for from := 0; from < len(block); {
+			skip := bytes.Index(block[from:], text)
+			if skip < 0 {
+				break
+			}
+			hit := from + skip
+			bits = append(bits, make([]uint64, (base+hit)/64+1-len(bits))...)
+			for at := hit; at >= from && (at == hit || block[at] != 0); at-- {
+				bits[(base+at)/64] |= 1 << ((base + at) % 64)
+			}
+			from = hit + 1
+		}
+	}
+	return bits
 }

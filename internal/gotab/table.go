@@ -8,10 +8,12 @@
 package gotab
 
 import (
+	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"sort"
 
 	"xtop/internal/elffile"
@@ -32,7 +34,7 @@ var le = binary.LittleEndian
 // A Table is the function table of one file. It is safe for concurrent use.
 type Table struct {
 	file *elffile.File
-	data io.ReaderAt // from the header on
+	data *io.SectionReader // from the header on
 	header
 	text, funcData uint64 // addresses that offsets in the table are relative to
 	entries        []byte // pairs of 32-bit offsets, to the code and to the record; the last only ends the code
@@ -158,4 +160,39 @@ func (t *Table) uint32At(offset uint64) (uint32, bool) {
 	var b [4]byte
 	n, _ := t.data.ReadAt(b[:], int64(offset))
 	return le.Uint32(b[:]), n == len(b)
+}
+
+// Named yields the functions whose names start with prefix. It streams over the names and then over the records.
+func (t *Table) Named(prefix string) iter.Seq[Func] {
+	return func(yield func(Func) bool) {
+		_, start, size := t.data.Outer()
+		names := map[uint32]bool{}
+		for at := range t.file.Search(elffile.Span{Offset: uint64(start) + t.names, Size: t.units - t.names}, []byte(prefix)) {
+			names[uint32(at)] = true
+		}
+		records := bufio.NewReaderSize(io.NewSectionReader(t.data, int64(t.funcs), size), 64<<10)
+		for i, at := 0, 0; i < int(t.funcCount) && len(names) > 0; i++ {
+			skipped, _ := records.Discard(int(le.Uint32(t.entries[8*i+4:])) - at)
+			at += skipped
+			if head, err := records.Peek(8); err == nil && names[le.Uint32(head[4:])] {
+				if f, ok := t.Func(t.entry(i)); ok && !yield(f) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Preemptible reports whether a signal may park a goroutine at pc, to resume there at any later time.
+func (f Func) Preemptible(pc uint64) bool {
+	const unsafePoint = -2 // in the first of the further value tables
+	if f.Flags&Assembly != 0 {
+		return false
+	}
+	if f.extraTables == 0 {
+		return true
+	}
+	table, _ := f.table.uint32At(f.extras)
+	value, ok := f.value(table, pc)
+	return !ok || value != unsafePoint
 }

@@ -62,19 +62,6 @@ func readerOf(m Memory) cfi.Reader {
 	}
 }
 
-// FuncStart returns the first address of the function that holds addr, if call frame information covers it.
-func (t *Table) FuncStart(addr uint64) (uint64, bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.open()
-	for _, section := range t.sections {
-		if start, ok := section().FuncStart(addr); ok {
-			return start, true
-		}
-	}
-	return 0, false
-}
-
 func (t *Table) rule(addr uint64, returned bool) rule {
 	if t.file == nil && !returned {
 		return rule{} // generated code is too large and too short-lived to read at every address that runs

@@ -10,6 +10,7 @@ package site
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // ErrNotFound reports a name that the file does not define.
@@ -35,8 +36,6 @@ type Point struct {
 	Addr uint64
 	// Go marks code that runs on a goroutine's stack, under Go's register ABI unless it is assembly.
 	Go bool
-
-	from uint64 // the code that jumps to the part of a function that holds Addr, if that is known
 }
 
 // A Func is a function of the file.
@@ -106,6 +105,8 @@ type Code struct {
 	// Resumes lists the instructions of the original code that Text jumps back to. While a thread is in Text, no
 	// other patch may be installed that Breaks one.
 	Resumes []uint64
+
+	doomed []uint64 // instructions that lead to overwritten ones without passing a jump to Text
 }
 
 // A Write replaces Old by New, which is as long.
@@ -120,15 +121,12 @@ type Write struct {
 // and unwound at To by the rules of From.
 type Move struct{ From, To uint64 }
 
-// Breaks reports whether a thread that resumed at pc would run part of a jump. Such a thread must first be moved;
-// if pc is in a signal frame, the patch must wait. No return address is ever broken.
+// Breaks reports whether a thread that resumed at pc would come to run part of a jump. Such a thread must first be
+// moved; if pc is in a signal frame, the patch must wait. No return address is ever broken.
 func (c *Code) Breaks(pc uint64) bool {
-	for _, w := range c.Writes {
-		if pc-w.Addr < uint64(len(w.New)) && (pc != w.Addr || w.Padding) {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(c.doomed, pc) || slices.ContainsFunc(c.Writes, func(w Write) bool {
+		return pc-w.Addr < uint64(len(w.New)) && (pc != w.Addr || w.Padding)
+	})
 }
 
 // A Marker is a USDT probe's site. One name may have many.

@@ -82,6 +82,8 @@ const (
 	encFromHere  = 0x10
 	encFromStart = 0x30
 	encBase      = 0x70
+
+	encOmitted = 0xff
 )
 
 func (c *cursor) pointer(encoding byte) uint64 {

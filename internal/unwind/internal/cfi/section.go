@@ -49,6 +49,7 @@ type cie struct {
 	dataAlign int64
 	returnReg uint8
 	encoding  byte // of the addresses in FDEs
+	handlers  byte // the encoding of the exception table's address in FDEs
 	augmented bool // FDEs have a block of extra data
 	signal    bool
 	initial   state
@@ -58,6 +59,7 @@ type fde struct {
 	*cie
 	start, size  uint64 // the code covered
 	program, end uint64 // where its instructions lie
+	extra        cursor // the exception table's address, if there is one
 }
 
 // A record is the start of a CIE or FDE.
@@ -117,7 +119,7 @@ func parseCIE(c *cursor) *cie {
 	if version == 0 || version > 4 || version == 4 && c.unsigned(2) != 8 { // 8-byte addresses, no segments
 		return nil
 	}
-	info := &cie{codeAlign: c.uleb(), dataAlign: c.sleb()}
+	info := &cie{handlers: encOmitted, codeAlign: c.uleb(), dataAlign: c.sleb()}
 	returnReg := c.uleb()
 	if returnReg >= Columns || len(augmentation) > 0 && !info.augment(augmentation, c) {
 		return nil
@@ -145,8 +147,8 @@ func (info *cie) augment(letters []byte, c *cursor) bool {
 			info.signal = true
 		case 'P': // the personality routine
 			data.pointer(data.byte() & encFormat)
-		case 'L': // how the exception table's address is encoded
-			data.byte()
+		case 'L':
+			info.handlers = data.byte()
 		}
 	}
 	return !data.bad
@@ -163,7 +165,9 @@ func (s *Section) parseFDE(r *record) (fde, bool) {
 	f.start = r.body.pointer(f.encoding)
 	f.size = r.body.pointer(f.encoding & encFormat)
 	if f.augmented {
-		r.body.bytes(r.body.uleb())
+		size := r.body.uleb()
+		f.extra.addr = r.body.here()
+		f.extra.data = r.body.bytes(size)
 	}
 	f.program = r.body.here()
 	return f, !r.body.bad

@@ -1,0 +1,159 @@
+package site
+
+import (
+	"debug/elf"
+	"fmt"
+	"sort"
+	"sync"
+
+	"xtop/internal/elffile"
+	"xtop/internal/gotab"
+	"xtop/internal/symbols"
+	"xtop/internal/unwind"
+)
+
+// A File finds the sites of one ELF file. It decodes only the functions that it is asked about and those that may
+// branch into them. It is safe for concurrent use.
+type File struct {
+	elf     *elffile.File
+	options symbols.Options
+	frames  *unwind.Table
+	golang  *gotab.Table // nil unless the file is Go
+	// symbols holds the extent of every symbol in code, in no order: for a few questions, sorting costs more than it saves.
+	symbols func() []Range
+	// pointers holds the addresses in code that the loader stores in data.
+	pointers func() []uint64
+	// imports holds the dynamic symbol that the loader stores at an address.
+	imports func() map[uint64]uint32
+
+	mu       sync.Mutex
+	listings map[Range]*listing
+	listed   int                 // instructions in listings
+	branches map[uint64][]branch // by chunk
+	parents  map[uint64]uint64   // by the start of a part that Exits has followed a jump to, where that jump is
+}
+
+// New returns the sites of f, which must stay open. The options lead to its debug file, for names.
+func New(f *elffile.File, o symbols.Options) (*File, error) {
+	if f.Machine != elf.EM_X86_64 || f.Class != elf.ELFCLASS64 {
+		return nil, fmt.Errorf("only x86-64 code can be patched, and this is %v, %v", f.Machine, f.Class)
+	}
+	file := &File{
+		elf: f, options: o, frames: unwind.NewTable(f),
+		listings: map[Range]*listing{}, branches: map[uint64][]branch{}, parents: map[uint64]uint64{},
+	}
+	file.golang, _ = gotab.New(f) // a damaged table is as good as none
+	file.symbols, file.pointers = sync.OnceValue(file.readSymbols), sync.OnceValue(file.readPointers)
+	file.imports = sync.OnceValue(file.readImports)
+	return file, nil
+}
+
+func (f *File) readSymbols() (extents []Range) {
+	for _, table := range []elffile.SymbolTable{f.elf.Dynsym(), f.elf.Symtab()} {
+		for _, s := range table.All() {
+			isFunc := s.Type == elf.STT_FUNC || s.Type == elf.STT_GNU_IFUNC
+			if s.Section == elf.SHN_UNDEF || !isFunc && (s.Type != elf.STT_NOTYPE || s.Bind == elf.STB_LOCAL) || !f.isCode(s.Addr) {
+				continue
+			}
+			extents = append(extents, Range{s.Addr, s.Addr + min(s.Size, 2*maxFunction)})
+		}
+	}
+	return extents
+}
+
+func (f *File) readPointers() (pointers []uint64) {
+	for r := range f.elf.Relocations() {
+		if r.Symbol == 0 && f.isCode(r.Addend) {
+			pointers = append(pointers, r.Addend)
+		}
+	}
+	return pointers
+}
+
+func (f *File) readImports() map[uint64]uint32 {
+	imports := map[uint64]uint32{}
+	for r := range f.elf.Relocations() {
+		if r.Symbol != 0 {
+			imports[r.Addr] = r.Symbol
+		}
+	}
+	return imports
+}
+
+// segment returns the executable segment that holds addr, or an empty range.
+func (f *File) segment(addr uint64) Range {
+	for _, p := range f.elf.Progs {
+		if addr-p.Vaddr < p.Filesz && isExecutable(p) {
+			return Range{p.Vaddr, p.Vaddr + p.Filesz}
+		}
+	}
+	return Range{}
+}
+
+func isExecutable(p *elf.Prog) bool {
+	const maxAddr = 1 << 62 // so that sums of addresses and distances do not wrap
+	return p.Type == elf.PT_LOAD && p.Flags&elf.PF_X != 0 && p.Vaddr < maxAddr && p.Filesz < maxAddr
+}
+
+func (f *File) isCode(addr uint64) bool { return f.segment(addr).End != 0 }
+
+// read returns the file's bytes at addr, up to size of them.
+func (f *File) read(addr, size uint64) []byte {
+	b := make([]byte, size)
+	n, _ := f.elf.ReadMemory(b, addr)
+	return b[:n]
+}
+
+// goFunc returns the Go function at addr. C code and padding between Go functions have no stack depth.
+func (f *File) goFunc(addr uint64) (gotab.Func, bool) {
+	if f.golang == nil {
+		return gotab.Func{}, false
+	}
+	fn, ok := f.golang.Func(addr)
+	if ok {
+		_, ok = fn.SPDelta(addr)
+	}
+	return fn, ok
+}
+
+// bounds returns the stretch of code around addr that must be read as one: a function or one of its cold parts.
+// In assembly, symbols and unwind entries overlap in any way, and all that do are joined.
+func (f *File) bounds(addr uint64) (Range, bool) {
+	if fn, ok := f.goFunc(addr); ok {
+		size := sort.Search(int(fn.End-fn.Entry), func(i int) bool {
+			_, covered := fn.SPDelta(fn.Entry + uint64(i))
+			return !covered
+		})
+		r := Range{fn.Entry, fn.Entry + uint64(size)}
+		return r, r.Holds(addr)
+	}
+	const maxJoins = 16
+	r, known := Range{addr, addr + 1}, false
+	for range maxJoins {
+		before := r
+		join := func(start, end uint64) { r, known = Range{min(r.Start, start), max(r.End, end)}, true }
+		for _, edge := range []uint64{r.Start, r.End - 1} {
+			if start, end, ok := f.frames.FuncRange(edge); ok {
+				join(start, end)
+			}
+		}
+		for _, s := range f.symbols() {
+			if s.Start < r.End && r.Start < s.End && s.Start < s.End {
+				join(s.Start, s.End)
+			}
+		}
+		if r == before {
+			return r, known
+		}
+	}
+	return Range{}, false
+}
+
+// hasFrame reports whether the stack is known to hold more than the return address at addr.
+func (f *File) hasFrame(l *listing, addr uint64) bool {
+	if l.golang != nil {
+		depth, _ := l.golang.SPDelta(addr)
+		return depth != 0
+	}
+	return f.frames.HasFrame(addr)
+}

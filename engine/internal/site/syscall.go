@@ -1,0 +1,75 @@
+package site
+
+import (
+	"xtop/engine/internal/site/x86"
+	"xtop/internal/elffile"
+)
+
+// Syscalls returns the file's system call instructions. It searches all of the file's code, and decodes only the
+// functions that hold the instruction's two bytes. Where those lie in code that it cannot decode, they are missed.
+func (f *File) Syscalls() (found []Syscall, missed []uint64) {
+	const signalReturn = 15 // unwinders know a signal frame by the bytes of this call
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, p := range f.elf.Progs {
+		if !isExecutable(p) {
+			continue
+		}
+		for offset := range f.elf.Search(elffile.Span{Offset: p.Off, Size: p.Filesz}, []byte{0x0f, 0x05}) {
+			addr := p.Vaddr + offset
+			l, err := f.listing(addr)
+			if err != nil {
+				missed = append(missed, addr)
+				continue
+			}
+			i, _ := l.index(addr)
+			if !l.insts[i].IsSyscall() || l.insts[i].end() != addr+2 {
+				continue
+			}
+			s := Syscall{Enter: l.point(SyscallEnter, i), Exit: Point{SyscallExit, l.insts[i].end(), l.golang != nil}, Number: -1}
+			if g, err := f.graph(l); err == nil {
+				s.Number = g.constant(x86.AX, i)
+			}
+			if s.Number != signalReturn {
+				found = append(found, s)
+			}
+		}
+	}
+	return found, missed
+}
+
+// constant returns the value of a register on every way to instruction i, or -1 if there is no single one.
+func (g *graph) constant(r x86.Reg, i int) int {
+	const maxVisits = 256
+	type place struct {
+		r x86.Reg
+		i int
+	}
+	value := -1
+	seen := map[place]bool{{r, i}: true}
+	for work := []place{{r, i}}; len(work) > 0; work = work[1:] {
+		at := work[0]
+		if g.nodes[at.i].open || len(seen) > maxVisits {
+			return -1
+		}
+		for _, from := range g.nodes[at.i].from {
+			in, next := &g.insts[from], place{at.r, from}
+			if to, v, ok := in.Constant(); ok && to == at.r {
+				if v < 0 || value >= 0 && int64(value) != v {
+					return -1
+				}
+				value = int(v)
+				continue
+			}
+			if to, source, ok := in.Copy(); ok && to == at.r {
+				next.r = source
+			} else if !in.Keeps(at.r) {
+				return -1
+			}
+			if !seen[next] {
+				seen[next], work = true, append(work, next)
+			}
+		}
+	}
+	return value
+}
