@@ -7,6 +7,9 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
+// FnOutputSample is xtop_output_sample, as engine/include/xtop.h declares it.
+const FnOutputSample asm.BuiltinFunc = 0x7801
+
 // Host returns a new copy of the profile for programs that run on the CPU, inside the target.
 func Host() *Profile {
 	registers := 21 * 8 // struct pt_regs
@@ -28,6 +31,7 @@ func Host() *Profile {
 			ebpf.Hash: Entries | Changes, ebpf.PerCPUHash: Entries | Changes,
 			ebpf.LRUHash: Entries | Changes, ebpf.LRUCPUHash: Entries | Changes,
 			ebpf.RingBuf: Records, ebpf.PerfEventArray: Events, ebpf.ProgramArray: Programs, ebpf.StackTrace: Stacks,
+			GPUHash: Entries | Changes, GPUArray: Entries | Changes, GPUSharedArray: Entries | Changes, GPUHostArray: Entries | Changes,
 		},
 		Helpers: hostHelpers(),
 	}
@@ -57,6 +61,7 @@ func hostHelpers() map[asm.BuiltinFunc]Helper {
 
 		asm.FnGetStackid:     {"get_stackid", []Arg{Ctx, Map, Number}, AnyNumber, Stacks},
 		asm.FnGetStack:       {"get_stack", []Arg{Ctx, Output, Size, Number}, Length, 0},
+		FnOutputSample:       {"output_sample", []Arg{Ctx, Map, Input, Size, Number}, AnyNumber, Records},
 		asm.FnGetCurrentComm: {"get_current_comm", []Arg{Output, Size}, AnyNumber, 0},
 
 		asm.FnGetAttachCookie:   {Name: "get_attach_cookie", Args: []Arg{Ctx}},

@@ -38,17 +38,24 @@ func Compile(p insn.Program, o emit.Options) (*emit.Code, error) {
 	return c.Compile(c, p, o)
 }
 
+const thread = r12
+
 func (c *compiler) Entry() {
-	c.mov(8, rax, rsp)
-	c.lea(rsp, mem(r9, -emit.FramesSize))
-	c.push(rax)
 	c.push(rbp)
+	if c.Threaded {
+		c.push(thread)
+		c.push(rcx) // for alignment
+		c.mov(8, thread, r9)
+	}
 	c.lea(rbp, mem(r9, insn.StackSize)) // the first function moves it down
 	c.mov(8, regs[insn.R3], rdx)
 	c.mov(8, regs[insn.R4], rcx)
 	c.call(c.Main())
+	if c.Threaded {
+		c.pop(rcx)
+		c.pop(thread)
+	}
 	c.pop(rbp)
-	c.pop(rsp)
 	c.Bytes(codeRet)
 }
 
@@ -131,6 +138,15 @@ func (c *compiler) Instruction(at int, in insn.Instruction) {
 		c.callThrough(c.Operand(at, in))
 	case insn.Exit:
 		c.epilogue()
+	case insn.Thread:
+		c.mov(8, dst, thread)
+	case insn.Fence: // the processor keeps that order by itself
+	case insn.Syscall:
+		c.mov(8, rcx, regs[insn.R1])
+		c.transfer(opMovFrom, rcx, 0, rax, rdi, rsi, rdx, r10, r8, r9)
+		c.Bytes(0x0f, 0x05)
+	case insn.CallNative:
+		c.op(4, groupIndirect, extCall, direct(regs[insn.R3]))
 	default:
 		c.compare(in)
 		c.jump(conditions[in.Op], c.Operand(at, in))
@@ -252,7 +268,7 @@ func (c *compiler) constant(at int, in insn.Instruction) {
 	switch dst := regs[in.Dst]; in.Ref {
 	case insn.RefNone:
 		c.movImm(8, dst, in.Imm)
-	case insn.RefFunc:
+	case insn.RefFunc, insn.RefConstants:
 		c.opLabel(opLea, dst, c.Operand(at, in))
 	default:
 		c.opLabel(opMovFrom, dst, c.Operand(at, in))

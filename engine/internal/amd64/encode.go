@@ -53,9 +53,11 @@ const (
 
 	// In these the register field selects the operation.
 	groupImm8, groupImm, groupShiftImm, groupShiftCL, groupUnary opcode = 0x83, 0x81, 0xc1, 0xd3, 0xf7
+	groupIndirect                                                opcode = 0xff
 
 	extShl, extShr, extSar           reg = 4, 5, 7
 	extTest, extNeg, extDiv, extIdiv reg = 0, 3, 6, 7
+	extCall                          reg = 2
 )
 
 const (

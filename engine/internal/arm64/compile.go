@@ -14,6 +14,7 @@ const (
 	top    reg = 5 // on entry
 	fp     reg = 23
 	bottom reg = 24 // fp less a frame, because accesses reach further up from their base than down
+	thread reg = 25
 )
 
 // regs gives each eBPF register its own. R1 to R5 are the convention's arguments.
@@ -43,14 +44,12 @@ func Compile(p insn.Program, o emit.Options) (*emit.Code, error) {
 }
 
 func (c *compiler) Entry() {
-	c.opImm(8, opAdd, temp, sp, 0)
-	c.opImm(8, opSub, sp, top, emit.FramesSize)
-	c.push(temp, lr)
+	c.push(thread, lr)
 	c.push(fp, bottom)
+	c.mov(8, thread, top)
 	c.callMain()
 	c.pop(fp, bottom)
-	c.pop(temp, lr)
-	c.opImm(8, opAdd, sp, temp, 0)
+	c.pop(thread, lr)
 	c.mov(8, 0, regs[insn.R0])
 	c.word(opRet)
 }
@@ -147,6 +146,20 @@ func (c *compiler) Instruction(at int, in insn.Instruction) {
 		c.mov(8, regs[insn.R0], 0)
 	case insn.Exit:
 		c.epilogue()
+	case insn.Thread:
+		c.mov(8, dst, thread)
+	case insn.Fence:
+		c.word(opDmbIsh)
+	case insn.Syscall:
+		c.mov(8, temp2, regs[insn.R1])
+		for i, r := range []reg{8, 0, 1, 2, 3, 4, 5} {
+			c.access(8, opLoad, r, temp2, 8*int32(i))
+		}
+		c.word(opSvc)
+		c.mov(8, regs[insn.R0], 0)
+	case insn.CallNative:
+		c.op(8, opBlr, 0, regs[insn.R3], 0)
+		c.mov(8, regs[insn.R0], 0)
 	default:
 		c.compareAndBranch(in, c.Operand(at, in))
 	}
@@ -181,7 +194,7 @@ func (c *compiler) loadConstant(at int, in insn.Instruction) {
 	switch dst := regs[in.Dst]; in.Ref {
 	case insn.RefNone:
 		c.movImm(8, dst, in.Imm)
-	case insn.RefFunc:
+	case insn.RefFunc, insn.RefConstants:
 		c.opLabel(opAdr, dst, c.Operand(at, in))
 	default:
 		c.opLabel(opLoadLiteral, dst, c.Operand(at, in))

@@ -36,6 +36,7 @@ const (
 	opCbz, opCbnz                 opcode = 0x34000000, 0x35000000
 	opAdr, opLoadLiteral          opcode = 0x10000000, 0x58000000
 	opBlr, opRet, opDmbIsh        opcode = 0xd63f0000, 0xd65f03c0, 0xd5033bbf
+	opSvc                         opcode = 0xd4000001
 
 	flagSub opcode = 1 << 30 // turns an addition into a subtraction
 )

@@ -5,14 +5,12 @@
 //
 //	uint64_t run(uint64_t r1, uint64_t r2, uint64_t r3, uint64_t r4, uint64_t r5, void *top);
 //
-// It runs at any address that is a multiple of 8, touches no vector register, and writes nothing to its caller's
-// stack. It uses the StackSize bytes below top, which is a multiple of 16:
+// It runs at any address that is a multiple of 8, and touches no vector register. The frames that R10 points into are
+// the FramesSize bytes below top, which is a multiple of 16 and the value of insn.Thread. Return addresses and saved
+// registers go on the caller's stack, at most CallSize bytes for each call in progress and as much for the entry.
 //
-//	top                  a Guard, if the code is guarded
-//	top - FramesSize     the frames that R10 points into, downwards from top
-//	top - StackSize      the machine's stack: return addresses and saved registers
-//
-// Native helpers and signal handlers go on below that, and need room of their own.
+// Guarded code has its Guard at top. It can pause, so it keeps those on a stack of its own, from top - FramesSize down
+// to top - StackSize.
 package emit
 
 import (
@@ -25,8 +23,9 @@ import (
 
 // The sizes of the stack, in bytes.
 const (
+	CallSize   = 64
 	FramesSize = insn.MaxDepth * insn.StackSize
-	StackSize  = FramesSize + (insn.MaxDepth+1)*64
+	StackSize  = FramesSize + (insn.MaxDepth+1)*CallSize
 )
 
 // Options say how to compile a program.
@@ -38,7 +37,8 @@ type Options struct {
 
 // Code is a compiled program.
 type Code struct {
-	// Text is the instructions, padded to a multiple of 8 bytes. They expect a table right after them.
+	// Text is the instructions, padded to a multiple of 8 bytes. They expect a table right after them, and any
+	// constants after that.
 	Text []byte
 	// Table says whose address each 8 bytes of that table hold. A helper is a C function of five integers.
 	Table []insn.Symbol

@@ -34,11 +34,13 @@ type Frame struct {
 type Unit struct {
 	Buffer
 	Frame    Frame    // of the current function
+	Threaded bool     // the program has an insn.Thread
 	Routines Routines // of guarded code
 
 	functions map[int]Label
 	slots     map[insn.Symbol]Label
 	table     []insn.Symbol
+	constants map[int64]Label
 	cold      []func()
 }
 
@@ -49,6 +51,8 @@ func (u *Unit) Compile(t Target, p insn.Program, o Options) (*Code, error) {
 	}
 	functions := p.Functions()
 	u.functions, u.slots = map[int]Label{}, map[insn.Symbol]Label{}
+	u.constants = map[int64]Label{}
+	u.Threaded = slices.ContainsFunc(p, func(in insn.Instruction) bool { return in.Op == insn.Thread })
 	for _, f := range functions {
 		u.functions[f.Start] = u.NewLabel()
 	}
@@ -65,6 +69,9 @@ func (u *Unit) Compile(t Target, p insn.Program, o Options) (*Code, error) {
 	}
 	for i, symbol := range u.table {
 		u.bindAfter(u.slots[symbol], 8*i)
+	}
+	for offset, label := range u.constants {
+		u.bindAfter(label, 8*len(u.table)+int(offset))
 	}
 	text, err := u.finish()
 	if err != nil {
@@ -99,7 +106,7 @@ func frameOf(body insn.Program, o Options) Frame {
 			f.Saved = append(f.Saved, r)
 		}
 		f.Stack = f.Stack || in.Dst == insn.R10 || in.Src == insn.R10
-		f.Calls = f.Calls || in.Op == insn.Call || in.Op == insn.CallHelper || in.Op == insn.CallKfunc
+		f.Calls = f.Calls || in.Op == insn.Call || in.Op == insn.CallHelper || in.Op == insn.CallKfunc || in.Op == insn.CallNative
 	}
 	slices.Sort(f.Saved)
 	return f
@@ -110,6 +117,12 @@ func (u *Unit) Main() Label { return u.functions[0] }
 
 // Operand returns the label of what an instruction jumps to, calls or loads. For a symbol that is its slot in the table.
 func (u *Unit) Operand(at int, in insn.Instruction) Label {
+	if in.Ref == insn.RefConstants {
+		if _, ok := u.constants[in.Imm]; !ok {
+			u.constants[in.Imm] = u.NewLabel()
+		}
+		return u.constants[in.Imm]
+	}
 	if symbol, ok := in.Symbol(); ok {
 		if _, ok := u.slots[symbol]; !ok {
 			u.slots[symbol], u.table = u.NewLabel(), append(u.table, symbol)

@@ -188,12 +188,13 @@ func TestRunStaysInItsStack(t *testing.T) {
 	p := decode(bytes.Repeat(slices.Concat(frame, Slot(call, 0, 1, 0, 1), end), insn.MaxDepth-1), frame, end)
 	const margin = 64
 	stack := host.NewStack()
-	area := unsafe.Slice((*byte)(unsafe.Add(stack.Top, -emit.StackSize-margin)), emit.StackSize+2*margin)
+	const size = emit.StackSize + (insn.MaxDepth+1)*emit.CallSize // the caller's stack starts at StackSize
+	area := unsafe.Slice((*byte)(unsafe.Add(stack.Top, -size-margin)), size+2*margin)
 	paint := bytes.Repeat([]byte{0x55}, len(area))
 	copy(area, paint)
 	load(t, p, emit.Options{}, nil).Call([5]uint64{}, stack)
 	if bytes.Equal(area, paint) || !bytes.HasPrefix(area, paint[:margin]) || !bytes.HasSuffix(area, paint[:margin]) {
-		t.Errorf("the deepest program did not use the stack that it was given, and only that:\n%x", area)
+		t.Errorf("the deepest program did not use the stack that it was given, and only that: its ends are %x and %x", area[:margin], area[margin+size:])
 	}
 }
 

@@ -1,3 +1,4 @@
+#include "go_asm.h"
 #include "textflag.h"
 
 // func call(code, top unsafe.Pointer, args [5]uint64) uint64
@@ -9,6 +10,9 @@ TEXT ·call(SB), NOSPLIT, $0-64
 	MOVQ args_4+48(FP), R8
 	MOVQ top+8(FP), R9
 	MOVQ code+0(FP), AX
+	MOVQ SP, BX
+	LEAQ -const_machineStack(R9), SP
 	CALL AX
+	MOVQ BX, SP
 	MOVQ AX, ret+56(FP)
 	RET

@@ -23,10 +23,16 @@ func Compile(p insn.Program, o emit.Options) (*emit.Code, error) {
 // A Stack is the memory that one call of generated code at a time runs on. Go handles signals on a stack of its own.
 type Stack struct{ Top unsafe.Pointer }
 
-// NewStack returns a stack with room for a guard above its top, and for small native helpers at its bottom.
+// Above is the room above a stack's top, for a guard or a thread's state.
+const Above = 2048
+
+// machineStack is how far below the top the machine's stack starts, clear of the one that guarded code makes itself.
+const machineStack = emit.StackSize
+
+// NewStack returns a stack with room for small native functions at its bottom.
 func NewStack() Stack {
-	const size, alignment = emit.StackSize + 4096, 16
-	top := unsafe.Pointer(&make([]byte, size+alignment+unsafe.Sizeof(emit.Guard{}))[size])
+	const size, alignment = machineStack + 4096, 16
+	top := unsafe.Pointer(&make([]byte, size+alignment+Above)[size])
 	return Stack{unsafe.Add(top, -uintptr(top)%alignment)}
 }
 

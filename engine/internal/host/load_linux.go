@@ -34,6 +34,18 @@ func (p *Program) Close() {
 	p.image = nil
 }
 
+// Syscall makes a system call, and returns its result or its negated error number.
+func Syscall(w [7]uint64) uint64 {
+	result, _, errno := unix.Syscall6(uintptr(w[0]), uintptr(w[1]), uintptr(w[2]), uintptr(w[3]), uintptr(w[4]), uintptr(w[5]), uintptr(w[6]))
+	if errno != 0 {
+		return -uint64(errno)
+	}
+	return uint64(result)
+}
+
+// Clock returns the address of clock_gettime in the vDSO, or 0.
+func Clock() uint64 { return 0 }
+
 // call passes five arguments and top to code, in the C calling convention. Since top escapes, it is in the heap,
 // which does not move.
 func call(code, top unsafe.Pointer, args [5]uint64) uint64

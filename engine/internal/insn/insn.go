@@ -92,6 +92,12 @@ const (
 	CallKfunc  // the kernel function whose BTF id is Imm
 	CallReg    // the helper whose number is in Dst, which is an extension of the RFC
 	Exit
+
+	// What linked helpers need of the machine. These have no encoding, so no program can hold them.
+	Thread     // Dst = the address of the thread's state
+	Fence      // orders earlier loads before later accesses, and earlier stores before later stores
+	Syscall    // R0 = the system call whose number and six arguments are at R1
+	CallNative // R0 = the C function at R3, of R1 and R2
 )
 
 // IsALU reports whether o computes Dst from registers and constants.
@@ -102,6 +108,9 @@ func (o Op) IsAtomic() bool { return o >= AtomicAdd && o <= AtomicCmpXchg }
 
 // IsAccess reports whether o reads or writes memory.
 func (o Op) IsAccess() bool { return o >= Load && o <= AtomicCmpXchg }
+
+// IsCall reports whether o sets R0 and leaves R1 to R5 undefined.
+func (o Op) IsCall() bool { return o >= Call && o <= CallReg || o == Syscall || o == CallNative }
 
 // IsBranch reports whether o is a conditional jump.
 func (o Op) IsBranch() bool { return o >= JEq && o <= JSet }
@@ -118,6 +127,7 @@ const (
 	RefFunc // the function at Target
 	RefMapIndex
 	RefMapIndexValue
+	RefConstants // the byte at offset Imm of the constants that are linked after the code; it has no encoding
 )
 
 // An Instruction is one decoded slot. The fields that its Op does not use are zero.
@@ -151,9 +161,9 @@ func (in Instruction) Base() Reg {
 // Writes returns the register that the instruction assigns, if any. Calls also leave R1 to R5 undefined.
 func (in Instruction) Writes() (r Reg, ok bool) {
 	switch {
-	case in.Op.IsALU(), in.Op == Const, in.Op == Load, in.Op == LoadSX:
+	case in.Op.IsALU(), in.Op == Const, in.Op == Load, in.Op == LoadSX, in.Op == Thread:
 		return in.Dst, true
-	case in.Op == AtomicCmpXchg, in.Op >= Call && in.Op <= CallReg:
+	case in.Op == AtomicCmpXchg, in.Op.IsCall():
 		return R0, true
 	}
 	return in.Src, in.Fetch

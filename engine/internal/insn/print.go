@@ -57,6 +57,14 @@ func (in Instruction) String() string {
 		return "callx " + dst
 	case Exit:
 		return "exit"
+	case Thread:
+		return dst + " = thread"
+	case Fence:
+		return "fence"
+	case Syscall:
+		return "syscall"
+	case CallNative:
+		return "call r3"
 	}
 	if in.Op.IsBranch() {
 		return fmt.Sprintf("if %s %s %s goto %+d", dst, symbols[in.Op], in.operand(), in.Off)
@@ -92,6 +100,8 @@ func (in Instruction) constant() string {
 		return fmt.Sprintf("map[%d][0]%+d", object, offset)
 	case RefVariable:
 		return fmt.Sprintf("variable[%d]", object)
+	case RefConstants:
+		return fmt.Sprintf("constants%+d", in.Imm)
 	case RefFunc:
 		return fmt.Sprintf("function pc%+d", in.Off)
 	}

@@ -5,6 +5,7 @@ package interp
 import (
 	"context"
 	"math/bits"
+	"sync/atomic"
 
 	"xtop/engine/internal/insn"
 )
@@ -14,7 +15,15 @@ type Env struct {
 	Regions   []Region
 	Addresses map[insn.Symbol]uint64
 	Helpers   map[insn.Symbol]func(args [5]uint64) uint64
+
+	// For linked helpers.
+	Thread  uint64
+	Syscall func(numberAndArguments [7]uint64) uint64
+	Stack   Region // of StackSize bytes, if a system call has to reach it
 }
+
+// StackSize is the bytes of all frames together.
+const StackSize = insn.MaxDepth * insn.StackSize
 
 // pollInterval is the number of instructions between looks at the context.
 const pollInterval = 1 << 16
@@ -22,8 +31,8 @@ const pollInterval = 1 << 16
 type machine struct {
 	Env
 	regs   [16]uint64 // a power of two, which spares the loop its bounds checks
-	stack  [insn.MaxDepth * insn.StackSize / 8]uint64
 	frames []frame
+	fences atomic.Uint32
 }
 
 // A frame is what a call saves.
@@ -37,7 +46,10 @@ type frame struct {
 func Run(ctx context.Context, p insn.Program, env Env, args [5]uint64) (uint64, error) {
 	m := &machine{Env: env}
 	copy(m.regs[insn.R1:], args[:])
-	m.regs[insn.R10] = stackTop
+	if m.Stack.Data == nil {
+		m.Stack = Region{stackTop - StackSize, make([]byte, StackSize)}
+	}
+	m.regs[insn.R10] = m.Stack.Base + StackSize
 	for at := 0; ctx.Err() == nil; {
 		var fault *insn.Fault
 		if at, fault = m.run(p, at); fault != nil {
@@ -64,9 +76,9 @@ func (m *machine) run(p insn.Program, at int) (int, *insn.Fault) {
 		var fault *insn.Fault
 		switch op := in.Op; {
 		case op.IsALU():
-			*dst = compute(in, *dst, operand)
+			*dst = Compute(in, *dst, operand)
 		case op.IsBranch():
-			if holds(in, *dst, operand) {
+			if Holds(in, *dst, operand) {
 				at += int(in.Off)
 			}
 		case op == insn.Goto:
@@ -86,8 +98,10 @@ func (m *machine) run(p insn.Program, at int) (int, *insn.Fault) {
 			fault = m.helper(insn.Symbol{Op: op, Imm: in.Imm})
 		case op == insn.CallReg:
 			fault = m.helper(insn.Symbol{Op: insn.CallHelper, Imm: int64(*dst)})
-		default:
+		case op.IsAccess():
 			fault = m.access(in, operand)
+		default:
+			fault = m.primitive(in)
 		}
 		if fault != nil {
 			return at, fault
@@ -138,13 +152,39 @@ func (m *machine) helper(symbol insn.Symbol) *insn.Fault {
 	return nil
 }
 
+// primitive executes what only linked helpers hold. An atomic update is the only fence that Go has.
+func (m *machine) primitive(in *insn.Instruction) *insn.Fault {
+	switch {
+	case in.Op == insn.Thread:
+		m.regs[in.Dst] = m.Thread
+	case in.Op == insn.Fence:
+		m.fences.Add(1)
+		m.fences.Load()
+	case in.Op == insn.Syscall && m.Syscall != nil:
+		var words [7]uint64
+		for i := range words {
+			address := m.regs[insn.R1] + 8*uint64(i)
+			b := m.find(address, 8)
+			if b == nil {
+				return &insn.Fault{Trap: insn.BadAddress, Address: address}
+			}
+			words[i] = load(b)
+		}
+		m.regs[insn.R0] = m.Syscall(words)
+	default:
+		return &insn.Fault{Trap: insn.Undefined}
+	}
+	return nil
+}
+
 // unsigned and signed extend the low size bytes of x.
 func unsigned(x uint64, size uint8) uint64 { return x << ((64 - 8*size) & 63) >> ((64 - 8*size) & 63) }
 func signed(x uint64, size uint8) int64 {
 	return int64(x) << ((64 - 8*size) & 63) >> ((64 - 8*size) & 63)
 }
 
-func compute(in *insn.Instruction, a, b uint64) uint64 {
+// Compute returns the result of an arithmetic instruction on the value of its Dst and its operand.
+func Compute(in *insn.Instruction, a, b uint64) uint64 {
 	size := in.Size
 	a, b = unsigned(a, size), unsigned(b, size)
 	shift := b & uint64(8*size-1)
@@ -198,7 +238,8 @@ func divide(in *insn.Instruction, a, b uint64) uint64 {
 	return uint64(signed(a, in.Size) % signed(b, in.Size))
 }
 
-func holds(in *insn.Instruction, a, b uint64) bool {
+// Holds reports whether a branch is taken.
+func Holds(in *insn.Instruction, a, b uint64) bool {
 	if in.Size == 4 {
 		// In the high half, both orders of 32-bit numbers are those of 64-bit ones.
 		a, b = a<<32, b<<32

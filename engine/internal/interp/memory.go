@@ -26,9 +26,8 @@ func (r Region) slice(address uint64, size uint8) []byte {
 
 // find returns the bytes at an address in a region or a live frame, or nil.
 func (m *machine) find(address uint64, size uint8) []byte {
-	stack := unsafe.Slice((*byte)(unsafe.Pointer(&m.stack)), unsafe.Sizeof(m.stack))
-	live := (len(m.frames) + 1) * insn.StackSize
-	if b := (Region{stackTop - uint64(live), stack[len(stack)-live:]}).slice(address, size); b != nil {
+	dead := StackSize - (len(m.frames)+1)*insn.StackSize
+	if b := (Region{m.Stack.Base + uint64(dead), m.Stack.Data[dead:]}).slice(address, size); b != nil {
 		return b
 	}
 	for _, region := range m.Regions {

@@ -4,7 +4,8 @@
 //
 //	uint64_t run(void *context, uint64_t, uint64_t, uint64_t, uint64_t, Thread *thread);
 //
-// It switches to the StackSize bytes below thread, which is a multiple of 16, and writes nothing to its caller's stack.
+// Its frames are the StackSize bytes below thread, which is a multiple of 16. Return addresses and saved registers go on
+// the stack that it is called on, so signal handlers do too.
 // It changes the flags and the general registers that the calling convention lets it, and never a vector register,
 // errno or the context. It needs no libc and no thread-local storage. A Thread and its stack serve one run at a time:
 // a signal handler that interrupts a run may start another on a different Thread.
@@ -18,11 +19,12 @@ import (
 	"unsafe"
 
 	"xtop/engine/internal/emit"
+	"xtop/engine/internal/host"
 	"xtop/engine/internal/insn"
 )
 
-// StackSize is the stack that a run needs, the vDSO's part included. Signal handlers need room below it.
-const StackSize = emit.StackSize + 1024
+// StackSize is the room that a run needs below its Thread.
+const StackSize = emit.FramesSize
 
 // A Thread is what helpers know of the hit. It starts zeroed, and the caller sets what Image.Needs names.
 type Thread struct {
@@ -60,14 +62,43 @@ const (
 	NeedsStack // Frameless and StackEnd
 )
 
-// An Image is the machine code of a program, and of all that it may call or tail-call.
+// An Image is the machine code of a Program.
 type Image struct {
-	Reads    uint64 // bit i is set if it may read the 8 bytes at offset 8*i of the context; the rest may hold anything
-	Needs    Needs
-	Syscalls []int // that it may make, for a caller that has a seccomp filter to check
+	*Program
+	code *emit.Code
+}
 
-	code      *emit.Code
-	constants []byte // frozen data, which the verifier relied on and so cannot be in the arena
+// A Program is a verified program together with all that it may call or tail-call.
+type Program struct {
+	Reads     uint64 // bit i is set if it may read the 8 bytes at offset 8*i of the context; the rest may hold anything
+	Needs     Needs
+	Syscalls  []int // that it may make, for a caller that has a seccomp filter to check
+	CallStack int   // the most bytes that it uses of the stack that it is called on, the vDSO's included
+
+	Code      insn.Program
+	Constants []byte // frozen data, which the verifier relied on and so cannot be in the arena
+}
+
+// Compile returns the image for this machine's architecture.
+func (p *Program) Compile() (*Image, error) {
+	code, err := host.Compile(p.Code, emit.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return &Image{p, code}, nil
+}
+
+// Addresses returns what the interpreter needs in place of Bind.
+func (p *Program) Addresses(b Binding, constants uint64) map[insn.Symbol]uint64 {
+	addresses := map[insn.Symbol]uint64{}
+	for _, in := range p.Code {
+		if symbol, ok := in.Symbol(); in.Ref == insn.RefConstants {
+			addresses[symbol] = constants + uint64(in.Imm)
+		} else if ok {
+			addresses[symbol] = b.address(symbol)
+		}
+	}
+	return addresses
 }
 
 // A Binding is the addresses in one process that an image needs.
@@ -92,5 +123,5 @@ func (im *Image) Bind(b Binding) []byte {
 	for _, symbol := range im.code.Table {
 		bound = binary.LittleEndian.AppendUint64(bound, b.address(symbol))
 	}
-	return append(bound, im.constants...)
+	return append(bound, im.Constants...)
 }

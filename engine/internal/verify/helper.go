@@ -142,6 +142,9 @@ func (c *helperCall) useMap(m *object.Map) error {
 	if c.m = m; c.MapUse == abi.Changes {
 		c.facts.Written[m] = true
 	}
+	if known := c.facts.MapsAt[c.s.at]; !slices.Contains(known, m) {
+		c.facts.MapsAt[c.s.at] = append(known, m)
+	}
 	if before, seen := c.facts.MapAt[c.s.at]; seen && before != m {
 		m = nil
 	}

@@ -71,6 +71,9 @@ func (v *verifier) locate(s *state, r insn.Reg, offset int32, size uint64, how a
 	if p.kind == mapValue && how&writes != 0 {
 		v.facts.Written[p.m] = true
 	}
+	for word := p.first / slotSize; p.kind == context && word*slotSize < p.last+p.size; word++ {
+		v.facts.ContextRead |= 1 << word
+	}
 	if p.kind != stack {
 		return p, nil
 	}

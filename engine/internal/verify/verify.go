@@ -22,10 +22,13 @@ type Facts struct {
 	MapAt      map[int]*object.Map // the map given to each helper call that takes one; nil if it varies
 	Steps      int                 // instructions examined
 
-	BytesAt     map[int]int          // the greatest size given to each helper call that takes one
-	CallbacksAt map[int][]int        // the functions given to each helper call that takes one
-	Written     map[*object.Map]bool // the maps whose entries it may change
-	Work        int                  // no run executes more instructions, if the profile limits that
+	BytesAt     map[int]int           // the greatest size given to each helper call that takes one
+	CallbacksAt map[int][]int         // the functions given to each helper call that takes one
+	MapsAt      map[int][]*object.Map // all the maps given to each helper call that takes one
+	Written     map[*object.Map]bool  // the maps whose entries it may change
+	ContextRead uint64                // bit i is set if it may read the 8 bytes at offset 8*i of the context
+	ContextSize int
+	Work        int // no run executes more instructions, if the profile limits that
 }
 
 // A Refusal is why a program may not run.
@@ -95,7 +98,8 @@ func within(steps int, p *object.Program, profile *abi.Profile) (*Facts, error) 
 	}
 	v.facts = Facts{Reached: make([]bool, len(p.Code)), StackDepth: map[int]int{}, MapAt: map[int]*object.Map{}}
 	v.facts.BytesAt, v.facts.CallbacksAt, v.facts.Written = map[int]int{}, map[int][]int{}, map[*object.Map]bool{}
-	v.costs = map[string]int{}
+	v.facts.MapsAt = map[int][]*object.Map{}
+	v.costs, v.facts.ContextSize = map[string]int{}, v.contextSize
 	start := &state{frames: []frame{newFrame(0, 0)}}
 	start.set(insn.R1, &value{referent: referent{kind: context}})
 	if err := v.explore(start, v.checkEnd); err != nil {
