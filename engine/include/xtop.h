@@ -8,3 +8,6 @@
 // Returns 0, -EAGAIN if the ring is full, or -EOPNOTSUPP if the context has no registers.
 static long (*const xtop_output_sample)(void *ctx, void *ringbuf, const void *data, unsigned long size,
                                         unsigned long stack_bytes) = (void *)0x7801;
+
+// Returns the base of the thread's own storage (the fs segment's on x86-64), at the cost of a system call. On arm64 it is 0.
+static unsigned long (*const xtop_thread_pointer)(void) = (void *)0x7802;

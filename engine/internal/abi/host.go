@@ -7,8 +7,11 @@ import (
 	"github.com/cilium/ebpf/asm"
 )
 
-// FnOutputSample is xtop_output_sample, as engine/include/xtop.h declares it.
-const FnOutputSample asm.BuiltinFunc = 0x7801
+// xtop's own helpers for the CPU, as engine/include/xtop.h declares them.
+const (
+	FnOutputSample asm.BuiltinFunc = 0x7801 + iota
+	FnThreadPointer
+)
 
 // Host returns a new copy of the profile for programs that run on the CPU, inside the target.
 func Host() *Profile {
@@ -65,6 +68,7 @@ func hostHelpers() map[asm.BuiltinFunc]Helper {
 		asm.FnGetCurrentComm: {"get_current_comm", []Arg{Output, Size}, AnyNumber, 0},
 
 		asm.FnGetAttachCookie:   {Name: "get_attach_cookie", Args: []Arg{Ctx}},
+		FnThreadPointer:         {Name: "thread_pointer"},
 		asm.FnGetFuncIp:         {Name: "get_func_ip", Args: []Arg{Ctx}},
 		asm.FnGetCurrentPidTgid: {Name: "get_current_pid_tgid"},
 		asm.FnGetCurrentUidGid:  {Name: "get_current_uid_gid"},

@@ -19,7 +19,7 @@ func (m *Map) Bytes() []byte { return m.Arena.Bytes[m.Start:][:m.Size] }
 
 // Places returns the memory of an entry's value: one piece, or one for each slot in use.
 func (m *Map) Places(entry int) [][]byte {
-	at, count := m.Start+entry*m.Stride+m.ValueAt, 1
+	at, count := m.Start+m.Nodes+entry*m.Stride+m.ValueAt, 1
 	switch {
 	case m.Kind == Stacks:
 		at += 8

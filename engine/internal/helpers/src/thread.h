@@ -33,6 +33,16 @@ s64 get_current_comm(u8 *to, u32 size) {
     return 0;
 }
 
+// Reading through the segment would fault in a program that has no thread-local storage.
+u64 thread_pointer(void) {
+    enum { ARCH_GET_FS = 0x1003 };
+    u64 base = 0;
+    if (PARAMETER(has_segments)) {
+        SYSCALL(arch_prctl, ARCH_GET_FS, (u64)&base);
+    }
+    return base;
+}
+
 u64 get_attach_cookie(void) { return THREAD->cookie; }
 u64 get_func_ip(void) { return THREAD->func_ip; }
 
