@@ -43,9 +43,6 @@ func Syscall(w [7]uint64) uint64 {
 	return uint64(result)
 }
 
-// Clock returns the address of clock_gettime in the vDSO, or 0.
-func Clock() uint64 { return 0 }
-
 // call passes five arguments and top to code, in the C calling convention. Since top escapes, it is in the heap,
 // which does not move.
 func call(code, top unsafe.Pointer, args [5]uint64) uint64

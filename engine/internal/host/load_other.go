@@ -23,9 +23,6 @@ func (p *Program) Close() {}
 // Syscall is never called on this platform.
 func Syscall([7]uint64) uint64 { panic("BUG: no helper can run here") }
 
-// Clock returns 0.
-func Clock() uint64 { return 0 }
-
 func call(unsafe.Pointer, unsafe.Pointer, [5]uint64) uint64 {
 	panic("BUG: no Program can have been loaded")
 }
