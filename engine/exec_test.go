@@ -37,8 +37,14 @@ func fromHex(tb testing.TB, text string) []byte {
 	return data
 }
 
-// checkConformance runs the cases of the bpf_conformance suite.
-func checkConformance(t *testing.T, exec func(code, memory []byte) (uint64, error)) {
+type conformanceCase struct {
+	name         string
+	code, memory []byte
+	want         uint64
+}
+
+// conformanceCases reads the bpf_conformance suite.
+func conformanceCases(t *testing.T) (cases []conformanceCase) {
 	dir := os.Getenv("XTOP_TEST_DATA")
 	if dir == "" {
 		t.Skip("needs XTOP_TEST_DATA, a folder with bpf-conformance/cases.jsonl")
@@ -47,7 +53,6 @@ func checkConformance(t *testing.T, exec func(code, memory []byte) (uint64, erro
 	if err != nil {
 		t.Fatal(err)
 	}
-	count := 0
 	for line := range bytes.Lines(data) {
 		var c struct{ Name, Code, Mem, Result string }
 		if err := json.Unmarshal(line, &c); err != nil {
@@ -57,13 +62,19 @@ func checkConformance(t *testing.T, exec func(code, memory []byte) (uint64, erro
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got, err := exec(fromHex(t, c.Code), fromHex(t, c.Mem)); got != want || err != nil {
-			t.Errorf("%s: got %#x, %v; want %#x", c.Name, got, err, want)
-		}
-		count++
+		cases = append(cases, conformanceCase{c.Name, fromHex(t, c.Code), fromHex(t, c.Mem), want})
 	}
-	if count < 313 {
-		t.Errorf("the suite has only %d cases", count)
+	if len(cases) < 313 {
+		t.Errorf("the suite has only %d cases", len(cases))
+	}
+	return cases
+}
+
+func checkConformance(t *testing.T, exec func(code, memory []byte) (uint64, error)) {
+	for _, c := range conformanceCases(t) {
+		if got, err := exec(c.code, c.memory); got != c.want || err != nil {
+			t.Errorf("%s: got %#x, %v; want %#x", c.name, got, err, c.want)
+		}
 	}
 }
 

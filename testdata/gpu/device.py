@@ -1,0 +1,88 @@
+"""Lends the GPU to a test: each line of input is a request in JSON, and each line of output its answer."""
+
+import base64
+import ctypes as c
+import json
+import sys
+
+cuda = c.CDLL("libcuda.so.1")
+u64 = c.c_uint64
+
+
+def call(name, *args):
+    if status := getattr(cuda, name)(*args):
+        text = c.c_char_p()
+        cuda.cuGetErrorName(status, c.byref(text))
+        raise RuntimeError(f"{name}: {text.value.decode()}")
+
+
+def made(name, *args):
+    handle = c.c_void_p()
+    call(name, c.byref(handle), *args)
+    return handle
+
+
+def attribute(number):
+    return made("cuDeviceGetAttribute", number, 0).value or 0
+
+
+def sm():
+    return {"number": 10 * attribute(75) + attribute(76)}
+
+
+def alloc(size):
+    address = made("cuMemAlloc_v2", u64(size))
+    call("cuMemsetD8_v2", address, 0, u64(size))
+    return {"number": address.value}
+
+
+def read(address, size):
+    data = c.create_string_buffer(size)
+    call("cuMemcpyDtoH_v2", data, u64(address), u64(size))
+    return {"data": base64.b64encode(data.raw).decode()}
+
+
+def write(address, data):
+    data = base64.b64decode(data)
+    call("cuMemcpyHtoD_v2", u64(address), data, u64(len(data)))
+    return {}
+
+
+def load(text):
+    log, error_log, error_log_size = c.create_string_buffer(4096), 5, 6
+    options, values = (c.c_int * 2)(error_log, error_log_size), (u64 * 2)(c.addressof(log), len(log))
+    try:
+        return {"number": made("cuModuleLoadDataEx", text.encode(), 2, options, values).value}
+    except RuntimeError as error:
+        raise RuntimeError(f"{error}: {log.value.decode()}") from error
+
+
+def launch(module, kernel, grid, block, args, repeat, wait):
+    """Answers with the nanoseconds that each launch took, if it waits for them."""
+    function = made("cuModuleGetFunction", u64(module), kernel.encode())
+    values = [u64(arg) for arg in args or []]
+    pointers = (u64 * len(values))(*map(c.addressof, values))
+    call("cuStreamSynchronize", None)
+    call("cuEventRecord", start, stream)
+    for _ in range(repeat):
+        call("cuLaunchKernel", function, *grid, *block, 0, stream, pointers, None)
+    call("cuEventRecord", end, stream)
+    if not wait:
+        return {}
+    call("cuEventSynchronize", end)
+    milliseconds = c.c_float()
+    call("cuEventElapsedTime", c.byref(milliseconds), start, end)
+    return {"number": round(milliseconds.value * 1e6 / max(repeat, 1))}
+
+
+call("cuInit", 0)
+call("cuCtxSetCurrent", made("cuDevicePrimaryCtxRetain", 0))
+start, end = made("cuEventCreate", 0), made("cuEventCreate", 0)
+stream = made("cuStreamCreate", 1)  # copies do not wait for it
+for line in sys.stdin:
+    request = json.loads(line)
+    try:
+        answer = {f.__name__: f for f in (sm, alloc, read, write, load, launch)}[request.pop("op")](**request)
+    except RuntimeError as error:
+        answer = {"error": str(error)}
+    print(json.dumps(answer), flush=True)
