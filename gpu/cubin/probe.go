@@ -9,8 +9,8 @@ import (
 
 const (
 	probeName = "xtop_probe"
-	// fewestRegisters is what a thread keeps at least when its kernel changes the number as it runs.
-	fewestRegisters = 24
+	// FewestRegisters is what a thread keeps at least when its kernel changes the number as it runs.
+	FewestRegisters = 24
 )
 
 // EntrySource returns the PTX of a kernel that runs body, a block that falls through at its end. Splice takes the
@@ -37,13 +37,16 @@ func (f *File) ProbeRegisters(kernel string) (int, error) {
 		return 0, err
 	}
 	if slices.ContainsFunc(fn.code, func(in instruction) bool { return in.class() == opSetRegisters }) {
-		return fewestRegisters, nil
+		return FewestRegisters, nil
 	}
 	return max(arch.freeRegisters, f.attribute(attributeRegisters, fn)), nil
 }
 
-// ErrProbeNeedsStack reports a probe that does not fit its registers.
-var ErrProbeNeedsStack = errors.New("the probe needs a stack, which a spliced probe cannot have")
+// NeedsStack reports whether an assembled probe does not fit its registers.
+func (f *File) NeedsStack() bool {
+	fn, err := f.kernel(probeName)
+	return err == nil && f.attribute(attributeFrameSize, fn) != 0
+}
 
 type probe struct {
 	code      []instruction
@@ -56,8 +59,8 @@ func readProbe(f *File, sm int) (*probe, error) {
 	if err != nil || f.SM() != sm {
 		return nil, fmt.Errorf("the probe is not one for sm_%d", sm)
 	}
-	if f.attribute(attributeFrameSize, fn) != 0 {
-		return nil, ErrProbeNeedsStack
+	if f.NeedsStack() {
+		return nil, errors.New("the probe needs more registers than the kernel has room for, or a stack")
 	}
 	for _, s := range f.sections {
 		table := strings.HasPrefix(s.name, ".nv.constant") && !strings.HasPrefix(s.name, ".nv.constant0")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"xtop/gpu/cuda/device"
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/gpu/cuda/internal/join"
 	"xtop/gpu/cuda/internal/pace"
@@ -102,6 +103,14 @@ func (a *attachment) describePython() {
 
 // run follows the agent until ctx or the process ends, and leaves it idle.
 func (a *attachment) run(ctx context.Context) error {
+	// The lease is renewed until the users of the GPU have read their results.
+	users, stopUsers := context.WithCancel(ctx)
+	ctx, served := context.WithCancel(context.Background())
+	go func() {
+		defer served()
+		device.Serve(users, a.process, a.region.Exchange(), a.config.Devices)
+		<-users.Done()
+	}()
 	var err error
 	for err == nil && ctx.Err() == nil {
 		if err = a.poll(); err == nil {
@@ -111,6 +120,8 @@ func (a *attachment) run(ctx context.Context) error {
 			}
 		}
 	}
+	stopUsers()
+	<-ctx.Done()
 	a.leave(!errors.Is(err, errReplaced))
 	if errors.Is(err, target.ErrGone) {
 		return nil

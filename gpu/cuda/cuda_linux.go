@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"xtop/gpu/cuda/device"
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/internal/fault"
 	"xtop/internal/stacks"
@@ -36,6 +37,8 @@ type Config struct {
 	Budget float64
 	// Launcher is the one whose Env the job was started with, or nil.
 	Launcher *Launcher
+	// Devices each work on the GPUs of every process, for as long as it is traced.
+	Devices []device.User
 }
 
 func haveAgent() error {

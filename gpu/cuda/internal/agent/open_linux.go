@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -58,7 +57,7 @@ func Open(path string) (*Region, error) {
 		file.Close()
 		return nil, fault.New("Quit that one first.", "another xtop is tracing its CUDA calls")
 	}
-	memory, err := unix.Mmap(int(file.Fd()), 0, ringOffset+ringSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	memory, err := unix.Mmap(int(file.Fd()), 0, regionSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		file.Close()
 		return nil, fmt.Errorf("map the CUDA agent's memory: %w", err)
@@ -84,7 +83,7 @@ func openSealed(path string) (*os.File, error) {
 	if err != nil || seals&unix.F_SEAL_SHRINK == 0 {
 		return nil, errors.New("it is not sealed")
 	}
-	if info, err := checked.Stat(); err != nil || info.Size() != ringOffset+ringSize {
+	if info, err := checked.Stat(); err != nil || info.Size() != regionSize {
 		return nil, errors.New("its size is not the one that this version of xtop uses")
 	}
 	return os.OpenFile(fmt.Sprintf("/proc/self/fd/%d", checked.Fd()), os.O_RDWR, 0)
@@ -92,9 +91,8 @@ func openSealed(path string) (*os.File, error) {
 
 // Wake has the agent look at what was set since the last time.
 func (r *Region) Wake() {
-	const futexWake = 1
 	r.h.wake.Add(1)
-	_, _, _ = unix.Syscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&r.h.wake)), futexWake, 1)
+	futexWake(&r.h.wake)
 }
 
 // MappedBy reports whether p still holds the region, which it does not after an exec.

@@ -136,9 +136,14 @@ func decode(kind uint32, b []byte, h Handler) error {
 	case recordFlush:
 		h.Flush(Flush{Before: instant(0), CUPTITime: le.Uint64(b[8:]), After: instant(16), CompleteUntil: instant(24)})
 	case recordDevice:
-		h.Device(le.Uint32(b[16:]), fmt.Sprintf("GPU-%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16]))
+		h.Device(le.Uint32(b[16:]), UUID(b))
 	}
 	return nil
+}
+
+// UUID spells the 16 bytes that name a GPU as NVML does.
+func UUID(b []byte) string {
+	return fmt.Sprintf("GPU-%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:16])
 }
 
 func text(b []byte) string {

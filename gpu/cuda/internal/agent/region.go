@@ -14,9 +14,11 @@ import (
 const (
 	regionName    = "xtop-cuda"
 	regionMagic   = 0x61647563706f7478
-	regionVersion = 1
+	regionVersion = 2
 	ringOffset    = 16384
 	ringSize      = 16 << 20
+	exchangeSize  = 85528576
+	regionSize    = ringOffset + ringSize + exchangeSize
 
 	// Endless is the length of a window that stays open until it is closed.
 	Endless = time.Duration(1 << 62)
@@ -153,7 +155,7 @@ func (r *Region) Status() Status {
 
 // Drain hands h the whole records in the ring, one lap at most.
 func (r *Region) Drain(h Handler) error {
-	ring := r.memory[ringOffset:]
+	ring := r.memory[ringOffset:][:ringSize]
 	for limit := r.tail + ringSize; r.tail != limit && limit-r.tail <= ringSize; {
 		record := ring[r.tail%ringSize&^15:]
 		if (*atomic.Uint64)(unsafe.Pointer(&record[0])).Load() != ^r.tail {

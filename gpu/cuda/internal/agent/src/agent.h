@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "cupti.h"
+#include "exchange.h"
 #include "region.h"
 
 #define MILLISECOND 1000000ULL
@@ -23,15 +24,19 @@ static inline uint64_t now(void) {
 
 // region.c
 extern struct region *region; // NULL in a forked child
+extern struct exchange *exchange;
 int region_create(void);      // returns its descriptor, or -1
 void *ring_reserve(enum record_kind kind, size_t size, uint64_t *position);
 void ring_commit(void *record, uint64_t position);
 void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t timeout);
+void futex_wake(_Atomic uint32_t *word);
 void futex_bump(_Atomic uint32_t *word);
 
 // callbacks.c
+enum purpose { FOR_WINDOW = 1, FOR_SUBSTITUTION = 2, FOR_LIFETIMES = 4 };
 int callbacks_subscribe(void);
-void callbacks_want(bool on);
+void callbacks_want(enum purpose purpose, bool on);
+void callbacks_want_resource(enum cupti_resource_event event, bool on);
 bool callbacks_unsubscribe(bool forced); // reports whether it has
 
 // objects.c
@@ -64,6 +69,28 @@ void tracing_send_devices(void);
 // rivals.c
 void rivals_watch(void);
 void rivals_restore(void);
+
+// service.c
+extern __thread bool own_call; // the driver calls of this thread are the agent's
+void service_allow_terms(bool on); // only while CUPTI is held
+bool service_owns_stream(uint32_t id);
+
+// substitute.c
+enum role {
+    ROLE_LAUNCH,
+    ROLE_COOPERATIVE_LAUNCH,
+    ROLE_CONFIGURED_LAUNCH,
+    ROLE_GRAPH_LAUNCH, // the last of the launches
+    ROLE_GRAPH_INSTANTIATE,
+    ROLE_GRAPH_UPDATE,
+    ROLE_GRAPH_CHANGE,
+    ROLE_MODULE_UNLOAD,
+    ROLE_LIBRARY_UNLOAD,
+    ROLE_NONE,
+};
+enum role role_of(const char *function);
+void substitute_on_call(enum role role, const struct cupti_call *call);
+void substitute_on_resource(uint32_t id, const struct cupti_resource *resource);
 
 // control.c
 void control_yield(void);

@@ -79,6 +79,7 @@ static uint64_t step(void) {
     bool leased = now() < lease_until;
     bool adopted = attachment != region->served && region->state != STATE_EXITING;
     if (region->state == STATE_TRACING && (asked || adopted || !leased)) {
+        service_allow_terms(false);
         if (window_open) {
             tracing_close_window();
         }
@@ -101,6 +102,7 @@ static uint64_t step(void) {
         start();
     }
     if (region->state == STATE_TRACING) {
+        service_allow_terms(true);
         return sooner(tend_window(), lease_until);
     }
     // A thread in a long wait for the GPU puts the release off until it returns.

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #define CUPTI_DRIVER_API 1
+#define CUPTI_RESOURCE 3
 #define CUPTI_FLUSH_FORCED 1
 #define CUPTI_HAS_SUBSCRIBER 39
 #define CUDA_NOT_INITIALIZED 3
@@ -24,6 +25,19 @@ struct cupti_call {
     uint32_t context_id;
     uint64_t *scratch;
     uint32_t correlation;
+};
+
+enum cupti_resource_event { RESOURCE_CONTEXT_ENDING = 2, RESOURCE_MODULE_PROFILED = 8 };
+
+struct cupti_module {
+    uint32_t id;
+    size_t size;
+    const char *image;
+};
+
+struct cupti_resource {
+    void *context, *stream;
+    const struct cupti_module *module;
 };
 
 struct cupti_kernel {

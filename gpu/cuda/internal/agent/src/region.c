@@ -17,6 +17,7 @@
 #define SEAL_SIZE 7
 
 struct region *region;
+struct exchange *exchange;
 static int descriptor = -1;
 static struct stat identity;
 
@@ -31,7 +32,7 @@ static void forget_in_child(void) {
 }
 
 int region_create(void) {
-    const size_t size = RING_OFFSET + RING_SIZE;
+    const size_t size = RING_OFFSET + RING_SIZE + sizeof(*exchange);
     int file = (int)syscall(MEMFD_CREATE, REGION_NAME, MEMFD_CLOSE_ON_EXEC_AND_SEALABLE);
     if (file < 0) {
         return -1;
@@ -54,6 +55,8 @@ int region_create(void) {
     mapped->ring_size = RING_SIZE;
     mapped->magic = REGION_MAGIC;
     pthread_atfork(NULL, NULL, forget_in_child);
+    exchange = (struct exchange *)((char *)mapped + RING_OFFSET + RING_SIZE);
+    madvise(exchange, sizeof(*exchange), MADV_DONTDUMP);
     region = mapped;
     return descriptor;
 }
@@ -94,7 +97,9 @@ void futex_wait(_Atomic uint32_t *word, uint32_t seen, uint64_t timeout) {
     syscall(SYS_futex, word, FUTEX_WAIT, seen, &span, NULL, 0);
 }
 
+void futex_wake(_Atomic uint32_t *word) { syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0); }
+
 void futex_bump(_Atomic uint32_t *word) {
     ++*word;
-    syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+    futex_wake(word);
 }

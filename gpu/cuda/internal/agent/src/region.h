@@ -8,7 +8,7 @@
 
 #define REGION_NAME "xtop-cuda"
 #define REGION_MAGIC 0x61647563706f7478ULL // "xtopcuda"
-#define REGION_VERSION 1
+#define REGION_VERSION 2
 #define RING_OFFSET 16384
 #define RING_SIZE (16U << 20)
 #define FUNCTION_SLOTS 4096

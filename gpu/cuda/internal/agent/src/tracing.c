@@ -64,7 +64,7 @@ enum agent_state tracing_start(void) {
 
 // Calls are recorded for a little longer than work at both ends, so that all work finds its call.
 void tracing_open_window(uint64_t number) {
-    callbacks_want(true);
+    callbacks_want(FOR_WINDOW, true);
     region->cupti_error = (uint32_t)work_enable(true);
     region->opened_at = now();
     region->opened = number;
@@ -73,7 +73,7 @@ void tracing_open_window(uint64_t number) {
 void tracing_close_window(void) {
     region->closed_at = now();
     work_enable(false);
-    callbacks_want(false);
+    callbacks_want(FOR_WINDOW, false);
     region->closed = region->opened;
 }
 

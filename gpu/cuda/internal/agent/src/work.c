@@ -137,6 +137,9 @@ static void send_work(const void *activity) {
     default:
         return;
     }
+    if (service_owns_stream(work.stream)) {
+        return;
+    }
     uint64_t position = 0;
     struct record *record = ring_reserve(RECORD_WORK, sizeof(work), &position);
     if (record) {

@@ -1,0 +1,206 @@
+package device
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"xtop/gpu/cubin"
+	"xtop/gpu/cuda/internal/agent"
+)
+
+// A GPU is the device of a context.
+type GPU struct {
+	UUID       string
+	SM         int // the architecture: 90 is sm_90
+	SMs        int
+	WarpsPerSM int // that can be resident
+}
+
+// A Context is one of the process's CUDA contexts. xtop's own work in it goes on a stream that none of the
+// process's streams waits for.
+type Context struct {
+	process *Process
+	handle  uint64
+	gpu     func() (GPU, error)
+	stream  func() (uint64, error)
+	event   func() (uint64, error)
+
+	assembling sync.Mutex
+	assembled  map[string][]byte
+}
+
+func newContext(p *Process, handle uint64) *Context {
+	c := &Context{process: p, handle: handle, assembled: map[string][]byte{}}
+	c.gpu, c.stream = sync.OnceValues(c.describe), sync.OnceValues(c.createStream)
+	c.event = sync.OnceValues(func() (uint64, error) {
+		const untimed = 2
+		return c.create("cuEventCreate", "cuEventDestroy_v2", untimed)
+	})
+	return c
+}
+
+func (c *Context) call(function string, arguments ...any) error {
+	return c.process.do(agent.Request{Context: c.handle, Function: function, Arguments: arguments})
+}
+
+// create calls a function whose first argument takes its result.
+func (c *Context) create(function, undo string, arguments ...any) (uint64, error) {
+	var result uint64
+	err := c.process.do(agent.Request{Context: c.handle, Function: function, Undo: undo, Arguments: append([]any{&result}, arguments...)})
+	return result, err
+}
+
+// GPU describes the context's device.
+func (c *Context) GPU() (GPU, error) { return c.gpu() }
+
+func (c *Context) describe() (GPU, error) {
+	device, err := c.create("cuCtxGetDevice", "")
+	attribute := func(number int) int {
+		var value uint64
+		if err == nil {
+			value, err = c.create("cuDeviceGetAttribute", "", number, device)
+		}
+		return int(int32(value))
+	}
+	const major, minor, processors, threadsEach = 75, 76, 16, 39
+	gpu := GPU{SM: 10*attribute(major) + attribute(minor), SMs: attribute(processors), WarpsPerSM: attribute(threadsEach) / 32}
+	if err != nil {
+		return gpu, err
+	}
+	b := make([]byte, 16)
+	err = c.call("cuDeviceGetUuid_v2", agent.Out(b), device)
+	gpu.UUID = agent.UUID(b)
+	return gpu, err
+}
+
+func (c *Context) createStream() (uint64, error) {
+	const nonBlocking = 1
+	stream, err := c.create("cuStreamCreate", "cuStreamDestroy_v2", nonBlocking)
+	if err != nil {
+		return 0, err
+	}
+	var id uint64
+	if err := c.call("cuStreamGetId", stream, &id); err != nil {
+		return 0, err
+	}
+	return stream, c.call("hide", id)
+}
+
+// onStream calls a function whose last argument is a stream, and waits for its work.
+func (c *Context) onStream(function string, arguments ...any) error {
+	stream, err := c.stream()
+	if err == nil {
+		err = c.call(function, append(arguments, stream)...)
+	}
+	if err != nil {
+		return err
+	}
+	return c.await("cuStreamQuery", stream)
+}
+
+// await asks until a stream or an event is done. To wait in the driver would keep the agent from other requests,
+// and spin on one of the process's cores.
+func (c *Context) await(query string, handle uint64) error {
+	const notReady, longestPause = 600, 2 * time.Millisecond
+	for pause := 50 * time.Microsecond; ; pause = min(2*pause, longestPause) {
+		err := c.call(query, handle)
+		if failure := (*agent.DriverError)(nil); !errors.As(err, &failure) || failure.Code != notReady {
+			return err
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Assemble has the driver's compiler turn PTX into a cubin for this GPU.
+func (c *Context) Assemble(ptx string) ([]byte, error) {
+	const kindPTX, mostRemembered = 1, 64
+	c.assembling.Lock()
+	defer c.assembling.Unlock()
+	if image := c.assembled[ptx]; image != nil {
+		return image, nil
+	}
+	var link, address, size uint64
+	if err := c.call("cuLinkCreate_v2", 0, 0, 0, &link); err != nil {
+		return nil, err
+	}
+	defer c.call("cuLinkDestroy", link) //nolint:errcheck // nothing is left to do about it
+	err := c.call("cuLinkAddData_v2", link, kindPTX, ptx, len(ptx)+1, "probe", 0, 0, 0)
+	if err == nil {
+		err = c.call("cuLinkComplete", link, &address, &size)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w%s", err, c.complaint(ptx))
+	}
+	image, err := c.process.read(address, size)
+	if len(c.assembled) < mostRemembered && len(image) < 1<<20 {
+		c.assembled[ptx] = image
+	}
+	return image, err
+}
+
+// complaint returns what the compiler has against some PTX.
+func (c *Context) complaint(ptx string) string {
+	const logAddress, logSize = 5, 6 // options
+	var module uint64
+	log := make([]byte, 1024)
+	_ = c.process.do(agent.Request{
+		Context: c.handle, Function: "cuModuleLoadDataEx", Undo: "cuModuleUnload",
+		Arguments: []any{&module, ptx, 2, packed([]uint64{logAddress | logSize<<32}), agent.Log(log)},
+	})
+	if log, _, _ = bytes.Cut(log, []byte{0}); len(log) == 0 {
+		return ""
+	}
+	return ": " + string(bytes.Join(bytes.Fields(log), []byte{' '}))
+}
+
+// read returns bytes of the process's memory. Under xtop run, xtop may have no right to read them itself.
+func (p *Process) read(address, size uint64) ([]byte, error) {
+	if size > cubin.MaxSize {
+		return nil, fmt.Errorf("its code is larger than %d MiB", cubin.MaxSize>>20)
+	}
+	b := make([]byte, size)
+	if err := p.do(agent.Request{Function: "read", Arguments: []any{agent.Out(b), address, size}}); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// load loads a cubin or PTX, and finds a kernel in it.
+func (c *Context) load(image []byte, kernel string) (module, function uint64, err error) {
+	if module, err = c.create("cuModuleLoadData", "cuModuleUnload", agent.In(image)); err != nil {
+		return 0, 0, err
+	}
+	function, err = c.create("cuModuleGetFunction", "", module, kernel)
+	return module, function, err
+}
+
+// Run launches a kernel with no parameters repeat times, and waits for it. image is a cubin or PTX.
+func (c *Context) Run(image []byte, kernel string, grid, block [3]int, repeat int) error {
+	stream, err := c.stream()
+	if err != nil {
+		return err
+	}
+	module, function, err := c.load(image, kernel)
+	for i := 0; i < repeat && err == nil; i++ {
+		err = c.call("cuLaunchKernel", function, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, stream, 0, 0)
+	}
+	if err == nil {
+		err = c.await("cuStreamQuery", stream)
+	}
+	if module != 0 && err == nil {
+		err = c.call("release", module)
+	}
+	return err
+}
+
+func packed(words []uint64) agent.In {
+	var b []byte
+	for _, word := range words {
+		b = binary.LittleEndian.AppendUint64(b, word)
+	}
+	return b
+}

@@ -1,0 +1,170 @@
+package device
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"xtop/gpu/cubin"
+	"xtop/gpu/cuda/internal/agent"
+	"xtop/internal/fault"
+)
+
+// unprovenVariable lists the architectures, such as sm_80, that may be spliced although that has never run on them.
+const unprovenVariable = "XTOP_SPLICE_ON"
+
+// A Kernel is one kernel of one module in one context. Several may have the same name.
+type Kernel struct {
+	Name        string    // mangled
+	Grid, Block [3]uint32 // of the launch at which it was learnt
+	Context     *Context
+
+	index   int
+	found   agent.Kernel
+	library func() string
+	current atomic.Pointer[Copy]
+}
+
+func newKernel(c *Context, index int, found agent.Kernel) *Kernel {
+	k := &Kernel{Name: found.Name, Grid: found.Grid, Block: found.Block, Context: c, index: index, found: found}
+	k.library = sync.OnceValue(k.findLibrary)
+	return k
+}
+
+// Gone reports whether the kernel's module may have been unloaded. If it is launched again, it is a new Kernel.
+func (k *Kernel) Gone() bool {
+	return k.Context.process.exchange.KernelState(k.index) == agent.KernelGone
+}
+
+var errGone = errors.New("its module has been unloaded")
+
+// MaxThreads returns the most threads that a block of the kernel can have.
+func (k *Kernel) MaxThreads() (int, error) {
+	const attribute = 0
+	if k.Gone() {
+		return 0, errGone
+	}
+	value, err := k.Context.create("cuFuncGetAttribute", "", attribute, k.found.Function)
+	return int(int32(value)), err
+}
+
+// Cubin returns the machine code of the kernel's module. It refuses the kernels of NVIDIA's closed libraries.
+func (k *Kernel) Cubin() ([]byte, error) {
+	if err := closedRefusal(k.Name, k.Library()); err != nil {
+		return nil, err
+	}
+	if k.found.Image == 0 {
+		return nil, fault.New("If it runs only in a graph, start the job with xtop run.", "CUPTI did not hand over its machine code")
+	}
+	image, err := k.Context.process.read(k.found.Image, uint64(k.found.ImageSize))
+	if err == nil && crc32.Checksum(image, crc32.MakeTable(crc32.Castagnoli)) != k.found.ImageSum {
+		return nil, errors.New("the driver has not kept its machine code")
+	}
+	return image, err
+}
+
+// Splice loads a copy of the kernel whose threads run entry first and exit last. Each is a block of PTX that falls
+// through at its end, or empty.
+func (k *Kernel) Splice(entry, exit string) (*Copy, error) {
+	image, err := k.Cubin()
+	if err != nil {
+		return nil, err
+	}
+	file, err := cubin.Parse(image)
+	if err != nil {
+		return nil, err
+	}
+	registers, err := file.ProbeRegisters(k.Name)
+	if err != nil {
+		return nil, err
+	}
+	if err := k.Context.maySplice(file.SM()); err != nil {
+		return nil, err
+	}
+	var probes [2]*cubin.File
+	for i, source := range []func(string, int, int) string{cubin.EntrySource, cubin.ExitSource} {
+		body := []string{entry, exit}[i]
+		// Most probes fit the fewest, and are then assembled once for all kernels.
+		for _, limit := range slices.Compact([]int{cubin.FewestRegisters, registers}) {
+			if body == "" || probes[i] != nil && !probes[i].NeedsStack() {
+				break
+			}
+			if probes[i], err = k.Context.assembleProbe(source(body, file.SM(), limit)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if image, err = file.Splice(k.Name, probes[0], probes[1]); err != nil {
+		return nil, err
+	}
+	return k.Load(image)
+}
+
+func (c *Context) maySplice(sm int) error {
+	name := fmt.Sprintf("sm_%d", sm)
+	if cubin.Proven(sm) || slices.Contains(strings.Split(os.Getenv(unprovenVariable), ","), name) {
+		return nil
+	}
+	return fault.New(fmt.Sprintf("To try it on a job that may fail, set %s=%s.", unprovenVariable, name),
+		"it has only machine code, and splicing has never been run on %s", name)
+}
+
+func (c *Context) assembleProbe(ptx string) (*cubin.File, error) {
+	image, err := c.Assemble(ptx)
+	if err != nil {
+		return nil, fmt.Errorf("assemble the probe: %w", err)
+	}
+	return cubin.Parse(image)
+}
+
+func (c *Context) variable(module uint64, name string) (address, size uint64, err error) {
+	err = c.call("cuModuleGetGlobal_v2", &address, &size, module, name)
+	return address, size, err
+}
+
+// Load loads a cubin that has a kernel of the same name and parameters as a copy of this one. The copy uses the
+// original's __device__ variables, and has its __constant__ ones filled from the original's before each launch.
+func (k *Kernel) Load(image []byte) (*Copy, error) {
+	if err := closedRefusal(k.Name, k.Library()); err != nil {
+		return nil, err
+	}
+	file, err := cubin.Parse(image)
+	if err != nil {
+		return nil, err
+	}
+	c := k.Context
+	original := func(name string) (address uint64, err error) {
+		if k.Gone() {
+			return 0, errGone
+		}
+		address, _, err = c.variable(k.found.Module, name)
+		return address, err
+	}
+	image, constants, err := file.Rebind(k.Name, original)
+	if err != nil {
+		return nil, err
+	}
+	const mostConstants = 32
+	if len(constants) > mostConstants {
+		return nil, fmt.Errorf("its module has %d __constant__ variables, too many to copy before each launch", len(constants))
+	}
+	module, function, err := c.load(image, k.Name)
+	if err != nil {
+		return nil, fmt.Errorf("the driver does not take the probed copy: %w", err)
+	}
+	made := &Copy{Kernel: k, function: function}
+	for _, v := range constants {
+		from, err := original(v.Name)
+		to, _, errCopy := c.variable(module, v.Name)
+		if err != nil || errCopy != nil {
+			return nil, fmt.Errorf("it uses the constant %s, whose address cannot be found: %w", v.Name, errors.Join(err, errCopy))
+		}
+		made.mirrors = append(made.mirrors, to, from, v.Size)
+	}
+	return made, nil
+}
