@@ -63,6 +63,7 @@ type solver struct {
 	spare  func() []Range // the neighbours' padding
 	fates  []fate
 	doors  map[int]door
+	late   int // the instruction from which reachLate reaches the entry, or 0
 	steps  int
 	undo   []func()
 }
@@ -132,6 +133,25 @@ func (s *solver) reach(kind Kind, i int) bool {
 			return true
 		}
 	}
+	return kind == Entry && i == 0 && s.golang != nil && len(s.nodes[0].from) == 0 && s.reachLate()
+}
+
+// reachLate reaches the entry of a Go function that has no stack check from one or two instructions further on,
+// since its first is a single byte. The trampoline takes the frame down for the hook, and sets it up again.
+func (s *solver) reachLate() bool {
+	s.effort = effort{islands: true, pun: true}
+	for n, prologue := range []string{x86.PushFrame, x86.SetFrame} {
+		i := n + 1
+		if i >= s.size || string(s.bytes(i-1)) != prologue || len(s.nodes[i].from) > 1 || s.nodes[i].open {
+			break
+		}
+		s.steps = 0
+		if s.try(func() bool { return s.divert(i, 0) && s.sound() }) {
+			s.late = i
+			s.undo = append(s.undo, func() { s.late = 0 })
+			return true
+		}
+	}
 	return false
 }
 
@@ -194,7 +214,13 @@ func (s *solver) divertAll(i, hops int) bool {
 
 func (s *solver) openDoor(i int, size uint64, hops int) bool {
 	r := Range{s.insts[i].addr, s.insts[i].addr + size}
-	return s.claim(r) && s.setDoor(i, door{size: size}) && s.buryRange(r, hops)
+	return !crossesPage(r) && s.claim(r) && s.setDoor(i, door{size: size}) && s.buryRange(r, hops)
+}
+
+// crossesPage reports a write that the kernel makes in two steps, between which xtop may be killed.
+func crossesPage(r Range) bool {
+	const pageSize = 4096
+	return r.Start/pageSize != (r.End-1)/pageSize
 }
 
 // buryRange makes sure that nothing runs the bytes of r, but for a door that starts among them.
@@ -218,23 +244,13 @@ func (s *solver) buryRange(r Range, hops int) bool {
 	return true
 }
 
-// openPun writes four bytes of a jump over a four-byte instruction. The next one stays whole, for a goroutine that
-// is parked at it, and its first byte is the top byte of the jump's distance. Go's epilogue needs this.
+// openPun writes four bytes of a jump over the "add $n, %rsp" of Go's epilogue. The "pop %rbp" after it stays whole,
+// for a goroutine that is parked there, and is also the top byte of the jump's distance, which comes to 1.5 GB.
 func (s *solver) openPun(i int) bool {
 	const size = x86.JumpLen - 1
 	in := &s.insts[i]
-	if s.golang == nil || in.Len != size || in.end() >= s.End {
+	if s.golang == nil || in.Len != size || i+1 == s.size || string(s.bytes(i+1)) != x86.PopFrame || crossesPage(Range{in.addr, in.end()}) {
 		return false
-	}
-	// The trampoline must clear the program and its heap, and still reach the program's data.
-	top := s.code[in.end()-s.Start]
-	if top < 0x40 || top >= 0x70 {
-		return false
-	}
-	for j, d := range s.doors {
-		if d.size == size && s.code[s.insts[j].end()-s.Start] != top {
-			return false
-		}
 	}
 	return s.claim(Range{in.addr, in.addr + x86.JumpLen}) && s.setDoor(i, door{size: size})
 }

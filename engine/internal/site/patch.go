@@ -18,6 +18,7 @@ type Patch struct {
 	steps   []step // in order of address
 	changes []change
 	doomed  []int
+	late    int      // as in solver
 	old     [][]byte // by change
 }
 
@@ -28,7 +29,7 @@ type step struct {
 }
 
 func (s *solver) patch(points []Point, read func(addr, size uint64) []byte) *Patch {
-	p := &Patch{Points: slices.SortedFunc(slices.Values(points), comparePoints), listing: s.listing}
+	p := &Patch{Points: slices.SortedFunc(slices.Values(points), comparePoints), listing: s.listing, late: s.late}
 	p.changes, p.doomed, _ = s.order()
 	for _, c := range p.changes {
 		p.old = append(p.old, read(c.Start, c.End-c.Start))
@@ -44,7 +45,7 @@ func (s *solver) patch(points []Point, read func(addr, size uint64) []byte) *Pat
 
 // Equal reports whether two patches of one file make the same change.
 func (p *Patch) Equal(q *Patch) bool {
-	return slices.Equal(p.Points, q.Points) && slices.Equal(p.steps, q.steps) && slices.Equal(p.changes, q.changes)
+	return slices.Equal(p.Points, q.Points) && slices.Equal(p.steps, q.steps) && slices.Equal(p.changes, q.changes) && p.late == q.late
 }
 
 // Window returns the addresses within which the whole trampoline must lie, in a process that adds bias to the file's.
@@ -136,7 +137,11 @@ func (b *builder) step(n int) {
 	at := labels{door: b.Here()}
 	b.hooks(in, SyscallExit)
 	at.forward = b.Here()
-	b.hooks(in, Entry)
+	if b.late == 0 {
+		b.hooks(in, Entry)
+	} else if b.late == s.inst {
+		b.lateEntry()
+	}
 	at.loop = b.Here()
 	b.labels = append(b.labels, at)
 	if b.hooks(in, Instruction, SyscallEnter, Return); in.Flow != x86.Branch {
@@ -160,6 +165,18 @@ func (b *builder) step(n int) {
 		b.arriveAt(in.end())
 		b.Aim(b.Jump(), b.resume(in.end()))
 	}
+}
+
+// lateEntry runs the hook of the function's entry in the state that the thread had there.
+func (b *builder) lateEntry() {
+	b.Code = append(b.Code, x86.PopFrame...)
+	for i := range b.late {
+		if b.arriveAt(b.insts[i].addr); i == 0 {
+			b.hooks(&b.insts[0], Entry)
+		}
+		b.Code = append(b.Code, b.bytes(i)...)
+	}
+	b.arriveAt(b.insts[b.late].addr)
 }
 
 // branch copies a conditional branch. If it is a tail call, its hook runs only when it is taken.

@@ -1,14 +1,23 @@
 package site
 
 import (
+	"slices"
+
 	"xtop/engine/internal/site/x86"
 	"xtop/internal/elffile"
 )
 
+const (
+	sysUnmap        = 11
+	sysSignalReturn = 15
+	sysExit         = 60
+)
+
 // Syscalls returns the file's system call instructions. It searches all of the file's code, and decodes only the
 // functions that hold the instruction's two bytes. Where those lie in code that it cannot decode, they are missed.
+// So are the return from a signal, whose bytes unwinders know a signal frame by, and the calls of a thread that has
+// unmapped its stack.
 func (f *File) Syscalls() (found []Syscall, missed []uint64) {
-	const signalReturn = 15 // unwinders know a signal frame by the bytes of this call
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, p := range f.elf.Progs {
@@ -27,15 +36,30 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 				continue
 			}
 			s := Syscall{Enter: l.point(SyscallEnter, i), Exit: Point{SyscallExit, l.insts[i].end(), l.golang != nil}, Number: -1}
-			if g, err := f.graph(l); err == nil {
+			g, err := f.graph(l)
+			if err == nil {
 				s.Number = g.constant(x86.AX, i)
 			}
-			if s.Number != signalReturn {
+			if err != nil || s.Number == sysSignalReturn || g.unmapsStack() {
+				missed = append(missed, addr)
+			} else {
 				found = append(found, s)
 			}
 		}
 	}
 	return found, missed
+}
+
+// unmapsStack reports musl's __unmapself: munmap and then exit, in a few instructions.
+func (g *graph) unmapsStack() bool {
+	const longest = 10
+	var numbers []int
+	for i := range min(g.size, longest) {
+		if g.insts[i].IsSyscall() {
+			numbers = append(numbers, g.constant(x86.AX, i))
+		}
+	}
+	return slices.Equal(numbers, []int{sysUnmap, sysExit})
 }
 
 // constant returns the value of a register on every way to instruction i, or -1 if there is no single one.

@@ -69,14 +69,20 @@ func (w *Writer) Move(in *Inst, code []byte, end uint64) {
 
 // Call writes what does the same as a call that ended at end: the callee returns there, and not to the copy.
 func (w *Writer) Call(in *Inst, code []byte, end uint64) {
-	push := w.link(0xff, 0x35)
+	w.Aim(w.link(0x50, 0x50, 0x48, 0x8d, 0x05), end)            // push %rax; push %rax; lea end(%rip), %rax
+	w.Code = append(w.Code, 0x48, 0x89, 0x44, 0x24, 0x08, 0x58) // mov %rax, 8(%rsp); pop %rax
 	if in.Flow == Call {
 		w.Aim(w.Jump(), end+uint64(in.Imm))
-	} else {
-		modRM := len(w.Code) + int(in.modRM)
-		w.Move(in, code, end)
-		w.Code[modRM] ^= (2 ^ 4) << 3
+		return
 	}
-	w.Aim(push, w.Here())
-	w.Code = binary.LittleEndian.AppendUint64(w.Code, end)
+	modRM := len(w.Code) + int(in.modRM)
+	w.Move(in, code, end)
+	w.Code[modRM] ^= (2 ^ 4) << 3
 }
+
+// The instructions that set up a frame pointer, and the one that takes it down.
+const (
+	PushFrame = "\x55"
+	SetFrame  = "\x48\x89\xe5"
+	PopFrame  = "\x5d"
+)

@@ -1,0 +1,117 @@
+package site
+
+import (
+	"bufio"
+	"bytes"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"xtop/engine/internal/site/x86"
+	"xtop/internal/testenv"
+)
+
+// functions returns all that the file's tables list, without cold parts.
+func functions(f *File) (all []Func) {
+	text := f.elf.Section(".text")
+	for addr := text.Addr; addr < text.Addr+text.Size; addr++ {
+		if r, ok := f.bounds(addr); ok {
+			fn := check(f.FuncAt(r.Start))
+			if _, err := f.Entry(fn); err == nil && !f.frames.HasFrame(r.Start) {
+				all = append(all, fn)
+			}
+			addr = r.End - 1
+		}
+	}
+	return all
+}
+
+func realFiles(tb testing.TB) []string {
+	return []string{
+		library(tb, "libc.so.6"), library(tb, "libstdc++.so.6"), testenv.Tool(tb, "redis-server"), testenv.Tool(tb, "nginx", "/usr/sbin/nginx"),
+		testenv.Tool(tb, "/usr/bin/python3"), testenv.Tool(tb, "bash"), testenv.Tool(tb, "gofmt"),
+	}
+}
+
+// BenchmarkCoverage reports the share of a file's functions whose entry can be patched, and of those whose entry
+// and every exit can.
+func BenchmarkCoverage(b *testing.B) {
+	for _, path := range realFiles(b) {
+		b.Run(filepath.Base(path), func(b *testing.B) {
+			f := open(b, path)
+			all := functions(f)
+			var entries, whole float64
+			for _, fn := range all {
+				points := pointsOf(f, fn)
+				if len(f.Plan(points).Refused) == 0 {
+					whole++
+					entries++
+				} else if len(f.Plan(points[:1]).Refused) == 0 {
+					entries++
+				}
+			}
+			b.ReportMetric(float64(len(all)), "functions")
+			b.ReportMetric(100*entries/float64(len(all)), "%entry")
+			b.ReportMetric(100*whole/float64(len(all)), "%entry+exits")
+		})
+	}
+}
+
+// BenchmarkFirstPlan times all that attaching asks of a file that has not been read yet.
+func BenchmarkFirstPlan(b *testing.B) {
+	for _, c := range [][2]string{
+		{library(b, "libc.so.6"), "malloc"}, {testenv.Tool(b, "redis-server"), "processCommand"},
+		{testenv.Tool(b, "/usr/bin/python3"), "_PyEval_EvalFrameDefault"}, {testenv.Tool(b, "go"), "net/http.(*Client).do"},
+		{library(b, "libLLVM.so.19.1"), "llvm::PassBuilder::buildPerModuleDefaultPipeline"},
+	} {
+		b.Run(c[1], func(b *testing.B) {
+			for b.Loop() {
+				f := open(b, c[0])
+				if plan := f.Plan(pointsOf(f, only(b, f, c[1]))); len(plan.Refused) > 0 {
+					b.Fatal(plan.Refused)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(b.N)/float64(time.Millisecond), "ms")
+		})
+	}
+}
+
+// agreesWithObjdump decodes each instruction that objdump lists, and compares the length, the flow and the target.
+func agreesWithObjdump(t *testing.T, path string) {
+	f := open(t, path)
+	lines := bufio.NewScanner(bytes.NewReader(check(exec.Command(testenv.Tool(t, "objdump"), "-d", "--insn-width=16", path).Output())))
+	lines.Buffer(nil, 1<<20)
+	text := f.elf.Section(".text")
+	code, compared := check(text.Data()), 0
+	for lines.Scan() {
+		columns := strings.Split(lines.Text(), "\t")
+		addr, err := strconv.ParseUint(strings.Trim(columns[0], " :"), 16, 64)
+		if err != nil || len(columns) < 3 || addr-text.Addr >= text.Size || code[addr-text.Addr] == 0x9b { // it joins fwait to what follows
+			continue
+		}
+		decoded, ok := x86.Decode(code[addr-text.Addr:])
+		in, assembly := instruction{decoded, addr}, columns[2]
+		operation, comment, _ := strings.Cut(assembly, "# ")
+		operation, _, _ = strings.Cut(operation, "<")
+		has := func(word string) bool { return strings.Contains(" "+operation, " "+word) }
+		names := func(text string, addr uint64) bool { return strings.Contains(text, strconv.FormatUint(addr, 16)) }
+		if compared++; !ok || int(in.Len) != len(strings.Fields(columns[1])) ||
+			in.Base == x86.IP != strings.Contains(operation, "(%rip)") || in.Base == x86.IP && !names(comment, in.slot()) ||
+			in.Flow == x86.Return != has("ret") || in.Calls() != has("call") ||
+			(in.Flow == x86.Branch || in.Flow == x86.Jump || in.Flow == x86.JumpIndirect) != (has("j") || has("loop") || has("xbegin")) ||
+			in.Direct() && !names(operation, in.target()) {
+			t.Fatalf("%s: %s is decoded as %+v, %v", path, lines.Text(), decoded, ok)
+		}
+	}
+	if compared < 50 {
+		t.Fatalf("compared only %d instructions", compared)
+	}
+}
+
+func TestRareEncodingsAgreeWithObjdump(t *testing.T) {
+	t.Parallel()
+	agreesWithObjdump(t, testenv.Compile(t, "gcc", "sites/encodings.S", "-nostdlib", "-shared"))
+}
