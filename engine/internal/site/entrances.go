@@ -107,7 +107,7 @@ func (f *File) readTables(l *listing, labels, data []uint64) {
 			end = min(end, data[i+1])
 		}
 		for _, base := range append([]uint64{0, addr}, labels...) {
-			entries := f.readTable(Range{addr, end}, base)
+			entries := f.readTable(l, Range{addr, end}, base)
 			if budget -= len(entries); budget < 0 {
 				l.opaque = true
 				return
@@ -123,7 +123,7 @@ func (f *File) readTables(l *listing, labels, data []uint64) {
 // isTable reports whether addr starts with the distance from itself to one of the function's instructions, so that
 // the table before it ends there.
 func (f *File) isTable(l *listing, addr uint64) bool {
-	first := f.readTable(Range{addr, addr + 4}, addr)
+	first := f.readTable(l, Range{addr, addr + 4}, addr)
 	if len(first) == 0 {
 		return false
 	}
@@ -131,8 +131,8 @@ func (f *File) isTable(l *listing, addr uint64) bool {
 	return ok
 }
 
-// readTable reads 32-bit distances from base, or addresses if base is 0, up to the first that is not in code.
-func (f *File) readTable(r Range, base uint64) (entries []uint64) {
+// readTable reads 32-bit distances from base, or addresses if base is 0, up to the first that no jump could take.
+func (f *File) readTable(l *listing, r Range, base uint64) (entries []uint64) {
 	const block = 256
 	for at := r.Start; at < r.End; at += block {
 		b := f.read(at, min(block, r.End-at))
@@ -143,7 +143,7 @@ func (f *File) readTable(r Range, base uint64) (entries []uint64) {
 			} else {
 				to, b = base+uint64(int32(binary.LittleEndian.Uint32(b))), b[4:]
 			}
-			if !f.isCode(to) || to == 0 {
+			if _, starts := l.index(to); !f.isCode(to) || to == 0 || l.Holds(to) && !starts {
 				return entries
 			}
 			entries = append(entries, to)

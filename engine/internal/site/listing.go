@@ -98,6 +98,9 @@ func (f *File) decode(l *listing) error {
 	if l.code = f.read(l.Start, size+maxPadding); uint64(len(l.code)) < size || !f.isCode(l.Start) {
 		return errors.New("its function is not within the file's code")
 	}
+	if returnsFromSignal(l.code[:size]) {
+		return errors.New("it returns from a signal handler, and unwinders know it by its bytes")
+	}
 	if fn, ok := f.goFunc(l.Start); ok {
 		l.golang = &fn
 	}

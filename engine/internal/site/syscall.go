@@ -1,6 +1,7 @@
 package site
 
 import (
+	"bytes"
 	"slices"
 
 	"xtop/engine/internal/site/x86"
@@ -8,15 +9,13 @@ import (
 )
 
 const (
-	sysUnmap        = 11
-	sysSignalReturn = 15
-	sysExit         = 60
+	sysUnmap = 11
+	sysExit  = 60
 )
 
 // Syscalls returns the file's system call instructions. It searches all of the file's code, and decodes only the
 // functions that hold the instruction's two bytes. Where those lie in code that it cannot decode, they are missed.
-// So are the return from a signal, whose bytes unwinders know a signal frame by, and the calls of a thread that has
-// unmapped its stack.
+// So are the return from a signal, and the calls of a thread that unmaps its stack.
 func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -40,7 +39,7 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 			if err == nil {
 				s.Number = g.constant(x86.AX, i)
 			}
-			if err != nil || s.Number == sysSignalReturn || g.unmapsStack() {
+			if err != nil || g.unmapsStack() {
 				missed = append(missed, addr)
 			} else {
 				found = append(found, s)
@@ -48,6 +47,11 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 		}
 	}
 	return found, missed
+}
+
+// returnsFromSignal looks for rt_sigreturn by its bytes: glibc's unwind entry for it starts inside the nop before.
+func returnsFromSignal(code []byte) bool {
+	return bytes.Contains(code, []byte("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05")) || bytes.Contains(code, []byte("\xb8\x0f\x00\x00\x00\x0f\x05"))
 }
 
 // unmapsStack reports musl's __unmapself: munmap and then exit, in a few instructions.
