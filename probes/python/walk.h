@@ -139,14 +139,15 @@ PY_INLINE void py_next_record(const struct py_layout *layout, struct py_cursor *
     out->tag = py_code_tag(layout, out->addr, words);
 }
 
-// Writes one record, and returns whether another follows. In BPF it is a global function, which the verifier
-// checks once and not once for each frame.
+// In BPF these are global functions, which the verifier checks once and not once for each frame.
 #ifdef __bpf__
-__attribute__((noinline))
+#define PY_GLOBAL __attribute__((noinline))
 #else
-PY_INLINE
+#define PY_GLOBAL PY_INLINE
 #endif
-int py_step(const struct py_layout *layout, struct py_cursor *at, struct py_frame *out) {
+
+// Writes one record, and returns whether another follows.
+PY_GLOBAL int py_step(const struct py_layout *layout, struct py_cursor *at, struct py_frame *out) {
     if (!layout || !at || !out) {
         return 0;
     }
@@ -166,6 +167,27 @@ int py_step(const struct py_layout *layout, struct py_cursor *at, struct py_fram
     }
     return 1;
 }
+
+#ifdef __bpf__
+#define PY_RUN 32
+
+struct py_run {
+    struct py_frame frames[PY_RUN];
+};
+
+// Is py_step for a run of records, which spares the verifier all but one in PY_RUN rounds of the walk.
+PY_GLOBAL int py_steps(const struct py_layout *layout, struct py_cursor *at, struct py_run *out) {
+    if (!out) {
+        return 0;
+    }
+    for (int i = 0; i < PY_RUN; i++) {
+        if (!py_step(layout, at, &out->frames[i])) {
+            return 0;
+        }
+    }
+    return 1;
+}
+#endif
 
 PY_INLINE int py_state_is_of(const struct py_layout *layout, py_u64 tstate, py_u64 pthread) {
     py_u64 owner = 0;
@@ -199,7 +221,13 @@ PY_INLINE py_u32 py_walk(const struct py_layout *layout, py_u64 tstate, struct p
     if (!at.frame) {
         return 0;
     }
-    for (py_u32 i = 0; i < max && i < PY_MAX_FRAMES; i++) {
+    py_u32 i = 0;
+#ifdef __bpf__
+    while (i + PY_RUN <= max && i < PY_MAX_FRAMES) {
+        i = py_steps(layout, &at, (struct py_run *)&out[i]) ? i + PY_RUN : PY_MAX_FRAMES;
+    }
+#endif
+    for (; i < max && i < PY_MAX_FRAMES; i++) {
         if (!py_step(layout, &at, &out[i])) {
             break;
         }

@@ -20,6 +20,8 @@
 #define PY_READ(dst, size, addr) bpf_probe_read_user(dst, size, (void *)(addr))
 #include "../../python/walk.h"
 
+#define ANY_PROGRAM (~0ULL) // in an interpreter that was found before the process was first sampled
+
 struct interpreter {
     __u64 born;
     __u64 program;
@@ -71,6 +73,9 @@ __noinline int send_python(__u64 tls) {
         return 0;
     }
     struct interpreter *python = bpf_map_lookup_elem(&interpreters, &s->sample.pid);
+    if (python && python->program == ANY_PROGRAM) {
+        python->program = s->sample.program;
+    }
     if (!python || python->born != s->sample.born || python->program != s->sample.program) {
         return 0;
     }

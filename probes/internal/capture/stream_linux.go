@@ -11,6 +11,7 @@ import (
 	"github.com/cilium/ebpf/ringbuf"
 
 	"xtop/internal/stacks"
+	"xtop/internal/target"
 	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
@@ -52,6 +53,7 @@ type Stream struct {
 	assembler assembler
 
 	running      map[uint32]*running // by pid
+	searches     map[*target.Process]search
 	importsUntil recorder.Time
 	lost         losses // as last counted
 	live         collect.Live
