@@ -2,7 +2,7 @@
 # shellcheck shell=dash
 # Stands in for a compiler in the guest, where a real one would take minutes. serve_compilers in run.sh answers.
 set -e
-PATH=/boot
+export PATH=/boot
 call=$(mktemp -d /exchange/call.XXXXXX)
 outside=$(sed 's/.*xtop.exchange=\([^ ]*\).*/\1/' /proc/cmdline)${call#/exchange}
 

@@ -3,6 +3,7 @@
 
 cache=${XTOP_CI_CACHE:-/var/cache/xtop-ci}
 
+# shellcheck disable=SC2034 # run.sh reads it
 kernel_series=(6.1 6.18)
 # Debian withdraws single versions, so the newest of each series is taken.
 declare -A kernel_suites=([6.1]=bookworm [6.18]=trixie-backports)

@@ -46,6 +46,10 @@ type run struct {
 var collectors = []collector{
 	cpuCollector,
 	{name: ProbePython}, // its frames are parts of other probes' stacks
+	syscallsCollector,
+	faultsCollector,
+	ioCollector,
+	netCollector,
 	gpuCollector,
 	cudaCollector,
 }

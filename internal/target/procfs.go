@@ -22,6 +22,8 @@ type Stat struct {
 	RSS     int64 // bytes
 	Kernel  bool  // a kernel thread, with no program
 
+	MinorFaults, MajorFaults int64
+
 	started   uint64
 	secondary bool // not its process's first thread, and so has no exit signal
 }
@@ -67,16 +69,18 @@ func parseStat(text []byte) (Stat, error) {
 		return value
 	}
 	return Stat{
-		Name:      string(text[opening+1 : closing]),
-		State:     fields[0][0],
-		PPID:      int(field(4)),
-		CPU:       time.Duration(field(14)+field(15)) * clockTick,
-		Reaped:    time.Duration(field(16)+field(17)) * clockTick,
-		Threads:   int(field(20)),
-		Kernel:    field(9)&kernelThreadFlag != 0,
-		started:   uint64(field(22)),
-		secondary: field(38) == -1,
-		RSS:       field(24) * int64(os.Getpagesize()),
+		Name:        string(text[opening+1 : closing]),
+		State:       fields[0][0],
+		PPID:        int(field(4)),
+		CPU:         time.Duration(field(14)+field(15)) * clockTick,
+		Reaped:      time.Duration(field(16)+field(17)) * clockTick,
+		Threads:     int(field(20)),
+		MinorFaults: field(10),
+		MajorFaults: field(12),
+		Kernel:      field(9)&kernelThreadFlag != 0,
+		started:     uint64(field(22)),
+		secondary:   field(38) == -1,
+		RSS:         field(24) * int64(os.Getpagesize()),
 	}, nil
 }
 

@@ -1,0 +1,26 @@
+package testenv
+
+import (
+	"os"
+	"testing"
+)
+
+// Emulated reports whether the test runs in the guest of .ci/vm, where everything takes about 15 times as long.
+func Emulated() bool { return os.Getenv("XTOP_TEST_VM") != "" }
+
+// VM skips a test that changes the kernel's settings, unless it runs in that guest.
+func VM(tb testing.TB) {
+	tb.Helper()
+	if !Emulated() {
+		tb.Skip("needs the guest of .ci/vm/run.sh")
+	}
+}
+
+// Set writes a value to a file of the guest's /proc or /sys.
+func Set(tb testing.TB, path, value string) {
+	tb.Helper()
+	VM(tb)
+	if err := os.WriteFile(path, []byte(value), 0); err != nil {
+		tb.Fatal(err)
+	}
+}

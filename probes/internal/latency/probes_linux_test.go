@@ -1,0 +1,150 @@
+package latency_test
+
+import (
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"xtop/internal/testenv"
+	"xtop/probes/blockio"
+	"xtop/probes/faults"
+	"xtop/probes/syscalls"
+	"xtop/probes/tcp"
+	"xtop/recorder"
+)
+
+// Tests that run side by side are each other's strangers, which checks the filters too.
+
+func TestSystemCalls(t *testing.T) {
+	s := newScene(t, "calls")
+	s.probe(syscalls.Run)
+	took := s.play()
+
+	s.expect("write", s.dir+"/data", 11, 55)
+	s.expect("read", "/dev/zero", 11, 55)
+	s.expect("write", "unix control.sock", 13, 65)
+	s.expect("write", "tcp 127.0.0.1:7001", 14, 70)
+	s.expect("read", "tcp clients of :7001", 14, 70)
+	s.expect("connect", "tcp 127.0.0.1:7001", 1, 0)
+	s.expect("creat", s.dir+"/data", 1, 0)
+	s.expect("ioctl", "NV_ESC_RM_CONTROL "+s.dir+"/nvidiactl", 1, 0)
+	if r := s.row("read", "pipe"); r.Count != 12 && r.Count != 13 { // the probe may see the wait for the start
+		t.Errorf("%d reads of a pipe, want 12", r.Count)
+	}
+	if r := s.row("openat", anyDetail); r.Count != 8 || r.errors[int(syscall.ENOENT)] != 7 || len(r.errors) != 1 {
+		t.Errorf("%d opens with the errors %v, want 8 with 7 ENOENT", r.Count, r.errors)
+	}
+	if c := s.caseThrough("openat", "", "main", "look_for_missing"); c.Note != "no-such-file" || c.Errno != int(syscall.ENOENT) {
+		t.Errorf("the failed open has the note %q and errno %d", c.Note, c.Errno)
+	}
+	if c := s.caseThrough("nanosleep", "", "_start", "main", "long_nap"); c.Duration < 200*time.Millisecond {
+		t.Errorf("a sleep of 200 ms took %v", c.Duration)
+	}
+
+	// The program's own timing includes its way into the kernel and back, where it may lose the core.
+	slices.Sort(took)
+	naps := s.row("clock_nanosleep", "").durations
+	if len(naps) != len(took) {
+		t.Fatalf("%d short sleeps, want %d", len(naps), len(took))
+	}
+	for i, got := range naps {
+		if want := time.Duration(took[i]); got > want*105/100 || got < 3*time.Millisecond*95/100 {
+			t.Errorf("sleep %d of %d took %v, and the program says %v", i, len(naps), got, want)
+		}
+	}
+	if got, want := naps[len(naps)/4], time.Duration(took[len(naps)/4]); got < want*95/100 && !testenv.Emulated() {
+		t.Errorf("the first quartile is %v, and the program says %v", got, want)
+	}
+}
+
+func TestPageFaults(t *testing.T) {
+	s := newScene(t, "faults")
+	s.probe(faults.Run)
+	counted := s.play()
+
+	// Printing takes a few more.
+	if got := s.row("minor fault", anyDetail); got.Count < counted[0] || got.Count > counted[0]+16 || int64(len(got.durations)) != got.Count {
+		t.Errorf("%d minor faults, %d of them timed, and the kernel counted %d", got.Count, len(got.durations), counted[0])
+	}
+	if got := s.row("minor fault", "anonymous memory").Count; got < 1000 {
+		t.Errorf("%d faults in 1000 fresh pages", got)
+	}
+	if counted[1] != 16 {
+		t.Fatalf("the kernel counted %d major faults in 16 pages; is %s on a disk?", counted[1], s.dir)
+	}
+	s.expect("major fault", s.dir+"/cold", 16, 0)
+	s.caseThrough("major fault", s.dir+"/cold", "_start", "main", "read_cold")
+	if got := s.row("page allocation", anyDetail).Bytes / 4096; got < 1016 || got > 1100 {
+		t.Errorf("%d pages were allocated, want 1016 and their page tables", got)
+	}
+	s.caseThrough("page allocation", anyDetail, "_start", "main")
+}
+
+func TestBlockIO(t *testing.T) {
+	s := newScene(t, "disk")
+	s.probe(blockio.Run)
+	began := time.Now()
+	s.play()
+
+	reads := s.row("disk read", anyDetail)
+	if reads.Detail == "" || strings.ContainsAny(reads.Detail, "(/") || reads.Total <= 0 || reads.Total > time.Since(began) {
+		t.Errorf("reads of the disk %q took %v", reads.Detail, reads.Total)
+	}
+	s.expect("disk read", reads.Detail, 9, 9*4096)
+	s.expect("disk write", reads.Detail, 5, 5*4096)
+	s.caseThrough("disk read", reads.Detail, "_start", "main", "read_direct")
+	s.caseThrough("disk write", reads.Detail, "_start", "main", "write_direct")
+}
+
+func TestRetransmits(t *testing.T) {
+	s := newScene(t, "retransmits")
+	// A stranger loses segments on the same ports, in a network of its own.
+	stranger := startScene(t, testenv.Compile(t, "gcc", "kernel/events.c"), "retransmits")
+	s.probe(tcp.Run)
+	stranger.signal()
+	counted := s.play()
+
+	for i, socket := range []string{"tcp 127.0.0.1:7001", "tcp 127.0.0.1:7002", "tcp clients of :7001"} {
+		s.expect("retransmit", socket, counted[i], 4*counted[i])
+	}
+	s.caseThrough("retransmit", "tcp 127.0.0.1:7002", "_start", "main", "connect_to")
+}
+
+// Even the first case of a probe has its Python frames.
+func TestPythonStacks(t *testing.T) {
+	t.Parallel()
+	pythons := testenv.Pythons(t)
+	s := startScene(t, pythons[len(pythons)-1], "-S", testenv.Path(t, "testdata/kernel/checkpoint.py"))
+	s.probe(syscalls.Run)
+	s.probe(blockio.Run)
+	s.play()
+	s.caseThrough("fsync", s.dir+"/checkpoint", "_start", "<module>", "train", "save_checkpoint", "fsync")
+	s.caseThrough("disk write", anyDetail, "_start", "<module>", "train", "save_checkpoint", "fsync")
+}
+
+func TestAStormIsSampledAndScaled(t *testing.T) {
+	s := newScene(t, "storm")
+	s.budget = 0.05
+	s.probe(syscalls.Run)
+	s.signal()
+	testenv.Eventually(t, "two windows", func() bool {
+		windows := slices.DeleteFunc(testenv.EventsOf[*recorder.Calls](&s.events), func(c *recorder.Calls) bool {
+			return c.Name != "getppid" || !c.Estimated
+		})
+		return len(windows) >= 2
+	})
+	made := s.play()[0]
+
+	// A window is short, and may fall in or out of the program's turn on a busy core.
+	got := s.row("getppid", "")
+	t.Logf("%d calls were timed, and %d estimated, of %d", len(got.durations), got.Count, made)
+	if timed := int64(len(got.durations)); timed > made/2 || got.Count < timed*2 || got.Count < made/4 || got.Count > made*6 {
+		t.Fail()
+	}
+	statuses := testenv.EventsOf[*recorder.ProbeStatus](&s.events)
+	if last := statuses[len(statuses)-1]; !strings.Contains(last.Detail, "% of the time") || !strings.Contains(last.Remedy, "--budget") {
+		t.Errorf("the status is %+v", last)
+	}
+}

@@ -1,0 +1,214 @@
+package latency
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"xtop/internal/format"
+	"xtop/recorder"
+)
+
+// Time passes in intervals. A probe that fits its budget runs through all of each. Otherwise it opens a window at the
+// start, awaits the ends of what began in it for a while, and is detached for the rest: on a busy tracepoint even a
+// program that returns at once costs too much.
+const (
+	firstInterval  = 400 * time.Millisecond
+	interval       = time.Second
+	shortestWindow = time.Millisecond
+	tailWindows    = 2
+	// settling is the time that a program has to finish with the table it chose.
+	settling = 2 * time.Millisecond
+	// watching is how often the cost is read while it may get out of hand.
+	watching = 40 * time.Millisecond
+)
+
+type windows struct {
+	*reader
+	pacer    *Pacer
+	switches Switches
+	err      error
+
+	begins, ends io.Closer
+	load         Load
+	began        recorder.Time // of the whole run
+	from, until  recorder.Time // of the interval
+	window       time.Duration // 0 while the probe runs all the time
+	opened       recorder.Time
+	observed     recorder.Time
+	finished     *finished // the last interval, until its table is read
+	shownShare   float64
+}
+
+type finished struct {
+	table uint32
+	end   recorder.Time
+	scale float64
+}
+
+func (w *windows) start() error {
+	w.began = recorder.Now()
+	w.load.Read(w.collector.Job, w.began)
+	w.observed = w.began
+	err := w.open(w.began)
+	w.until = w.began.Add(firstInterval)
+	return err
+}
+
+// advance does what is due, and returns the time until more is.
+func (w *windows) advance() (time.Duration, error) {
+	now := recorder.Now()
+	if w.err != nil {
+		return 0, w.err
+	}
+	if w.finished != nil {
+		if wait := w.finished.end.Add(settling).Sub(now); wait > 0 {
+			return wait, nil
+		}
+		if err := w.flush(); err != nil {
+			return 0, err
+		}
+	}
+	if w.window == 0 {
+		w.observe(now)
+	}
+	if now >= w.until || w.window == 0 && w.pacer.Overdrawn() {
+		w.endInterval(now)
+		return settling, w.open(now)
+	}
+	return max(w.nextStep(now).Sub(now), time.Millisecond), nil
+}
+
+// nextStep detaches what has had its time, and returns when to look again.
+func (w *windows) nextStep(now recorder.Time) recorder.Time {
+	if w.window == 0 {
+		if w.pacer.Busy() || w.pacer.budget > 0 && now.Sub(w.began) < firstInterval {
+			return min(w.until, now.Add(watching))
+		}
+		return w.until
+	}
+	closes := w.opened.Add(w.window)
+	if now < closes {
+		return closes
+	}
+	turnOff(&w.begins)
+	if tail := closes.Add(tailWindows * w.window); now < tail {
+		return min(tail, w.until)
+	}
+	if w.ends != nil {
+		turnOff(&w.ends)
+		w.control.window.Add(1)
+	}
+	return w.until
+}
+
+func (w *windows) observe(now recorder.Time) {
+	elapsed := now.Sub(w.observed)
+	open := elapsed
+	if w.window != 0 {
+		open = w.window
+	}
+	w.pacer.Observe(elapsed, open, time.Duration(w.control.spent.Swap(0)))
+	w.observed = now
+}
+
+func (w *windows) endInterval(now recorder.Time) {
+	w.finished = &finished{table: w.control.table.Load(), end: now, scale: 1}
+	w.control.table.Store(w.finished.table ^ 1)
+	w.control.filled.Store(0)
+	if cores, ok := w.load.Read(w.collector.Job, now); ok {
+		w.pacer.SetLoad(cores)
+	}
+	if w.window != 0 {
+		w.finished.scale = float64(now.Sub(w.from)) / float64(max(min(w.window, now.Sub(w.opened)), shortestWindow))
+		w.observe(now)
+	}
+}
+
+// open begins an interval.
+func (w *windows) open(now recorder.Time) error {
+	length, duty := interval, w.pacer.Duty()
+	if w.window = 0; duty < 1 {
+		// Of uneven length, so that they do not keep step with the job.
+		length = interval/2 + rand.N(interval/2)
+		w.window = max(time.Duration(duty*float64(length)), shortestWindow)
+	}
+	w.from, w.until = now, now.Add(length)
+	w.control.stackGap.Store(int64(w.pacer.StackGap()))
+	if w.begins == nil {
+		w.control.closed.Store(1) // or a program that sees the old window's end could close the new one
+	}
+	if err := turnOn(&w.ends, w.switches.Ends); err != nil {
+		return err
+	}
+	if err := turnOn(&w.begins, w.switches.Begins); err != nil {
+		return err
+	}
+	// The programs close the window themselves, so its length is exact however late xtop is.
+	w.opened = recorder.Now()
+	if w.window == 0 {
+		w.control.openUntil.Store(math.MaxInt64)
+	} else {
+		w.control.openUntil.Store(int64(w.opened.Add(w.window)))
+	}
+	w.control.closed.Store(0)
+	w.report(duty)
+	return nil
+}
+
+// report says when the probe begins or ceases to run in windows, or their share has changed much.
+func (w *windows) report(share float64) {
+	if (share == 1) == (w.shownShare == 1) && share < 2*w.shownShare && share > w.shownShare/2 {
+		return
+	}
+	if w.shownShare = share; share == 1 {
+		w.collector.Status(recorder.ProbeOK, "", "", "")
+		return
+	}
+	part := fmt.Sprintf("%.2g%%", 100*share)
+	cause := "to keep to the budget it runs about " + part + " of the time, and counts are scaled up"
+	if w.switches.Ends != nil {
+		cause += "; what lasts over " + format.Duration(tailWindows*w.window) + " may not be timed"
+	}
+	w.collector.Status(recorder.ProbeOK, part+" of the time", cause, "Count every case with --budget 100")
+}
+
+func (w *windows) flush() error {
+	err := w.empty(w.finished.table)
+	w.summary.Flush(w.finished.end, w.finished.scale)
+	w.finished = nil
+	return err
+}
+
+// finish emits what is left once the programs are detached.
+func (w *windows) finish() {
+	if w.finished != nil && w.err == nil {
+		w.err = w.flush()
+	}
+	if w.endInterval(recorder.Now()); w.err == nil {
+		w.err = w.flush()
+	}
+}
+
+// Close detaches the programs.
+func (w *windows) Close() error {
+	turnOff(&w.begins)
+	turnOff(&w.ends)
+	return nil
+}
+
+func turnOn(on *io.Closer, s Switch) (err error) {
+	if *on == nil && s != nil {
+		*on, err = s()
+	}
+	return err
+}
+
+func turnOff(on *io.Closer) {
+	if *on != nil {
+		(*on).Close()
+		*on = nil
+	}
+}
