@@ -74,6 +74,7 @@ func Hold(spec Spec, env []string) (*Command, error) {
 		c.Abandon()
 		return nil, fmt.Errorf("start %s: its process ended with status %d before it began", spec.Path, c.Status())
 	}
+	target.MarkHeld(c.PID)
 	return c, nil
 }
 
@@ -89,7 +90,9 @@ func override(env, variables []string) []string {
 // Release lets the command run, and returns once its exec has succeeded or failed.
 func (c *Command) Release() error {
 	defer c.socket.Close()
-	_, _ = c.socket.Write([]byte{0}) // if the process has been killed, its status says so
+	target.ThroughExec(c.PID, func() {
+		_, _ = c.socket.Write([]byte{0}) // if the process has been killed, its status says so
+	})
 	errno := make([]byte, 1)
 	if n, _ := c.socket.Read(errno); n == 0 {
 		return nil
@@ -100,7 +103,7 @@ func (c *Command) Release() error {
 
 // Abandon ends a command that has not been released.
 func (c *Command) Abandon() {
-	c.socket.Close()
+	target.ThroughExec(c.PID, func() { c.socket.Close() })
 	<-c.ended
 }
 

@@ -3,6 +3,8 @@ package target
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -58,9 +60,10 @@ const (
 var stops = struct {
 	sync.Mutex
 	byThread map[int]*request
+	crowds   map[int]*crowd // by process
 	idle     []*tracer
 	holds    int
-}{byThread: map[int]*request{}}
+}{byThread: map[int]*request{}, crowds: map[int]*crowd{}}
 
 // Stop runs while, on another goroutine, with one of the process's threads standing still. The thread is traced
 // only for that long, and runs on if xtop dies. Stops of one thread take turns; those of different threads overlap.
@@ -100,6 +103,17 @@ func (r *request) admit() error {
 	for {
 		if stops.holds > 0 {
 			return ErrHeld
+		}
+		if c := stops.crowds[r.process.PID]; c != nil {
+			stops.Unlock()
+			select {
+			case <-c.done:
+				stops.Lock()
+				continue
+			case <-time.After(patience):
+				stops.Lock()
+				return fmt.Errorf("thread %d: %w", r.tid, ErrUnresponsive)
+			}
 		}
 		earlier := stops.byThread[r.tid]
 		if earlier == nil {
@@ -146,9 +160,14 @@ func HoldStops() (release func()) {
 	for _, r := range stops.byThread {
 		open = append(open, r)
 	}
+	crowds := slices.Collect(maps.Values(stops.crowds))
 	stops.Unlock()
 	for _, r := range open {
 		r.drain()
+	}
+	for _, c := range crowds {
+		c.abandoned.Store(true)
+		<-c.done
 	}
 	return sync.OnceFunc(func() {
 		stops.Lock()

@@ -79,7 +79,7 @@ func (r *request) visit() (attached bool, err error) {
 	if err != nil {
 		return true, err
 	}
-	thread := Stopped{TID: int(event.pid), Signalled: event.status != unix.PTRACE_EVENT_STOP<<8|int32(unix.SIGTRAP)}
+	thread := Stopped{TID: int(event.pid), Signalled: event.signalled()}
 	if thread.capture() != nil {
 		return true, ErrGone
 	}
@@ -88,11 +88,7 @@ func (r *request) visit() (attached bool, err error) {
 	} else if r.state.CompareAndSwap(waiting, served) {
 		err = r.while(&thread)
 	}
-	var signal uintptr
-	if event.status>>8 == 0 { // a signal on its way in
-		signal = uintptr(event.status)
-	}
-	return ptrace(unix.PTRACE_DETACH, thread.TID, signal) != 0, err
+	return ptrace(unix.PTRACE_DETACH, thread.TID, event.signal()) != 0, err
 }
 
 // childEvent is siginfo_t as waitid fills it.
@@ -105,6 +101,32 @@ type childEvent struct {
 	_          [112]byte
 }
 
+// isStop reports whether the event is a stop, rather than an end.
+func (e *childEvent) isStop() bool {
+	const killed, trapped, stopped = 2, 4, 5 // CLD_KILLED, CLD_TRAPPED, CLD_STOPPED
+	// Some releases of gVisor report a stop as a death by signal 0x7f, and tell its cause only to wait4.
+	if e.code == killed && e.status == 0x7f {
+		var status unix.WaitStatus
+		if _, _ = unix.Wait4(int(e.pid), &status, unix.WALL|unix.WNOHANG, nil); status.Stopped() {
+			e.code, e.status = trapped, int32(status>>8)
+		}
+	}
+	return e.code == trapped || e.code == stopped
+}
+
+// signalled reports whether the stop has another cause than PTRACE_INTERRUPT.
+func (e *childEvent) signalled() bool {
+	return e.status != unix.PTRACE_EVENT_STOP<<8|int32(unix.SIGTRAP)
+}
+
+// signal returns the signal that the stop caught on its way in, or 0.
+func (e *childEvent) signal() uintptr {
+	if e.status>>8 != 0 {
+		return 0
+	}
+	return uintptr(e.status)
+}
+
 // await waits for the tracer's one tracee to stop.
 //
 // It only looks (WNOWAIT): collecting a stop erases the signal that the kernel would deliver if xtop died, and
@@ -112,7 +134,6 @@ type childEvent struct {
 // __WCLONE and __WNOTHREAD leave out everything but the tracee.
 func (r *request) await() (childEvent, error) {
 	const look = unix.WEXITED | unix.WSTOPPED | unix.WNOWAIT | unix.WNOTHREAD
-	const killed, trapped, stopped = 2, 4, 5 // CLD_KILLED, CLD_TRAPPED, CLD_STOPPED
 	var event childEvent
 	info := (*unix.Siginfo)(unsafe.Pointer(&event))
 	for r.state.Load() != abandoned {
@@ -127,16 +148,9 @@ func (r *request) await() (childEvent, error) {
 		if errors.Is(err, unix.ECHILD) && ptrace(unix.PTRACE_INTERRUPT, r.tid, 0) == 0 {
 			err = unix.Waitid(unix.P_PID, r.tid, info, look|unix.WALL, nil)
 		}
-		// Some releases of gVisor report a stop as a death by signal 0x7f, and tell its cause only to wait4.
-		if err == nil && event.code == killed && event.status == 0x7f {
-			var status unix.WaitStatus
-			if _, err = unix.Wait4(int(event.pid), &status, unix.WALL|unix.WNOHANG, nil); status.Stopped() {
-				event.code, event.status = trapped, int32(status>>8)
-			}
-		}
 		switch {
 		case errors.Is(err, unix.EINTR):
-		case err == nil && (event.code == trapped || event.code == stopped):
+		case err == nil && event.isStop():
 			return event, nil
 		default:
 			return event, ErrGone

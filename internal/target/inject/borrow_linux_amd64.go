@@ -11,22 +11,28 @@ import (
 
 const redZone = 128
 
-// borrow sends a stopped thread into the stub. Until the one register write, only memory that nothing uses has
-// changed; after it, the thread needs nothing more from us.
+// borrow sends a stopped thread into the stub that loads a library.
 func (prog *program) borrow(s *target.Stopped, status target.Status, box *mailbox) error {
-	entry, err := prog.placeStub(s.TID)
+	entry, err := prog.placeStub(s.TID, stub, prog.permanentModules())
 	if err != nil {
 		return err
 	}
-	f := resumption(s.Raw)
+	var f frame
 	f.Mailbox, f.MailboxSize, f.Nonce = box.addr, box.size, box.nonce
 	f.ErrnoLocation, f.PthreadCreate, f.PthreadDetach = prog.errnoLocation, prog.pthreadCreate, prog.pthreadDetach
 	// A program with one thread does not expect another to open files or hold the loader's lock while it forks.
 	if status.Number("Threads") == 1 {
 		f.Join = 1
 	}
+	return divert(s, status, entry, encode(&f), prog.blockable())
+}
+
+// divert sends a stopped thread to entry, with a frame of head and a resumption. Until the one register write, only
+// memory that nothing uses has changed; after it, the thread needs nothing more from us.
+func divert(s *target.Stopped, status target.Status, entry uint64, head []byte, blockable uint64) error {
+	f := resumptionOf(s.Raw)
 	// Blocking a signal that is ignored would queue it, and wake other threads for nothing.
-	f.Blocked = status.Bits("SigCgt") & prog.blockable()
+	f.Blocked = status.Bits("SigCgt") & blockable
 	mask := status.Bits("SigBlk")
 	if !hasTemporaryMask(&s.Raw) {
 		f.PreBlocked = f.Blocked &^ mask
@@ -35,9 +41,10 @@ func (prog *program) borrow(s *target.Stopped, status target.Status, box *mailbo
 	const directionFlag, alignmentCheck = 1 << 10, 1 << 18
 	regs := s.Raw
 	regs.Rip, regs.Orig_rax = entry, ^uint64(0) // no system call for the kernel to restart
-	regs.Rsp -= redZone + uint64(unsafe.Sizeof(f))
+	whole := append(head, encode(&f)...)
+	regs.Rsp -= redZone + uint64(len(whole))
 	regs.Eflags &^= directionFlag | alignmentCheck
-	if write(s.TID, regs.Rsp, encode(&f)) != nil {
+	if write(s.TID, regs.Rsp, whole) != nil {
 		return smallStack
 	}
 	if unix.PtraceSetRegs(s.TID, &regs) != nil {
@@ -52,9 +59,9 @@ func (prog *program) borrow(s *target.Stopped, status target.Status, box *mailbo
 	return nil
 }
 
-// resumption returns a frame that resumes the thread as the kernel would have, restarting its system call.
-func resumption(r unix.PtraceRegs) frame {
-	var f frame
+// resumptionOf returns what resumes the thread as the kernel would have, restarting its system call.
+func resumptionOf(r unix.PtraceRegs) resumption {
+	f := resumption{Mark: ResumeMark}
 	if interrupted(&r) {
 		r.Rip -= uint64(len(syscallInstruction))
 		reason := int64(r.Rax)
@@ -101,11 +108,11 @@ func (prog *program) blockable() uint64 {
 	return all
 }
 
-// freeAddress picks a random place in the largest hole of the address space, gigabytes from what grows into it.
-func (prog *program) freeAddress() uint64 {
+// FreeAddress picks a random place in the largest hole of an address space, gigabytes from what grows into it.
+func FreeAddress(mappings []target.Mapping) uint64 {
 	const userEnd, margin, spread = 1 << 47, 64 << 30, 64 << 30
 	var previous, size, end uint64
-	for _, m := range prog.mappings {
+	for _, m := range mappings {
 		if m.Start < userEnd && m.Start-previous > size {
 			size, end = m.Start-previous, m.Start
 		}

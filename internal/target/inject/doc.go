@@ -1,13 +1,17 @@
-// Package inject loads a library from xtop's memory into a running process.
+// Package inject maps memory into a running process, or loads a library there from xtop's memory.
 //
-// It borrows a thread at a safe point for as long as it takes to start another, which does the loading. The
+// It borrows a thread for a few system calls, or at a safe point to start another, which does the loading. The
 // borrowed thread puts itself back, so xtop may die at any instant. docs/injection.md has the steps and the limits.
 package inject
 
-import "strconv"
+import (
+	"os"
+	"strconv"
+)
 
 //go:generate clang-19 --target=x86_64-linux-gnu -Oz -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,stub/stub.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr stub/stub.c -o stub/amd64.bin
-//go:generate chmod 644 stub/amd64.bin
+//go:generate clang-19 --target=x86_64-linux-gnu -Oz -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,stub/stub.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr stub/map.c -o stub/map_amd64.bin
+//go:generate chmod 644 stub/amd64.bin stub/map_amd64.bin
 
 // A Library is a shared object and the function to call in it.
 type Library struct {
@@ -23,3 +27,14 @@ type Library struct {
 type EntryError int
 
 func (e EntryError) Error() string { return "the entry function returned " + strconv.Itoa(int(e)) }
+
+// A Region is memory for Map to map.
+type Region struct {
+	Addr, Size  uint64
+	Prot, Flags int      // as for mmap; without MAP_FIXED, it is an error if Addr is taken
+	File        *os.File // nil for anonymous memory
+	Advice      int      // for madvise, if the kernel knows it
+}
+
+// ResumeMark follows, on the stack of a borrowed thread, the address at which the thread will go on.
+const ResumeMark = 0x656d_7573_6572_7478

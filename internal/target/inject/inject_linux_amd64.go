@@ -66,17 +66,7 @@ func Check(p *target.Process) error {
 		return err
 	}
 	prog.close()
-	s := search{process: p}
-	for _, c := range s.candidates() {
-		status, err := p.Status(c.tid)
-		if err == nil && status.Number("Seccomp") == 0 {
-			return checkThread(p, c.tid, status)
-		}
-		if err = p.Stop(c.tid, func(*target.Stopped) error { return checkThread(p, c.tid, status) }); !passing(err) {
-			return err
-		}
-	}
-	return nil
+	return checkProcess(p, neededCalls)
 }
 
 // passing reports whether another thread or another moment may do.
@@ -168,7 +158,7 @@ func (s *search) try(t *target.Stopped, c candidate, box *mailbox) error {
 	if err != nil {
 		return err
 	}
-	if err := checkThread(s.process, t.TID, status); err != nil {
+	if err := checkThread(s.process, t.TID, status, neededCalls); err != nil {
 		return err
 	}
 	if err := s.prog.judge(t, status); err != nil {

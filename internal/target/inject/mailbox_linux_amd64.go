@@ -25,7 +25,7 @@ type mailbox struct {
 }
 
 func (prog *program) newMailbox(lib Library) *mailbox {
-	return &mailbox{prog: prog, addr: prog.freeAddress(), size: imageAt + uint64(len(lib.Image)), nonce: rand.Uint64() | 1}
+	return &mailbox{prog: prog, addr: FreeAddress(prog.mappings), size: imageAt + uint64(len(lib.Image)), nonce: rand.Uint64() | 1}
 }
 
 var errExpired = errors.New("it stopped waiting for the library")

@@ -16,11 +16,13 @@ import (
 	"xtop/internal/target"
 )
 
-// neededCalls are the system calls of the stub, pthread_create and dlopen.
-var neededCalls = []struct {
+type systemCall struct {
 	number uint32
 	name   string
-}{
+}
+
+// neededCalls are the system calls of the stub, pthread_create and dlopen.
+var neededCalls = []systemCall{
 	{unix.SYS_MEMFD_CREATE, "memfd_create"}, {unix.SYS_CLONE, "clone"}, {unix.SYS_CLONE3, "clone3"}, {unix.SYS_EXIT, "exit"},
 	{unix.SYS_MMAP, "mmap"}, {unix.SYS_MUNMAP, "munmap"}, {unix.SYS_MPROTECT, "mprotect"}, {unix.SYS_MADVISE, "madvise"},
 	{unix.SYS_BRK, "brk"}, {unix.SYS_RT_SIGPROCMASK, "rt_sigprocmask"}, {unix.SYS_RT_SIGPENDING, "rt_sigpending"},
@@ -32,7 +34,7 @@ var neededCalls = []struct {
 }
 
 // checkThread refuses a thread that the stub would kill. It must be stopped for its filters to be readable.
-func checkThread(p *target.Process, tid int, status target.Status) error {
+func checkThread(p *target.Process, tid int, status target.Status, calls []systemCall) error {
 	if !cpu.X86.HasOSXSAVE {
 		return unsupported(p, "this processor has no XSAVE")
 	}
@@ -54,10 +56,35 @@ func checkThread(p *target.Process, tid int, status target.Status) error {
 			"pid %d has a seccomp filter of its own, which might kill it for loading an agent: %w", p.PID, errors.ErrUnsupported)
 	}
 	for _, filter := range filters {
-		for _, call := range neededCalls {
+		for _, call := range calls {
 			if mayKill(filter, call.number) {
 				return unsupported(p, "its seccomp filter may kill it for calling "+call.name)
 			}
+		}
+	}
+	return nil
+}
+
+// Allows says why the process's seccomp filter might kill it for one of these system calls, or returns nil.
+// It stops a thread only if there is a filter.
+func Allows(p *target.Process, numbers []int) error {
+	var calls []systemCall
+	for _, n := range numbers {
+		calls = append(calls, systemCall{uint32(n), "system call " + strconv.Itoa(n)})
+	}
+	return checkProcess(p, calls)
+}
+
+// checkProcess is checkThread for the first thread that can be asked.
+func checkProcess(p *target.Process, calls []systemCall) error {
+	if status, err := p.Status(p.PID); err == nil && status.Number("Seccomp") == 0 {
+		return checkThread(p, p.PID, status, calls)
+	}
+	s := search{process: p}
+	for _, c := range s.candidates() {
+		status, _ := p.Status(c.tid)
+		if err := p.Stop(c.tid, func(*target.Stopped) error { return checkThread(p, c.tid, status, calls) }); !passing(err) {
+			return err
 		}
 	}
 	return nil

@@ -59,6 +59,7 @@ func (m *module) function(name string) uint64 {
 // A program is what a process runs between two execs, as it was mapped at one instant.
 type program struct {
 	process    *target.Process
+	auxv       map[uint64]uint64
 	mappings   []target.Mapping
 	modules    []*module
 	executable *module
@@ -78,15 +79,10 @@ func unsupported(p *target.Process, why string) error {
 	return fault.New("Start it with xtop run", "pid %d cannot take an agent, as %s: %w", p.PID, why, errors.ErrUnsupported)
 }
 
-func openProgram(p *target.Process) (_ *program, err error) {
+// readProgram opens any program, with or without a C library.
+func readProgram(p *target.Process) (_ *program, err error) {
 	prog := &program{process: p}
-	defer func() {
-		if err != nil {
-			prog.close()
-		}
-	}()
-	auxv, err := prog.readAuxv()
-	if err != nil {
+	if prog.auxv, err = prog.readAuxv(); err != nil {
 		return nil, err
 	}
 	if prog.mappings, err = p.Mappings(); err != nil {
@@ -97,12 +93,27 @@ func openProgram(p *target.Process) (_ *program, err error) {
 			prog.modules = append(prog.modules, &module{mapping: m})
 		}
 	}
-	switch prog.executable = prog.module(auxv[atEntry]); {
+	prog.executable = prog.module(prog.auxv[atEntry])
+	return prog, nil
+}
+
+// openProgram opens a program that can load a library.
+func openProgram(p *target.Process) (_ *program, err error) {
+	prog, err := readProgram(p)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			prog.close()
+		}
+	}()
+	switch {
 	case prog.executable == nil:
 		return nil, errStarting
 	case prog.executable.elf == nil:
 		return nil, unsupported(p, "its executable cannot be read")
-	case auxv[atBase] == 0 && !loaderName.MatchString(prog.executable.name()) && !libcName.MatchString(prog.executable.name()):
+	case prog.auxv[atBase] == 0 && !loaderName.MatchString(prog.executable.name()) && !libcName.MatchString(prog.executable.name()):
 		return nil, fault.New("Link it dynamically", "pid %d is statically linked, and has no loader for an agent: %w", p.PID, errors.ErrUnsupported)
 	}
 	prog.ownMalloc = prog.executable.role == allocator

@@ -1,10 +1,12 @@
 package inject
 
 import (
+	"bytes"
 	_ "embed"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -19,10 +21,15 @@ var stub []byte
 type frame struct {
 	Mailbox, MailboxSize, Nonce                 uint64
 	ErrnoLocation, PthreadCreate, PthreadDetach uint64
-	Join, Blocked, PreBlocked                   uint64
-	Interruption                                interruption
-	Registers                                   [15]uint64
-	Flags, PC                                   uint64
+	Join                                        uint64
+}
+
+// A resumption ends every frame.
+type resumption struct {
+	Blocked, PreBlocked uint64
+	Interruption        interruption
+	Registers           [15]uint64
+	Flags, PC, Mark     uint64
 }
 
 type interruption uint64
@@ -93,13 +100,18 @@ func write(tid int, addr uint64, b []byte) error {
 	return fmt.Errorf("write %d bytes at %#x: %w", len(b), addr, err)
 }
 
+// placing keeps two stubs from choosing the same place.
+var placing sync.Mutex
+
 // placeStub puts the stub where no code is: between the end of a file's code and the end of its page. Every xtop
 // of one version writes the same bytes to the same place, so it does not matter who else is writing or running them.
-func (prog *program) placeStub(tid int) (uint64, error) {
+func (prog *program) placeStub(tid int, stub []byte, modules []*module) (uint64, error) {
+	placing.Lock()
+	defer placing.Unlock()
 	size := uint64(len(stub)+15) &^ 15
 	code := make([]byte, size)
 	copy(code, stub)
-	for _, m := range prog.permanentModules() {
+	for _, m := range modules {
 		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= pageSize {
 			continue
 		}
@@ -108,9 +120,14 @@ func (prog *program) placeStub(tid int) (uint64, error) {
 		if _, err := prog.process.ReadMemory(found, addr); err != nil {
 			return 0, err
 		}
-		_, _ = m.file.ReadAt(original, int64(m.mapping.Offset+addr-m.mapping.Start)) // past its end, a file maps as zeros
+		if m.file != nil { // past its end a file maps as zeros, and so does the vDSO
+			_, _ = m.file.ReadAt(original, int64(m.mapping.Offset+addr-m.mapping.Start))
+		}
 		if !isMixOf(found, original, code) {
 			continue // another version's stub, or another tool's
+		}
+		if bytes.Equal(found, code) {
+			return addr, nil
 		}
 		if _, err := unix.PtracePokeText(tid, uintptr(addr), code); err == nil {
 			return addr, nil

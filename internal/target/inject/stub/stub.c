@@ -4,30 +4,20 @@
 // A borrowed thread enters at `enter` with its stack pointer at a struct frame. It maps a mailbox, starts a thread
 // that runs `load`, and puts itself back. That thread waits for xtop to fill the mailbox, and loads the library.
 
-typedef unsigned long word;
+#include "borrowed.h"
 
 enum {
     SYS_WRITE = 1,
-    SYS_CLOSE = 3,
-    SYS_MMAP = 9,
-    SYS_MUNMAP = 11,
-    SYS_SIGACTION = 13,
-    SYS_SIGPROCMASK = 14,
-    SYS_MADVISE = 28,
     SYS_READLINK = 89,
-    SYS_SIGPENDING = 127,
-    SYS_PPOLL = 271,
     SYS_MEMFD_CREATE = 319,
 };
 
-enum { SIG_BLOCK = 0, SIG_SETMASK = 2, SIG_IGN = 1, SA_RESTART = 0x10000000, MASK_SIZE = 8, EINTR = 4 };
 enum { READ_WRITE = 3, PRIVATE_ANONYMOUS = 0x22, MADV_DONTNEED = 4, MFD_CLOEXEC = 1, RTLD_NOW = 2, PAGE = 4096 };
 
 // In milliseconds.
 enum { DELIVERY_LIMIT = 1000, JOIN_LIMIT = 1500 };
 
 enum outcome { PENDING, CALLED, EXPIRED, NO_THREAD, NO_PROC, NO_MEMFD, NO_LIBRARY, NO_ENTRY };
-enum interruption { NEVER, UNLESS_SA_RESTART, BY_ANY_HANDLER };
 
 // The mailbox is never unmapped, so that a late write from xtop cannot land in the target's own data.
 struct mailbox {
@@ -58,33 +48,11 @@ struct frame {
     int (*pthread_create)(word *, void *, void *(*)(void *), void *); // if null, this thread loads
     int (*pthread_detach)(word);
     word join;
-    word blocked;     // signals held back while the thread is borrowed
-    word pre_blocked; // those of them that xtop may have blocked already
-    word interruption;
-    // Popped by `enter`.
-    word rax, other_registers[14], rflags, rip;
+    struct resumption back;
 };
 
 _Static_assert(__builtin_offsetof(struct mailbox, delivered) == 1024, "see the Go mirror");
-_Static_assert(__builtin_offsetof(struct frame, rax) == 80, "see enter");
-
-static inline __attribute__((always_inline)) long system_call(long number, word a, word b, word c, word d) {
-    register word r10 __asm__("r10") = d;
-    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10) : "rcx", "r11", "memory");
-    return number;
-}
-
-static inline __attribute__((always_inline)) word map_near(word hint, word size) {
-    register word flags __asm__("r10") = PRIVATE_ANONYMOUS;
-    register long fd __asm__("r8") = -1;
-    register word offset __asm__("r9") = 0;
-    word result = SYS_MMAP;
-    __asm__ volatile("syscall"
-                     : "+a"(result)
-                     : "D"(hint), "S"(size), "d"(READ_WRITE), "r"(flags), "r"(fd), "r"(offset)
-                     : "rcx", "r11", "memory");
-    return result;
-}
+_Static_assert(__builtin_offsetof(struct frame, back.rax) == 80, "see enter");
 
 // It naps in ppoll, since nanosleep would overwrite the kernel's record of the sleep that the thread was taken from.
 static __attribute__((noinline)) word await(const volatile word *flag, int milliseconds) {
@@ -171,7 +139,7 @@ static __attribute__((noinline)) void *load(void *mailbox) {
 
 static void start_loading(const struct frame *f) {
     struct mailbox *m = f->mailbox;
-    word mapped = map_near((word)m, f->mailbox_size);
+    word mapped = map((word)m, f->mailbox_size, READ_WRITE, PRIVATE_ANONYMOUS, -1);
     if (mapped != (word)m) {
         system_call(SYS_MUNMAP, mapped, f->mailbox_size, 0, 0);
         return;
@@ -194,42 +162,15 @@ static void start_loading(const struct frame *f) {
     }
 }
 
-// A signal that came while the thread was borrowed must end its wait, as it would have without us. Otherwise its
-// handler would run and the thread would then go back to sleep.
-static void end_wait_if_signalled(struct frame *f, word mask) {
-    word pending = 0;
-    system_call(SYS_SIGPENDING, (word)&pending, MASK_SIZE, 0, 0);
-    pending &= ~mask;
-    for (int signal = 1; pending && f->interruption != NEVER; signal++, pending >>= 1) {
-        struct {
-            word handler, flags, restorer, mask;
-        } action;
-        action.handler = action.flags = 0;
-        if (pending & 1) {
-            system_call(SYS_SIGACTION, signal, 0, (word)&action, MASK_SIZE);
-        }
-        if (action.handler > SIG_IGN && (f->interruption == BY_ANY_HANDLER || !(action.flags & SA_RESTART))) {
-            f->rax = (word)-EINTR;
-            f->rip += 2; // past the syscall instruction
-            return;
-        }
-    }
-}
-
 __attribute__((used)) static void borrowed(struct frame *f) {
-    word mask = 0;
-    system_call(SYS_SIGPROCMASK, SIG_BLOCK, (word)&f->blocked, (word)&mask, MASK_SIZE);
-    mask &= ~f->pre_blocked;
+    word mask = hold_signals(&f->back);
     int *errno = f->errno_location();
     int saved = *errno;
     start_loading(f);
     *errno = saved;
-    end_wait_if_signalled(f, mask);
-    system_call(SYS_SIGPROCMASK, SIG_SETMASK, (word)&mask, 0, MASK_SIZE);
+    release_signals(&f->back, mask);
 }
 
-// All that is still needed lies above the stack pointer at every instruction, so a signal may come anywhere.
-// The way back is not rt_sigreturn, which would make the kernel forget how long a sleep has left.
 __asm__(".pushsection .text.enter, \"ax\"\n"
         ".globl enter\n"
         "enter:\n"
@@ -241,9 +182,5 @@ __asm__(".pushsection .text.enter, \"ax\"\n"
         "  fninit; push $0x1f80; ldmxcsr (%rsp); pop %rax\n" // the floating-point state that C expects
         "  mov %rbp, %rdi; call borrowed\n"
         "  or $-1, %eax; cltd; xrstor64 (%rsp)\n"
-        "  lea 80(%rbp), %rsp\n"
-        "  pop %rax; pop %rdx; pop %rcx; pop %rbx; pop %rsi; pop %rdi; pop %rbp\n"
-        "  pop %r8; pop %r9; pop %r10; pop %r11; pop %r12; pop %r13; pop %r14; pop %r15\n"
-        "  popfq\n"
-        "  ret $128\n" // over the red zone
+        "  lea 80(%rbp), %rsp\n" RESUME
         ".popsection\n");

@@ -1,0 +1,84 @@
+package target
+
+import (
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// An ExecWatcher is called, on the tracer's thread, with a thread that stands at the first instruction of a command.
+// Its result, if any, is called once the thread is no longer traced.
+type ExecWatcher func(*Stopped) (then func())
+
+// held has the processes that are about to become a command of xtop's, and who waits for that.
+var held = struct {
+	sync.Mutex
+	watchers map[int]ExecWatcher
+}{watchers: map[int]ExecWatcher{}}
+
+// MarkHeld says that a process of xtop's own waits to run exec. ThroughExec must follow.
+func MarkHeld(pid int) {
+	held.Lock()
+	defer held.Unlock()
+	held.watchers[pid] = nil
+}
+
+// WatchExec reports whether the process is held. If so, w replaces any earlier watcher.
+func (p *Process) WatchExec(w ExecWatcher) bool {
+	held.Lock()
+	defer held.Unlock()
+	_, ok := held.watchers[p.PID]
+	if ok {
+		held.watchers[p.PID] = w
+	}
+	return ok
+}
+
+// ThroughExec calls release once, which must make a held process run exec or end, and then serves its watcher.
+func ThroughExec(pid int, release func()) {
+	release = sync.OnceFunc(release)
+	defer release()
+	held.Lock()
+	watch := held.watchers[pid]
+	held.Unlock()
+	var then func()
+	if p, err := Open(pid); err == nil && watch != nil {
+		_ = p.alone(func(c *crowd) error {
+			if t := c.awaitExec(release); t != nil {
+				then = watch(t)
+			}
+			return nil
+		})
+	}
+	held.Lock()
+	delete(held.watchers, pid)
+	held.Unlock()
+	if then != nil {
+		then()
+	}
+}
+
+// awaitExec returns the first thread once its exec has succeeded, or nil.
+func (c *crowd) awaitExec(release func()) *Stopped {
+	const limit = 10 * time.Second
+	t := &captive{Stopped: Stopped{TID: c.process.PID}}
+	if ptrace(unix.PTRACE_SEIZE, t.TID, unix.PTRACE_O_TRACEEXEC) != 0 {
+		return nil
+	}
+	c.threads, c.deadline = append(c.threads, t), time.Now().Add(limit)
+	release()
+	for replaced := false; c.await(t) == nil && t.stopped; {
+		if replaced && !t.Signalled {
+			return &t.Stopped
+		}
+		// The event's own stop lies inside the call, which has yet to set its result. The next is on the way out.
+		if t.event == unix.PTRACE_EVENT_EXEC || replaced {
+			replaced = true
+			ptrace(unix.PTRACE_INTERRUPT, t.TID, 0)
+		}
+		t.stopped = false
+		ptrace(unix.PTRACE_CONT, t.TID, t.signal)
+	}
+	return nil
+}

@@ -1,0 +1,294 @@
+package target
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrInTransfer reports a thread that a stop would make return from a write or the like with a short count.
+var ErrInTransfer = errors.New("it is part-way through a transfer, which a stop would cut short")
+
+// A Halt says what to do while every thread of a process stands still. Its functions run on the tracer's thread,
+// whose system calls end before the kernel lets the process go, even if xtop is killed.
+type Halt struct {
+	// Each is called for every thread once it has stopped. Waiting threads come first, while the others still run.
+	Each func(*Stopped) error
+	All  func() error
+	// Patience is how long threads have to stop.
+	Patience time.Duration
+	// SpareTransfers leaves out the threads that would otherwise give ErrInTransfer.
+	SpareTransfers bool
+
+	// Running and Waiting are set to the longest that a thread of each kind was held.
+	Running, Waiting time.Duration
+}
+
+// StopAll is Stop for all the threads of the process at once. It may also fail with ErrInTransfer.
+func (p *Process) StopAll(h *Halt) error {
+	return p.alone(func(c *crowd) error {
+		waves, err := c.survey(h.SpareTransfers)
+		if err != nil {
+			return err
+		}
+		began := time.Now()
+		c.deadline = began.Add(h.Patience)
+		for _, wave := range waves[:len(waves)-1] {
+			if err := c.stop(wave, h.Each); err != nil {
+				return err
+			}
+		}
+		waiting, running := len(c.threads), time.Now()
+		for wave := waves[len(waves)-1]; ; {
+			if err := c.stop(wave, h.Each); err != nil {
+				return err
+			}
+			if wave, err = c.newcomers(); err != nil {
+				return err
+			}
+			if len(wave) == 0 {
+				break
+			}
+		}
+		if !slices.ContainsFunc(c.threads, func(t *captive) bool { return t.stopped }) && !h.SpareTransfers {
+			return ErrGone
+		}
+		err = h.All()
+		c.release(waiting)
+		h.Running = time.Since(running)
+		c.release(0)
+		h.Waiting = time.Since(began)
+		return err
+	})
+}
+
+// A crowd is the threads of one process that one tracer holds.
+type crowd struct {
+	process   *Process
+	tracer    tracer
+	deadline  time.Time
+	threads   []*captive
+	seen      map[int]bool
+	abandoned atomic.Bool
+	done      chan struct{} // closed once no thread is traced
+}
+
+type captive struct {
+	Stopped
+	stopped, free bool
+	signal        uintptr // that was on its way in
+	event         int32   // the PTRACE_EVENT of its stop
+}
+
+// alone runs work on a tracer of its own, while nothing else in this program stops a thread of the process.
+func (p *Process) alone(work func(*crowd) error) error {
+	if errNoStops != nil {
+		return errNoStops
+	}
+	silenceStops()
+	c := &crowd{process: p, seen: map[int]bool{}, done: make(chan struct{})}
+	if err := c.admit(); err != nil {
+		return err
+	}
+	result := make(chan error, 1)
+	go c.run(work, result)
+	return <-result
+}
+
+func (c *crowd) admit() error {
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(100 * time.Microsecond) {
+		stops.Lock()
+		held, owner := stops.holds > 0, stops.crowds[c.process.PID]
+		if owner == nil && !held {
+			stops.crowds[c.process.PID], owner = c, c
+		}
+		clear := owner == c
+		for _, r := range stops.byThread {
+			clear = clear && r.process.PID != c.process.PID
+		}
+		stops.Unlock()
+		if held {
+			c.leave()
+			return ErrHeld
+		}
+		if clear {
+			return nil
+		}
+	}
+	c.leave()
+	return fmt.Errorf("pid %d: %w", c.process.PID, ErrUnresponsive)
+}
+
+func (c *crowd) leave() {
+	stops.Lock()
+	if stops.crowds[c.process.PID] == c {
+		delete(stops.crowds, c.process.PID)
+	}
+	stops.Unlock()
+	close(c.done)
+}
+
+func (c *crowd) run(work func(*crowd) error, result chan error) {
+	runtime.LockOSThread()
+	if c.tracer.tid = unix.Gettid(); c.tracer.tid == self { // Go never ends the first thread
+		go c.run(work, result)
+		<-c.done
+		runtime.UnlockOSThread()
+		return
+	}
+	quiet := c.tracer.wakeEvery(briefWait)
+	err := work(c)
+	c.release(0)
+	if !slices.ContainsFunc(c.threads, func(t *captive) bool { return !t.free }) {
+		quiet()
+		runtime.UnlockOSThread()
+		c.leave()
+		result <- err
+		return
+	}
+	result <- err
+	c.releaseLate()
+	quiet()
+	go func() { // the tracer's exit lets go of the rest
+		for unix.Tgkill(self, c.tracer.tid, 0) == nil {
+			time.Sleep(100 * time.Microsecond)
+		}
+		c.leave()
+	}()
+}
+
+// survey sorts the threads into the order in which to stop them: those that feel it least come first.
+func (c *crowd) survey(spareTransfers bool) (waves [3][]int, _ error) {
+	tids, err := c.newcomers()
+	if err != nil {
+		return waves, err
+	}
+	for _, tid := range tids {
+		wave := 1 // its wait may need an EINTR undone, so it must not queue behind hundreds
+		switch b, _ := c.process.Blocked(tid); {
+		case b.PC == 0 || b.Call < 0:
+			wave = 2
+		case b.InTransfer() && spareTransfers:
+			continue
+		case b.InTransfer():
+			return waves, fmt.Errorf("thread %d: %w", tid, ErrInTransfer)
+		case b.Call == unix.SYS_FUTEX:
+			wave = 0
+		}
+		waves[wave] = append(waves[wave], tid)
+	}
+	return waves, nil
+}
+
+func (c *crowd) newcomers() ([]int, error) {
+	tids, err := c.process.Threads()
+	tids = slices.DeleteFunc(tids, func(tid int) bool { return c.seen[tid] })
+	for _, tid := range tids {
+		c.seen[tid] = true
+	}
+	return tids, err
+}
+
+// stop interrupts the threads together, and then waits for each.
+func (c *crowd) stop(tids []int, each func(*Stopped) error) error {
+	first := len(c.threads)
+	for _, tid := range tids {
+		if errors.Is(unix.Tgkill(c.process.PID, tid, 0), unix.ESRCH) { // the id may be another process's by now
+			continue
+		}
+		if errno := ptrace(unix.PTRACE_SEIZE, tid, 0); errno != 0 {
+			if err := c.process.refusal(tid, errno); !errors.Is(err, ErrGone) {
+				return err
+			}
+			continue
+		}
+		c.threads = append(c.threads, &captive{Stopped: Stopped{TID: tid}})
+		ptrace(unix.PTRACE_INTERRUPT, tid, 0)
+	}
+	for _, t := range c.threads[first:] {
+		if err := c.await(t); err != nil {
+			return err
+		}
+	}
+	for _, t := range c.threads[first:] {
+		if t.stopped {
+			if err := each(&t.Stopped); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// await returns once the thread has stopped or ended.
+func (c *crowd) await(t *captive) error {
+	for !c.look(t, 0) {
+		if time.Now().After(c.deadline) || c.abandoned.Load() {
+			return fmt.Errorf("thread %d: %w", t.TID, ErrUnresponsive)
+		}
+	}
+	return nil
+}
+
+// look reports whether the thread has stopped or ended. Like request.await, it does not collect a stop.
+func (c *crowd) look(t *captive, options int) bool {
+	var event childEvent
+	options |= unix.WEXITED | unix.WSTOPPED | unix.WNOWAIT | unix.WNOTHREAD | unix.WALL
+	err := unix.Waitid(unix.P_PID, t.TID, (*unix.Siginfo)(unsafe.Pointer(&event)), options, nil)
+	switch {
+	case errors.Is(err, unix.EINTR) || err == nil && event.pid == 0:
+		return false
+	case err == nil && event.isStop():
+		t.Signalled, t.signal, t.event = event.signalled(), event.signal(), event.status>>8
+		t.stopped = t.capture() == nil
+	case err == nil && t.TID != c.process.PID: // only its tracer can collect a thread, and an exec may be waiting for that
+		_, err = unix.Wait4(t.TID, nil, unix.WALL|unix.WNOHANG, nil)
+		t.free = err == nil
+	}
+	return true
+}
+
+// release lets the stopped threads go, from the last back to the one at index first.
+func (c *crowd) release(first int) {
+	for _, t := range slices.Backward(c.threads[first:]) {
+		if t.stopped {
+			t.stopped, t.free = false, ptrace(unix.PTRACE_DETACH, t.TID, t.signal) == 0
+		}
+	}
+}
+
+// releaseLate waits a while for the threads that were slow to stop, since each may have an EINTR to undo.
+func (c *crowd) releaseLate() {
+	late := slices.DeleteFunc(slices.Clone(c.threads), func(t *captive) bool { return t.free })
+	for start := time.Now(); len(late) > 0 && time.Since(start) < 4*patience && !c.abandoned.Load(); {
+		late = slices.DeleteFunc(late, func(t *captive) bool { return c.look(t, unix.WNOHANG) })
+		c.release(0)
+		if len(late) > 0 {
+			time.Sleep(200 * time.Microsecond)
+		}
+	}
+}
+
+// wakeEvery makes the tracer's waits return that often, until the result is called.
+func (t *tracer) wakeEvery(period time.Duration) (quiet func()) {
+	done := make(chan struct{})
+	go func() {
+		ticker := time.NewTicker(period)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-done:
+				return
+			case <-ticker.C:
+				t.wake()
+			}
+		}
+	}()
+	return func() { close(done) }
+}
