@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"time"
 
 	"xtop/internal/target"
 )
@@ -18,3 +19,15 @@ func Load(_ context.Context, p *target.Process, _ Library) error { return Check(
 func Check(*target.Process) error {
 	return fmt.Errorf("inject on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
 }
+
+// Map fails: only x86-64 has a stub.
+func Map(_ context.Context, p *target.Process, _ ...Region) error { return Check(p) }
+
+// Park fails: only x86-64 has a stub.
+func Park(p *target.Process, _ *target.Stopped, _ time.Duration) (func(), error) { return nil, Check(p) }
+
+// Allows fails: only x86-64 has a stub.
+func Allows(p *target.Process, _ []int) error { return Check(p) }
+
+// FreeAddress has no answer: only x86-64 has a stub.
+func FreeAddress([]target.Mapping) uint64 { return 0 }

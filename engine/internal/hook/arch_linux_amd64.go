@@ -1,0 +1,88 @@
+package hook
+
+import (
+	_ "embed"
+	"iter"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/engine/internal/site"
+	"xtop/internal/target"
+	"xtop/internal/target/inject"
+)
+
+//go:embed resident/amd64.bin
+var resident []byte
+
+var errNoHooks error
+
+// residentCalls are the system calls that the resident code may make.
+var residentCalls = []int{unix.SYS_GETTID, unix.SYS_RT_SIGPROCMASK, unix.SYS_SIGALTSTACK, unix.SYS_FUTEX}
+
+const (
+	timeSymbol = "__vdso_time"
+	redZone    = 128
+)
+
+// splice returns the code at addr that enters the hub through a region, and the rows that unwind it.
+func splice(p site.Point, bias, addr, region uint64) ([]byte, []row) {
+	const callSize = 6
+	key, at := keyOf(p, bias), p.Addr+bias
+	call := func(from, pointer uint64) []byte { // call *pointer(%rip); nopl key(%rax), twice
+		nop := []byte{0x0f, 0x1f, 0x80}
+		return encode([]byte{0xff, 0x15}, uint32(pointer-from-callSize), nop, uint32(key), nop, uint32(key>>32))
+	}
+	if p.Go { // Go has no red zone
+		return call(addr, region+regionEnterGoAt), []row{{addr, at, 0}}
+	}
+	down := []byte{0x48, 0x8d, 0x64, 0x24, 0x80}           // lea -128(%rsp), %rsp
+	up := []byte{0x48, 0x8d, 0xa4, 0x24, redZone, 0, 0, 0} // lea 128(%rsp), %rsp
+	below := addr + uint64(len(down))
+	code := encode(down, call(below, region+regionEnterAt), up)
+	return code, []row{{addr, at, 0}, {below, at, redZone}, {addr + uint64(len(code)), at, 0}}
+}
+
+func canReadThreadPointer() bool {
+	const hwcap2, fsgsbase = 26, 2
+	auxv, _ := unix.Auxv()
+	for _, entry := range auxv {
+		if entry[0] == hwcap2 {
+			return entry[1]&fsgsbase != 0
+		}
+	}
+	return false
+}
+
+func positionOf(t *target.Stopped) position { return position{t.Raw.Rip, t.Raw.Rsp} }
+
+func moveTo(t *target.Stopped, pc uint64) error {
+	t.Raw.Rip = pc
+	return unix.PtraceSetRegs(t.TID, &t.Raw)
+}
+
+// savedPositions finds, in a stack that starts at addr, where signal handlers and borrowed threads will go on.
+// The kernel saves rsp, rip, the flags and then the segments, of which cs is the lowest and ss, or 0, the highest.
+func savedPositions(stack []byte, addr uint64) iter.Seq[position] {
+	const code, data = 0x33, 0x2b << 48
+	return func(yield func(position) bool) {
+		for at := 24; at+8 <= len(stack); at += 8 {
+			word := order.Uint64(stack[at:])
+			if (word == code || word == code|data) && !yield(position{order.Uint64(stack[at-16:]), order.Uint64(stack[at-24:])}) {
+				return
+			}
+			if word == inject.ResumeMark && !yield(position{order.Uint64(stack[at-8:]), addr + uint64(at)}) {
+				return
+			}
+		}
+	}
+}
+
+// neverReturns reports whether a system call has no exit to hook.
+func neverReturns(number int) bool {
+	return number == unix.SYS_RT_SIGRETURN || number == unix.SYS_EXIT || number == unix.SYS_EXIT_GROUP
+}
+
+// sharesMemoryMeanwhile reports whether a thread that waits in this system call may have lent its memory to a child.
+func sharesMemoryMeanwhile(number int) bool {
+	return number == unix.SYS_VFORK || number == unix.SYS_CLONE || number == unix.SYS_CLONE3
+}

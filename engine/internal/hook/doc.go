@@ -1,0 +1,62 @@
+// Package hook puts hooks into running processes, keeps them there through dlopen, fork and exec, and takes them out.
+// xtop may die at any instant. docs/hooks.md has the steps and the limits.
+package hook
+
+//go:generate clang-19 --target=x86_64-linux-gnu -O2 -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,resident/resident.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr resident/resident.c -o resident/amd64.bin
+//go:generate chmod 644 resident/amd64.bin
+
+import (
+	"os"
+	"time"
+
+	"xtop/engine/internal/link"
+)
+
+// An Arena is the shared memory that holds the programs' maps.
+type Arena interface {
+	File() *os.File
+	Size() uint64
+	// Release says that a process has died, by the pid that it saw as its own.
+	Release(pid int)
+	Close() error
+}
+
+// A Stop is how long threads were held for a patch: those that were running, and those that were waiting anyway.
+type Stop struct{ Running, Waiting time.Duration }
+
+// A Kind is a kind of site.
+type Kind uint8
+
+// The kinds of site.
+const (
+	Entry Kind = iota + 1
+	Return
+	USDT
+	SyscallEnter
+	SyscallExit
+)
+
+// A Program is what a hook runs.
+type Program interface {
+	Image() (*link.Image, error)
+	// Marker tells the program of a USDT site at an address, and returns the cookie that its hits are to have.
+	Marker(spec func(size int) ([]byte, error), addr, cookie uint64) (uint64, error)
+}
+
+// A Request asks for a program to run at every site that has a name.
+type Request struct {
+	Program       Program
+	Kind          Kind
+	Library, Name string
+	Offset        uint64
+	Number        int // of a system call, or -1 for all
+	Cookie        uint64
+}
+
+// A Place is where a request has been met, or refused.
+type Place struct {
+	Hook, PID  int
+	Path, Name string
+	Addr       uint64
+	Err        error
+}

@@ -1,0 +1,197 @@
+package hook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/target"
+)
+
+const (
+	renewEvery = 100 * time.Millisecond
+	lookEvery  = 50 * time.Millisecond // for new processes, programs and libraries
+	loaderLink = 0                     // the switch of the hook in the dynamic loader
+)
+
+// A group is processes that share an arena and a lease, with everything that is wanted of them.
+type group struct {
+	arena       Arena
+	token       uint64
+	controlFile *os.File
+	shared      []byte
+	control     *control // in shared, which targets can write
+	lapses      atomic.Int64
+	stop        context.CancelFunc
+	running     sync.WaitGroup
+
+	mu        sync.Mutex
+	jobs      []*Job
+	links     []*Link // oldest first
+	processes map[int]*process
+	files     map[fileID]*file
+	longest   Stop
+}
+
+func newGroup(newArena func() (Arena, error)) (_ *group, err error) {
+	g := &group{token: rand.Uint64() | 1, processes: map[int]*process{}, files: map[fileID]*file{}}
+	if g.controlFile, err = memoryFile("xtop-lease", slotsAt-controlAt, nil, 0); err != nil {
+		return nil, err
+	}
+	if g.shared, err = unix.Mmap(int(g.controlFile.Fd()), 0, slotsAt-controlAt, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
+		g.controlFile.Close()
+		return nil, fmt.Errorf("map the lease: %w", err)
+	}
+	if g.arena, err = newArena(); err != nil {
+		return nil, errors.Join(err, unix.Munmap(g.shared), g.controlFile.Close())
+	}
+	g.control = (*control)(unsafe.Pointer(&g.shared[0]))
+	g.control.lease, g.control.links[loaderLink].generation = time.Now().Unix(), g.token
+	var ctx context.Context
+	ctx, g.stop = context.WithCancel(context.Background())
+	g.running.Go(func() { g.renew(ctx) })
+	g.running.Go(func() { g.watch(ctx) })
+	return g, nil
+}
+
+// memoryFile returns a file whose size no target can change.
+func memoryFile(name string, size int64, content []byte, seals int) (*os.File, error) {
+	fd, err := unix.MemfdCreate(name, unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, fmt.Errorf("make memory for hooks: %w", err)
+	}
+	f := os.NewFile(uintptr(fd), name)
+	_, err = f.Write(content)
+	if err = errors.Join(err, f.Truncate(size)); err == nil {
+		_, err = unix.FcntlInt(f.Fd(), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL|seals)
+	}
+	if err != nil {
+		f.Close()
+		return nil, fmt.Errorf("make memory for hooks: %w", err)
+	}
+	return f, nil
+}
+
+func (g *group) close() error {
+	g.stop()
+	futex(&g.control.asked, futexWake, 1, nil)
+	g.running.Wait()
+	atomic.StoreInt64(&g.control.lease, 0)
+	return errors.Join(unix.Munmap(g.shared), g.controlFile.Close(), g.arena.Close())
+}
+
+// leaseHolds is the test that hits make.
+func leaseHolds(lease, now int64) bool { return uint64(now-lease+1) <= 2 }
+
+func (g *group) renew(ctx context.Context) {
+	ticker := time.NewTicker(renewEvery)
+	defer ticker.Stop()
+	for last := time.Now().Unix(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		now := time.Now().Unix()
+		atomic.StoreInt64(&g.control.lease, now)
+		if !leaseHolds(last, now) {
+			g.lapses.Add(1)
+		}
+		last = now
+	}
+}
+
+const futexWait, futexWake = 0, 1
+
+func futex(word *uint32, op, value uintptr, limit *unix.Timespec) {
+	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), op, value, uintptr(unsafe.Pointer(limit)), 0, 0)
+}
+
+// watch follows the processes. A dynamic loader that has changed its libraries wakes it, and waits for the answer.
+func (g *group) watch(ctx context.Context) {
+	const everyone = 1<<31 - 1
+	for limit := unix.NsecToTimespec(int64(lookEvery)); ctx.Err() == nil; {
+		asked := atomic.LoadUint32(&g.control.asked)
+		g.mu.Lock()
+		g.follow()
+		g.mu.Unlock()
+		if atomic.SwapUint32(&g.control.served, asked) != asked {
+			futex(&g.control.served, futexWake, everyone, nil)
+		}
+		futex(&g.control.asked, futexWait, uintptr(asked), &limit)
+	}
+}
+
+func (g *group) follow() {
+	if len(g.links) > 0 {
+		g.census()
+	}
+	for _, p := range g.processes {
+		if p.retryDue() || len(g.links) > 0 && p.changed() {
+			p.update(0)
+		}
+	}
+}
+
+// updateAll brings every process in line with the links, and those that are forked meanwhile.
+func (g *group) updateAll() {
+	const patience, rounds = 2 * time.Second, 3
+	done := map[*process]bool{}
+	for range rounds {
+		g.census()
+		before := len(done)
+		for _, p := range g.processes {
+			if !done[p] {
+				done[p] = true
+				p.update(patience)
+			}
+		}
+		if len(done) == before {
+			return
+		}
+	}
+}
+
+func (g *group) overlaps(members *target.Job) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.census()
+	return slices.ContainsFunc(members.Processes(), func(p *target.Process) bool { return g.processes[p.PID] != nil })
+}
+
+// census makes the group's processes those of its jobs.
+func (g *group) census() {
+	present := map[int]bool{}
+	for _, j := range g.jobs {
+		j.members.Refresh()
+		for _, t := range j.members.Processes() {
+			if present[t.PID] = true; g.processes[t.PID] == nil {
+				g.processes[t.PID] = &process{group: g, target: t}
+			}
+		}
+	}
+	for pid, p := range g.processes {
+		if present[pid] {
+			continue
+		}
+		if p.innerPID != 0 && !p.target.Alive() {
+			g.arena.Release(p.innerPID)
+		}
+		p.close()
+		delete(g.processes, pid)
+		for _, l := range g.links {
+			if pid != l.job.members.Root.PID {
+				l.setPlaces(pid, nil)
+			}
+		}
+	}
+}

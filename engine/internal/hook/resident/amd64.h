@@ -1,0 +1,135 @@
+// The x86-64 part of the resident code: the way in and out, and the meaning of registers.
+
+enum {
+    SYS_SIGPROCMASK = 14,
+    SYS_SIGALTSTACK = 131,
+    SYS_ARCH_PRCTL = 158,
+    SYS_GETTID = 186,
+    SYS_FUTEX = 202,
+};
+
+// A hit starts with the kernel's struct pt_regs.
+struct hit {
+    u64 r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, call, ip, cs, flags, sp, ss;
+    // For unwinders, which look for the mark: what a return from here would make of the two.
+    u64 mark;
+    const u8 *resume;
+    u64 resume_sp;
+    u64 taken; // a stack for Go's hits is in use
+};
+
+_Static_assert(sizeof(struct hit) == 200, "see enter");
+
+static inline long system_call(long number, u64 a, u64 b, u64 c, u64 d) {
+    register u64 r10 __asm__("r10") = d;
+    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10) : "rcx", "r11", "memory");
+    return number;
+}
+
+static inline u64 thread_pointer(const struct header *h) {
+    enum { GET_FS = 0x1003 };
+    u64 base = 0;
+    if (h->can_read_base) {
+        __asm__ volatile("rdfsbase %0" : "=r"(base));
+    } else {
+        system_call(SYS_ARCH_PRCTL, GET_FS, (u64)&base, 0, 0);
+    }
+    return base;
+}
+
+// The call in a trampoline is followed by two no-ops, whose operands are the halves of the point's key.
+static inline u64 key_of(const struct hit *hit) {
+    u32 low, high;
+    __builtin_memcpy(&low, hit->resume + 3, sizeof low);
+    __builtin_memcpy(&high, hit->resume + 10, sizeof high);
+    return (u64)high << 32 | low;
+}
+
+static inline u64 return_address(u64 sp) { return *(const u64 *)sp; }
+static inline u64 goroutine(const struct hit *hit) { return hit->r14; }
+static inline u64 result(const struct hit *hit) { return hit->rax; }
+static inline int call_number(const struct hit *hit) { return (int)hit->rax; }
+
+// It shows a return as the kernel does: just after it.
+static inline void pass_return(struct hit *hit) {
+    hit->ip = return_address(hit->sp);
+    hit->sp += sizeof(u64);
+}
+
+static inline void call_arguments(const struct hit *hit, u64 *to) {
+    to[0] = hit->rdi, to[1] = hit->rsi, to[2] = hit->rdx, to[3] = hit->r10, to[4] = hit->r8, to[5] = hit->r9;
+}
+
+// Where glibc and musl keep a thread's id. Go's is a little below the thread pointer.
+static const short tid_places[] = {0x2d0, 0x30, 0x38};
+
+#define STRING(x) #x
+#define TEXT(x) STRING(x)
+
+// `depth` tells unwinders how far the return address lies above the stack pointer, up to this instruction;
+// -1 means that the mark is in place. popf is slow, so the flags come back through sahf and an addition that overflows.
+// clang-format off
+__asm__(".macro depth bytes\n"
+        "9: .pushsection .depths, \"a\"; .short 9b - enter, \\bytes; .popsection\n"
+        ".endm\n"
+        ".macro save base\n"
+        "  mov %r15, (\\base); mov %r14, 8(\\base); mov %r13, 16(\\base); mov %r12, 24(\\base); mov %rbp, 32(\\base)\n"
+        "  mov %rbx, 40(\\base); mov %r11, 48(\\base); mov %r10, 56(\\base); mov %r9, 64(\\base); mov %r8, 72(\\base)\n"
+        "  mov %rsi, 104(\\base); mov %rdi, 112(\\base)\n"
+        ".endm\n"
+        ".macro mark base, pushed, red_zone\n"
+        "  mov \\pushed(%rsp), %rax; mov %rax, 176(\\base)\n"
+        "  lea \\pushed+8(%rsp), %rax; mov %rax, 184(\\base)\n"
+        "  add $\\red_zone, %rax; mov %rax, 152(\\base)\n"
+        "  movq $0x33, 136(\\base); movq $0x2b, 160(\\base)\n"
+        "  movabs $0x7469682d706f7478, %rax; xor \\base, %rax; mov %rax, 168(\\base)\n"
+        ".endm\n"
+        ".macro restore base\n"
+        "  mov 40(\\base), %rbx; mov 48(\\base), %r11; mov 56(\\base), %r10; mov 64(\\base), %r9; mov 72(\\base), %r8\n"
+        "  mov 104(\\base), %rsi; mov 112(\\base), %rdi\n"
+        ".endm\n"
+        ".macro restore_flags at\n"
+        "  mov \\at(%rsp), %eax; xchg %al, %ah; and $8, %al; add $0x7f, %al; sahf\n"
+        ".endm\n"
+
+        ".pushsection .text.enter, \"ax\"\n"
+        ".globl enter\n"
+        "enter:\n" // a trampoline has stepped over the red zone
+        "  pushfq; depth 0\n"
+        "  lea -200(%rsp), %rsp; depth 8\n"
+        "  save %rsp; mov %rax, 80(%rsp); mov %rcx, 88(%rsp); mov %rdx, 96(%rsp)\n"
+        "  mov 200(%rsp), %rax; mov %rax, 144(%rsp)\n"
+        "  mark %rsp, 208, 128; depth 208\n"
+        "  mov %rsp, %rbx; mov %rsp, %rdi; and $-16, %rsp; call dispatch; mov %rbx, %rsp\n"
+        "  restore %rsp; movq $0, 168(%rsp); depth -1\n"
+        "  restore_flags 200; mov 80(%rsp), %rax; mov 88(%rsp), %rcx; mov 96(%rsp), %rdx\n"
+        "  lea 208(%rsp), %rsp; depth 208\n"
+        "  ret; depth 0\n"
+
+        ".org 0x200\n" // a goroutine's stack has no guard page, and only 48 bytes of it are used
+        "  pushfq; depth 0\n"
+        "  push %rax; depth 8\n"
+        "  push %rcx; depth 16\n"
+        "  push %rdx; depth 24\n"
+        "  imul $0x61c88647, %r14d, %edx; shr $24, %edx; mov $256, %eax\n"
+        "1:mov %edx, %ecx; shl $" TEXT(GO_STACK_BITS) ", %ecx; push %rdx; depth 32\n"
+        "  lea hub + " TEXT(GO_STACKS_AT) " + (1 << " TEXT(GO_STACK_BITS) ") - 208(%rip), %rdx; add %rdx, %rcx\n"
+        "  pop %rdx; depth 40\n"
+        "  lock btsl $0, 192(%rcx); jnc 2f\n"
+        "  inc %dl; dec %eax; jnz 1b\n"
+        "  lock incq hub + " TEXT(CONTROL_AT) " + 72(%rip); jmp 3f\n"
+        "2:save %rcx\n"
+        "  mov (%rsp), %rax; mov %rax, 96(%rcx); mov 8(%rsp), %rax; mov %rax, 88(%rcx)\n"
+        "  mov 16(%rsp), %rax; mov %rax, 80(%rcx); mov 24(%rsp), %rax; mov %rax, 144(%rcx)\n"
+        "  mark %rcx, 32, 0; mov %rsp, %rbx; mov %rcx, %rsp; depth 32\n"
+        "  mov %rcx, %rdi; call dispatch\n"
+        "  mov %rsp, %rcx; mov %rbx, %rdx; restore %rcx; mov %rdx, %rsp; depth -1\n"
+        "  movl $0, 192(%rcx)\n"
+        "3:restore_flags 24\n"
+        "  pop %rdx; depth 32\n"
+        "  pop %rcx; depth 24\n"
+        "  pop %rax; depth 16\n"
+        "  lea 8(%rsp), %rsp; depth 8\n"
+        "  ret; depth 0\n"
+        ".popsection\n");
+// clang-format on

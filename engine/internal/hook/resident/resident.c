@@ -1,0 +1,267 @@
+// The code that every hit runs in a target, between a trampoline and the programs. It has no data and no relocations,
+// calls nothing but the vDSO, and touches no vector register. A signal handler may enter it again, or never come back.
+
+#include "layout.h"
+
+#include "amd64.h"
+
+extern char hub[] __attribute__((visibility("hidden")));
+
+#define HEADER ((const struct header *)hub)
+#define CONTROL ((struct control *)(hub + CONTROL_AT))
+#define likely(x) __builtin_expect(!!(x), 1)
+
+_Static_assert(__builtin_offsetof(struct control, stackless) == 72, "see enter");
+
+enum { SLOT_PROBES = 16, WAYS = 8, PAYLOAD = 0xffff, EFAULT = 14, PAGE = 4096 };
+
+static inline u64 mix(u64 x) {
+    x *= 0x9e3779b97f4a7c15;
+    return x ^ x >> 32;
+}
+
+static inline struct slot *slot_at(u64 index) { return (struct slot *)(hub + SLOTS_AT) + index % SLOTS; }
+
+static inline struct thread *thread_of(const struct slot *s) {
+    return (struct thread *)(hub + BLOCKS_AT + (u64)(s - slot_at(0) + 1) * BLOCK_SIZE - THREAD_ROOM);
+}
+
+static inline int take(struct slot *s, u64 from, u64 sp) { return __sync_bool_compare_and_swap(&s->holder, from, sp); }
+
+static struct slot *assign(struct slot *s, u64 pointer) {
+    if (s->thread_pointer != pointer) {
+        s->thread_pointer = pointer;
+        s->tid = 0;
+        s->tid_at = 0;
+    }
+    return s;
+}
+
+// A hit that this thread began at or below its present depth has been left, by longjmp from a signal handler.
+static struct slot *take_abandoned(u64 first, u64 pointer, u64 sp) {
+    enum { ON_STACK = 1 };
+    u64 alternate[3] = {0, ON_STACK, 0};
+    system_call(SYS_SIGALTSTACK, 0, (u64)alternate, 0, 0);
+    for (u64 i = first; i < first + SLOT_PROBES && !(alternate[1] & ON_STACK); i++) {
+        struct slot *s = slot_at(i);
+        u64 holder = s->holder;
+        if (s->thread_pointer == pointer && holder <= sp && take(s, holder, sp)) {
+            return s;
+        }
+    }
+    return 0;
+}
+
+static __attribute__((noinline)) struct slot *take_other(u64 first, u64 pointer, u64 sp) {
+    const u64 wanted[] = {pointer, 0};
+    for (int pass = 0; pass < 3; pass++) { // its own, a new one, and then any
+        for (u64 i = first; i < first + SLOT_PROBES; i++) {
+            struct slot *s = slot_at(i);
+            if ((pass == 2 || s->thread_pointer == wanted[pass]) && !s->holder && take(s, 0, sp)) {
+                return assign(s, pointer);
+            }
+        }
+    }
+    return take_abandoned(first, pointer, sp);
+}
+
+static inline struct slot *take_slot(u64 sp) {
+    u64 pointer = thread_pointer(HEADER) | 1; // never 0
+    u64 first = mix(pointer) >> 40;
+    struct slot *s = slot_at(first);
+    return likely(s->thread_pointer == pointer && take(s, 0, sp)) ? assign(s, pointer) : take_other(first, pointer, sp);
+}
+
+// The kernel reads the set before it refuses the request.
+static int readable(u64 address) { return system_call(SYS_SIGPROCMASK, -1, address & -PAGE, 0, 8) != -EFAULT; }
+
+static __attribute__((noinline)) void learn_id(struct slot *s) {
+    enum { GO_WORDS = 24, KNOWN = sizeof tid_places / sizeof *tid_places };
+    u32 tid = (u32)system_call(SYS_GETTID, 0, 0, 0, 0);
+    if (tid == s->tid && !s->tid_at) {
+        return;
+    }
+    s->tid = tid;
+    s->tid_at = 0;
+    thread_of(s)->pid_tgid = 0;
+    for (int i = 0; i < KNOWN + GO_WORDS && !s->tid_at; i++) {
+        int offset = i < KNOWN ? tid_places[i] : (KNOWN - 1 - i) * 8;
+        u64 address = s->thread_pointer - 1 + (u64)offset;
+        if (address > PAGE && readable(address) && *(volatile u32 *)address == tid) {
+            s->tid_at = offset;
+        }
+    }
+}
+
+// A new thread may get an old one's pointer, and so does the child of a fork. Their own records tell them apart.
+static inline void check_id(struct slot *s) {
+    if (!likely(s->tid_at && *(volatile u32 *)(s->thread_pointer - 1 + (u64)s->tid_at) == s->tid)) {
+        learn_id(s);
+    }
+}
+
+static inline volatile u64 *bucket_of(u64 hash) { return (u64 *)(hub + PENDING_AT) + (hash >> 40) % BUCKETS * WAYS; }
+
+// It reports whether there was room. The same note twice is one, so calls that never return do not pile up.
+static int note(u64 hash, u16 payload) {
+    volatile u64 *bucket = bucket_of(hash);
+    u64 entry = (hash | 1UL << 63) & ~(u64)PAYLOAD;
+    for (int i = 0; i < WAYS; i++) {
+        if ((bucket[i] ^ entry) <= PAYLOAD) {
+            bucket[i] = entry | payload;
+            return 1;
+        }
+    }
+    for (int i = 0; i < WAYS; i++) {
+        if (!bucket[i] && __sync_bool_compare_and_swap(&bucket[i], 0, entry | payload)) {
+            return 1;
+        }
+    }
+    bucket[hash % WAYS] = entry | payload;
+    return 0;
+}
+
+// It removes a note and returns its payload, or -1.
+static int recall(u64 hash) {
+    volatile u64 *bucket = bucket_of(hash);
+    u64 entry = (hash | 1UL << 63) & ~(u64)PAYLOAD;
+    for (int i = 0; i < WAYS; i++) {
+        u64 payload = bucket[i] ^ entry;
+        if (payload <= PAYLOAD) {
+            bucket[i] = 0;
+            return (int)payload;
+        }
+    }
+    return -1;
+}
+
+// After the loader has changed its libraries, xtop gets a quarter of a second to hook them.
+static __attribute__((noinline)) void await_xtop(void) {
+    enum { WAIT, WAKE, NAPS = 25 };
+    struct control *c = CONTROL;
+    u32 ticket = __sync_add_and_fetch(&c->asked, 1);
+    system_call(SYS_FUTEX, (u64)&c->asked, WAKE, 1, 0);
+    for (int i = 0; i < NAPS; i++) {
+        u32 served = c->served;
+        if ((int)(served - ticket) >= 0) {
+            return;
+        }
+        long nap[2] = {0, 10000000};
+        system_call(SYS_FUTEX, (u64)&c->served, WAIT, served, (u64)nap);
+    }
+}
+
+static inline u64 goroutine_top(const struct hit *hit) { return ((const u64 *)goroutine(hit))[1]; }
+
+// Go moves its stacks, so a call there is known by its goroutine and its depth.
+static inline u64 call_id(const struct hit *hit, const struct action *a, u64 sp) {
+    return a->flags & ON_GOROUTINE ? mix(goroutine(hit)) + goroutine_top(hit) - sp : sp;
+}
+
+static u64 stack_end(const struct hit *hit, const struct action *a, const struct slot *s, u64 sp) {
+    enum { LARGEST = 64 << 20 };
+    if (a->flags & ON_GOROUTINE) {
+        return goroutine_top(hit);
+    }
+    if (HEADER->first_stack_end - sp < LARGEST) {
+        return HEADER->first_stack_end;
+    }
+    return s->thread_pointer - 1 - sp < LARGEST ? s->thread_pointer - 1 : 0;
+}
+
+static inline void miss(const struct action *a) { __sync_add_and_fetch(&CONTROL->links[a->link].missed, 1); }
+
+// It returns the context for the action's program, or null if that is not to run.
+static inline void *prepare(struct hit *hit, const struct action *a, u64 key, u64 sp, u64 *event) {
+    enum kind kind = (enum kind)(key >> KIND_SHIFT);
+    hit->ip = key & ((1UL << KIND_SHIFT) - 1);
+    hit->sp = sp;
+    hit->call = (u64)-1;
+    if (kind == INSTRUCTION) {
+        return hit;
+    }
+    u64 hash;
+    if (kind < INSTRUCTION) {
+        hit->call = call_id(hit, a, sp);
+        if (kind == ENTRY && a->verb == RUN) {
+            return hit;
+        }
+        // Other calls may pass the same return instruction, after a tail call, but not with this frame and caller.
+        hash = mix(mix(hit->call ^ a->tag) ^ return_address(sp));
+    } else {
+        hash = mix(sp ^ a->tag);
+    }
+    if (a->verb == NOTE) {
+        if (!note(hash, kind == ENTRY ? 0 : (u16)call_number(hit))) {
+            miss(a);
+        }
+        return 0;
+    }
+    if (kind < INSTRUCTION) {
+        pass_return(hit);
+        return recall(hash) < 0 ? 0 : hit;
+    }
+    int number = kind == SYSCALL_ENTER ? call_number(hit) : a->known >= 0 ? a->known : recall(hash);
+    event[0] = 0;
+    event[1] = (u64)number;
+    call_arguments(hit, event + 2);
+    if (kind == SYSCALL_EXIT) {
+        event[2] = result(hit);
+    }
+    return number >= 0 && (a->number < 0 || a->number == number) ? event : 0;
+}
+
+static inline void act(struct hit *hit, struct slot *s, const struct table *t, const struct point *p, u64 sp) {
+    const struct action *a = (const struct action *)((const char *)t + p->actions);
+    for (const struct action *end = a + p->count; a < end; a++) {
+        if (CONTROL->links[a->link].generation != a->generation) {
+            continue;
+        }
+        if (a->verb == AWAIT_XTOP) {
+            await_xtop();
+            continue;
+        }
+        u64 event[8];
+        void *context = prepare(hit, a, p->key, sp, event);
+        if (!context) {
+            continue;
+        }
+        struct thread *thread = thread_of(s);
+        thread->cookie = a->cookie;
+        thread->function = a->function;
+        if (a->flags & NEEDS_ID) {
+            check_id(s);
+        }
+        if (a->flags & NEEDS_STACK) {
+            thread->frameless = p->key >> KIND_SHIFT == ENTRY;
+            thread->stack_end = stack_end(hit, a, s, sp);
+        }
+        ((u64(*)(void *, u64, u64, u64, u64, struct thread *))((const char *)t + a->program))(context, 0, 0, 0, 0, thread);
+    }
+}
+
+__attribute__((used)) static void dispatch(struct hit *hit) {
+    // A second either way, since the clock counts whole ones, and may be set back.
+    if ((u64)(HEADER->time(0) - CONTROL->lease + 1) > 2) {
+        return;
+    }
+    // xtop reuses a table's memory only after every slot that was held has been given back.
+    struct slot *s = take_slot(hit->sp);
+    if (!s) {
+        __sync_add_and_fetch(&CONTROL->stackless, 1);
+        return;
+    }
+    u32 offset = HEADER->tables[HEADER->current];
+    if (offset) {
+        const struct table *t = (const struct table *)(hub + offset);
+        u64 key = key_of(hit);
+        for (u64 i = mix(key); t->points[i & t->mask].key; i++) {
+            if (t->points[i & t->mask].key == key) {
+                act(hit, s, t, &t->points[i & t->mask], hit->sp);
+                break;
+            }
+        }
+    }
+    s->hits++;
+    __atomic_store_n(&s->holder, 0, __ATOMIC_RELEASE);
+}

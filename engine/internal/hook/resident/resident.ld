@@ -1,0 +1,9 @@
+/* What follows the hub's header page: the depths for unwinders, and the code with `enter` first. */
+ENTRY(enter)
+SECTIONS {
+    .depths 0x1000 : { hub = . - 0x1000; *(.depths) LONG(0) }
+    .text 0x1100 : { *(.text.enter) *(.text .text.* .rodata .rodata.*) }
+    .data : { *(.data .data.* .bss .bss.* .got .got.*) }
+    /DISCARD/ : { *(.comment .note.*) }
+}
+ASSERT(SIZEOF(.data) == 0, "the hub is not writable")

@@ -1,0 +1,205 @@
+package hook
+
+import (
+	"cmp"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"xtop/engine/internal/link"
+	"xtop/engine/internal/site"
+)
+
+// A wish is a request's finding in one process.
+type wish struct {
+	finding
+	module *module
+	link   *Link // nil for the hook in the loader
+	index  int   // of the request
+	image  *link.Image
+	cookie uint64
+}
+
+// wishes is all that the links want of one process, oldest first.
+type wishes struct{ all []*wish }
+
+func (p *process) wishes() *wishes {
+	w, links := new(wishes), p.links()
+	followed := false
+	for _, l := range links {
+		for i, r := range l.requests {
+			before := len(w.all)
+			for _, m := range p.modules {
+				if !m.is(r.Library) {
+					continue
+				}
+				for _, f := range m.find(query{r.Kind, r.Name, r.Offset, r.Number}, r.Library != "") {
+					w.all = append(w.all, p.newWish(f, m, l, i))
+				}
+			}
+			p.awaitLoader = p.awaitLoader || len(w.all) == before && !l.job.alone
+		}
+		// A process that has nothing wanted is left alone, unless it is the one that the user named.
+		followed = followed || p.hub != nil && !l.job.alone || l.job.members.Root.PID == p.target.PID
+	}
+	if p.awaitLoader = p.awaitLoader && len(links) > 0; p.awaitLoader && followed {
+		w.addLoader(p)
+	}
+	return w
+}
+
+func (p *process) newWish(f finding, m *module, l *Link, index int) *wish {
+	r := l.requests[index]
+	w := &wish{finding: f, module: m, link: l, index: index, cookie: r.Cookie}
+	if w.err == nil {
+		w.image, w.err = r.Program.Image()
+	}
+	if w.err == nil {
+		w.err = p.allows(w.image.Syscalls)
+	}
+	if w.err == nil && f.marker != nil {
+		w.cookie, w.err = r.Program.Marker(func(size int) ([]byte, error) { return f.marker.Spec(size, r.Cookie) }, f.addr, r.Cookie)
+	}
+	return w
+}
+
+// addLoader hooks the empty function that a dynamic loader calls for debuggers, whenever its libraries change.
+func (w *wishes) addLoader(p *process) {
+	for _, m := range p.modules {
+		if !strings.HasPrefix(path.Base(m.mapping.Path), "ld-") && !m.is("libc.musl") && !m.is("libc.so") {
+			continue
+		}
+		if m.open() != nil {
+			continue
+		}
+		if _, ok := m.file.elf.LookupDynamic("_dl_debug_state"); !ok {
+			continue
+		}
+		for _, f := range m.find(query{kind: Entry, name: "_dl_debug_state"}, false) {
+			if f.err == nil {
+				f.steps = []step{{m, f.steps[0].point, awaitXtop}}
+				w.all = append(w.all, &wish{finding: f, module: m})
+			}
+		}
+	}
+}
+
+func (w *wishes) any() bool {
+	return slices.ContainsFunc(w.all, func(x *wish) bool { return x.err == nil })
+}
+
+// plan returns the cells that reach the points of the wishes. A wish with a point that cannot be reached is refused whole.
+func (w *wishes) plan(p *process) ([]*cell, error) {
+	for {
+		points, semaphores := w.points()
+		var cells []*cell
+		refused := map[step]error{}
+		for _, m := range p.modules {
+			m.plan(points[m])
+			for _, r := range m.planned.Refused {
+				refused[step{module: m, point: r.Point}] = r
+			}
+			for _, patch := range m.planned.Patches {
+				c, err := m.cellFor(patch, semaphores)
+				if _, ok := errors.AsType[unreachable](err); err != nil && !ok {
+					return nil, err
+				}
+				for _, point := range patch.Points {
+					if err != nil {
+						refused[step{module: m, point: point}] = err
+					}
+				}
+				if err == nil {
+					cells = append(cells, c)
+				}
+			}
+		}
+		if !w.refuse(refused) {
+			return cells, nil
+		}
+	}
+}
+
+// points returns what is wanted in each module, and the semaphores of markers by their keys.
+func (w *wishes) points() (map[*module][]site.Point, map[uint64]uint64) {
+	points, semaphores, seen := map[*module][]site.Point{}, map[uint64]uint64{}, map[step]bool{}
+	for _, x := range w.all {
+		if x.err != nil {
+			continue
+		}
+		for _, s := range x.steps {
+			if s.verb = run; !seen[s] {
+				seen[s], points[s.module] = true, append(points[s.module], s.point)
+			}
+		}
+		if x.marker != nil && x.marker.Semaphore != 0 {
+			semaphores[keyOf(x.marker.Point, x.module.bias())] = x.marker.Semaphore + x.module.bias()
+		}
+	}
+	return points, semaphores
+}
+
+// refuse reports whether any wish was still standing.
+func (w *wishes) refuse(refused map[step]error) (any bool) {
+	for _, x := range w.all {
+		for _, s := range x.steps {
+			if s.verb = run; x.err == nil && refused[s] != nil {
+				x.err, any = refused[s], true
+			}
+		}
+	}
+	return any
+}
+
+func (m *module) plan(points []site.Point) {
+	if slices.Equal(points, m.points) {
+		return
+	}
+	m.points, m.planned, m.cells = points, site.Plan{}, map[*site.Patch]*cell{}
+	if len(points) > 0 {
+		m.planned = m.file.sites.Plan(points)
+	}
+}
+
+// report tells each link where it stands in the process. w may be nil.
+func (w *wishes) report(p *process) {
+	type summary struct {
+		link   *Link
+		index  int
+		module *module
+	}
+	places, summarised := map[*Link][]Place{}, map[summary]bool{}
+	for _, x := range cmp.Or(w, new(wishes)).all {
+		if x.link == nil {
+			continue
+		}
+		place := Place{Hook: x.index, PID: p.target.PID, Path: x.module.mapping.Path, Name: x.name, Addr: x.addr, Err: x.err}
+		if place.Err == nil && p.err != nil && !x.inPlace(p) {
+			place.Err = p.err
+		}
+		if kind := x.link.requests[x.index].Kind; x.err == nil && (kind == SyscallEnter || kind == SyscallExit) {
+			key := summary{x.link, x.index, x.module}
+			if summarised[key] {
+				continue
+			}
+			summarised[key], place.Addr = true, 0
+		}
+		places[x.link] = append(places[x.link], place)
+	}
+	for _, l := range p.links() {
+		for i, r := range l.requests {
+			if w == nil && p.err != nil {
+				places[l] = append(places[l], Place{Hook: i, PID: p.target.PID, Name: r.Name, Err: p.err})
+			}
+		}
+		l.setPlaces(p.target.PID, places[l])
+	}
+}
+
+// inPlace reports whether the wish is met, whatever else has failed.
+func (x *wish) inPlace(p *process) bool {
+	return p.hub != nil && p.hub.serves[x.link] && !slices.ContainsFunc(x.steps, func(s step) bool {
+		return !p.hub.reaches(keyOf(s.point, s.module.bias()))
+	})
+}

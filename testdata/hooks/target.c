@@ -1,0 +1,259 @@
+// A program to hook. It takes a command a line, and answers each with a number. It aborts if any result is wrong.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#ifdef __GLIBC__
+#include <execinfo.h>
+#define _SDT_HAS_SEMAPHORES 1
+#include <sys/sdt.h>
+__attribute__((section(".probes"))) volatile unsigned short shop_sale_semaphore;
+#endif
+
+#define HOOKED __attribute__((noipa))
+#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "wrong at line %d\n", __LINE__), abort()))
+
+static _Thread_local volatile long sink;
+
+// Like most of the functions here, it returns its argument.
+HOOKED long work(long x) {
+    sink = x;
+    sink += x;
+    return sink - x;
+}
+
+HOOKED long recurse(long depth) {
+    if (depth) {
+        CHECK(recurse(depth - 1) == depth - 1);
+    }
+    return work(depth);
+}
+
+HOOKED long callee(long x) { return work(x) + work(0); }
+HOOKED long tail(long x) { return sink = 0, callee(x); }
+HOOKED long leap(long x) { return sink = 0, strtol(x ? "1" : "0", NULL, 10); }
+
+static sigjmp_buf escape;
+
+HOOKED long jump(long x) {
+    if (x % 2) {
+        siglongjmp(escape, 1);
+    }
+    return work(x);
+}
+
+HOOKED double blend(double a, double b, long c) { return (double)work(c) + a * b; }
+HOOKED long identify(long id) { return work(id) + work(0); }
+
+// One byte right before another function, and a loop whose head lies in the first five bytes.
+__asm__(".text\n"
+        ".globl tiny, looper, keeper\n"
+        ".type tiny, @function; .type looper, @function; .type keeper, @function\n"
+        ".p2align 4; .fill 200, 1, 0xc3\n"
+        "tiny: ret; .size tiny, . - tiny\n"
+        "looper: xor %eax, %eax; 1: inc %rax; cmp %rdi, %rax; jl 1b; ret; .size looper, . - looper\n"
+        ".fill 200, 1, 0xc3\n"
+        // Eight bytes in, the flags and both ends of the red zone are live. It returns its argument plus overflow and sign.
+        "keeper: mov %rdi, %rax; nopl 0(%rax, %rax, 1)\n"
+        "  mov %rdi, -8(%rsp); mov %rdi, -128(%rsp); add %rdi, %rax\n"
+        "  mov $0, %eax; mov $0, %ecx; seto %al; sets %cl; add %rcx, %rax\n"
+        "  add -8(%rsp), %rax; add -128(%rsp), %rax; sub %rdi, %rax; ret; .size keeper, . - keeper\n");
+void tiny(void);
+long looper(long), keeper(long);
+
+static void *call(void *count) {
+    for (long i = 0; i < (long)count; i++) {
+        CHECK(work(i) == i);
+    }
+    return NULL;
+}
+
+static void *call_identify(void *unused) {
+    identify((long)getpid() << 32 | syscall(SYS_gettid));
+    return unused;
+}
+
+static atomic_long spins;
+
+static void *spin(void *unused) {
+    for (long i = 0;; i++) {
+        errno = (int)i;
+        CHECK(work(i) == i && tail(i) == i && recurse(3) == 3 && blend(1.5, 2, 4) == 7 && errno == (int)i);
+        if (i % 1024 == 0) {
+            spins++;
+            CHECK(syscall(SYS_getppid) == getppid());
+        }
+    }
+    return unused;
+}
+
+static void *wait_for_ever(void *by_epoll) {
+    pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_cond_t never = PTHREAD_COND_INITIALIZER;
+    struct epoll_event event;
+    pthread_mutex_lock(&lock);
+    by_epoll ? epoll_wait(epoll_create1(0), &event, 1, -1) : pthread_cond_wait(&never, &lock);
+    CHECK(!"woken");
+    return NULL;
+}
+
+static void cleaned(int *unused) { spins += unused != NULL; }
+
+static void *read_for_ever(void *unused) {
+    __attribute__((cleanup(cleaned))) int guard = 0;
+    int ends[2];
+    CHECK(pipe(ends) == 0 && read(ends[0], &guard, 1) == 7);
+    return unused;
+}
+
+static volatile long alarms, leaving;
+
+static void on_alarm(int signal) {
+    alarms += work(signal) == signal;
+    if (leaving) {
+        siglongjmp(escape, 1);
+    }
+}
+
+// It calls work until n signals have, which either return or leave by longjmp.
+static long interrupt(long n, long leave) {
+    static volatile long calls;
+    struct itimerval often = {{0, 200}, {0, 200}}, off = {{0, 0}, {0, 0}};
+    calls = alarms = 0, leaving = leave;
+    signal(SIGALRM, on_alarm);
+    if (!sigsetjmp(escape, 1)) {
+        setitimer(ITIMER_REAL, &often, NULL);
+    }
+    for (; alarms < n; calls++) {
+        CHECK(work(calls) == calls);
+    }
+    leaving = 0;
+    setitimer(ITIMER_REAL, &off, NULL);
+    return calls + alarms;
+}
+
+static long start(void *(*function)(void *), long threads, long argument, int join) {
+    pthread_t ids[1024];
+    for (long i = 0; i < threads; i++) {
+        CHECK(pthread_create(&ids[i], NULL, function, (void *)argument) == 0);
+    }
+    for (long i = 0; join && i < threads; i++) {
+        pthread_join(ids[i], NULL);
+    }
+    return threads;
+}
+
+#ifdef __GLIBC__
+HOOKED long depth(void) {
+    void *frames[64];
+    return backtrace(frames, 64) + work(0);
+}
+#endif
+
+static long once(const char *command, long i, const char *text) {
+    if (!strcmp(command, "tail")) {
+        CHECK(tail(i) == i && callee(i) == i && leap(i % 2) == i % 2 && strtol("5", NULL, 10) == 5);
+    } else if (!strcmp(command, "jump")) {
+        if (!sigsetjmp(escape, 0)) {
+            jump(i);
+        }
+    } else if (!strcmp(command, "odd")) {
+        tiny();
+        CHECK(looper(5) == 5);
+    } else if (!strcmp(command, "keep")) {
+        CHECK(keeper(1) == 1 && keeper(-1) == 0 && keeper(1L << 62) == (1L << 62) + 2);
+    } else if (!strcmp(command, "identify")) {
+        start(call_identify, 1, 0, 1);
+        call_identify(NULL);
+        if (fork() == 0) {
+            call_identify(NULL);
+            _exit(0);
+        }
+        wait(NULL);
+    } else if (!strcmp(command, "syscall")) {
+        CHECK(getppid() > 0 && syscall(SYS_getppid) > 0 && syscall(SYS_getuid) >= 0 && close(-5) == -1 && errno == EBADF);
+    } else if (!strcmp(command, "system")) {
+        CHECK(system("exit 3") == 3 << 8);
+    } else if (!strcmp(command, "cancel")) {
+        pthread_t reader;
+        pthread_create(&reader, NULL, read_for_ever, NULL);
+        usleep(500);
+        pthread_cancel(reader);
+        pthread_join(reader, NULL);
+        return spins;
+#ifndef STATIC
+    } else if (!strcmp(command, "open")) {
+        void *library = dlopen(text, RTLD_NOW);
+        CHECK(library && ((long (*)(long))dlsym(library, "plugged"))(i) == i && dlclose(library) == 0);
+#endif
+#ifdef __GLIBC__
+    } else if (!strcmp(command, "sell")) {
+        if (shop_sale_semaphore) {
+            STAP_PROBE2(shop, sale, (int)work(-7), i << 32);
+        }
+        return shop_sale_semaphore;
+    } else if (!strcmp(command, "depth")) {
+        return depth();
+#endif
+    } else {
+        CHECK(!"a known command");
+    }
+    return text != NULL;
+}
+
+static long obey(const char *command, long n, const char *text, char **argv) {
+    long m = atol(text), result = 0;
+    if (!strcmp(command, "call")) {
+        return start(call, n, m, 1);
+    } else if (!strcmp(command, "spin")) {
+        return start(spin, n, 0, 0);
+    } else if (!strcmp(command, "idle")) {
+        return start(wait_for_ever, n, m, 0);
+    } else if (!strcmp(command, "spins")) {
+        return spins;
+    } else if (!strcmp(command, "recurse")) {
+        return recurse(n);
+    } else if (!strcmp(command, "interrupt")) {
+        return interrupt(n, m);
+    } else if (!strcmp(command, "exec")) {
+        execv(argv[0], argv);
+    } else if (!strcmp(command, "fork")) {
+        if ((result = fork()) == 0) {
+            call((void *)n);
+            wait_for_ever(NULL);
+        }
+        return result;
+    }
+    for (long i = 0; i < n; i++) {
+        result = once(command, i, text);
+    }
+    return result;
+}
+
+__attribute__((constructor)) static void early(void) { work(0); }
+
+int main(int argc, char **argv) {
+    if (argc > 1) {
+        return call((void *)atol(argv[1])) != NULL;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    puts("ready");
+    for (char line[512]; fgets(line, sizeof line, stdin);) {
+        char command[32], text[400] = "";
+        long n = 0;
+        sscanf(line, "%31s %ld %399s", command, &n, text);
+        printf("%ld\n", obey(command, n, text, argv));
+    }
+}
