@@ -1,4 +1,4 @@
-// Package meters reads NVIDIA GPUs once a second through NVML, which needs no injection. NVML runs in a child
+// Package meters reads GPUs once a second, with no injection: AMD's and Intel's from files, NVIDIA's through NVML. That runs in a child
 // process, the helper, because it needs the system's loader and because a call into a sick driver may never return.
 package meters
 

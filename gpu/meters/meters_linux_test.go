@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"xtop/gpu/meters/internal/drm/drmtest"
 	"xtop/internal/fault"
 	"xtop/internal/target"
 	"xtop/internal/testenv"
@@ -80,6 +81,10 @@ type watcher struct {
 }
 
 func watch(t *testing.T, pid int, patience time.Duration) *watcher {
+	return watchBelow(t, t.TempDir(), pid, patience)
+}
+
+func watchBelow(t *testing.T, root string, pid int, patience time.Duration) *watcher {
 	job, err := target.NewJob(pid)
 	if err != nil {
 		t.Fatal(err)
@@ -88,7 +93,7 @@ func watch(t *testing.T, pid int, patience time.Duration) *watcher {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() {
-		done <- run(ctx, Config{job, &w.Events}, timing{40 * time.Millisecond, patience, patience, time.Second})
+		done <- run(ctx, Config{job, &w.Events, root}, timing{40 * time.Millisecond, patience, patience, time.Second})
 	}()
 	t.Cleanup(func() {
 		cancel()
@@ -328,7 +333,7 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		"GPUS=0":                 "NVML sees no GPU",
 	} {
 		d.script("%s", script)
-		cause, remedy := fault.Split(Run(t.Context(), Config{job, &testenv.Events{}}))
+		cause, remedy := fault.Split(Run(t.Context(), Config{job, &testenv.Events{}, t.TempDir()}))
 		if cause != want || remedy == "" {
 			t.Errorf("%s: cause %q and remedy %q, want %q and a remedy", script, cause, remedy, want)
 		}
@@ -340,8 +345,22 @@ func TestNoDriver(t *testing.T) {
 	if libraries, _ := exec.Command("/sbin/ldconfig", "-p").Output(); strings.Contains(string(libraries), "libnvidia-ml.so.1") {
 		t.Skip("needs a machine without NVIDIA's driver")
 	}
-	_, err := Check(t.Context())
+	_, _, err := openSource(t.Context(), t.TempDir())
 	expect(t, "error", fmt.Sprint(err), "libnvidia-ml.so.1 not found. CPU views work. In Docker, start the container with --gpus all.")
+}
+
+func TestOtherVendorsAreReadWhereNVMLDoesNotStart(t *testing.T) {
+	newDriver(t).script("FAIL=nvmlInit_v2=9")
+	tree, pid := drmtest.New(t), testenv.Start(t, idle()).PID
+	tree.Card("card0", "amdgpu", "0000:01:00.0", "device/gpu_busy_percent", "5")
+	tree.Card("card1", "amdgpu", "0000:02:00.0", "device/gpu_busy_percent", "87")
+	tree.Client(pid, 3, "0000:02:00.0", 1, "drm-memory-vram:\t2 MiB\ndrm-engine-gfx:\t9 ns\n")
+	w := watchBelow(t, tree.Root, pid, 10*time.Second)
+	w.await("PCI-0000:02:00.0", recorder.GPUBusy)
+	w.await("PCI-0000:02:00.0", recorder.GPUBusy)
+	expect(t, "the card", w.latest("PCI-0000:02:00.0", 0), metrics{recorder.GPUBusy: 87})
+	expect(t, "the process", w.latest("PCI-0000:02:00.0", pid), metrics{recorder.GPUBusy: 0, recorder.GPUMemoryUsed: 2 << 20})
+	expect(t, "the other card", w.latest("PCI-0000:01:00.0", 0), metrics{})
 }
 
 func TestRecoversFromAHungOrCrashedDriver(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 type owners struct {
 	known      map[*target.Process]*identity
 	recognised bool // some pid of the driver's has been matched
+	ours       bool // the pids come from our own /proc
 }
 
 type identity struct {
@@ -38,6 +39,9 @@ func (o *owners) update(processes []*target.Process) {
 
 // find returns our pid for one of the driver's, if exactly one candidate fits.
 func (o *owners) find(driverPID int) (pid int, ok bool) {
+	if o.ours {
+		return driverPID, true
+	}
 	var nested []int
 	for p, id := range o.known {
 		if !slices.Contains(id.pids, driverPID) {

@@ -23,24 +23,22 @@ type User struct {
 
 // Users lists the machine's GPU users by pid. One that cannot be matched to a process of ours is left out.
 func Users(ctx context.Context) ([]User, error) {
-	h, err := startHelper()
+	h, done, err := openSource(ctx, "/")
 	if err != nil {
 		return nil, err
 	}
-	defer h.stop()
-	if err := h.greet(ctx, queryPatience); err != nil {
-		return nil, err
-	}
+	defer done()
 	var request protocol.Request
 	indexes := map[string]int{}
-	for _, d := range h.Devices {
+	for _, d := range h.devices() {
 		request.List, indexes[d.UUID] = append(request.List, d.UUID), d.Index
 	}
 	states, err := h.ask(ctx, queryPatience, request)
 	if err != nil {
 		return nil, err
 	}
-	var everyone owners
+	nvml, _ := h.(*helper)
+	everyone := owners{ours: nvml == nil}
 	users := map[int]User{}
 	for _, state := range states {
 		for _, p := range state.Processes {
@@ -61,7 +59,7 @@ func Users(ctx context.Context) ([]User, error) {
 
 // findOnMachine is find among all processes, which are listed only if the pid is not plainly ours.
 func (o *owners) findOnMachine(driverPID int) (int, bool) {
-	if isGPUProcess(driverPID) {
+	if o.ours || isGPUProcess(driverPID) {
 		return driverPID, true
 	}
 	if o.known == nil {
@@ -77,21 +75,21 @@ func (o *owners) findOnMachine(driverPID int) (int, bool) {
 	return o.find(driverPID)
 }
 
-// Check starts NVML and describes what it finds: "driver 580.65.06, 8 x NVIDIA H100 80GB HBM3".
+// Check describes the GPUs: "driver 580.65.06, 8 x NVIDIA H100 80GB HBM3".
 func Check(ctx context.Context) (detail string, err error) {
-	h, err := startHelper()
+	h, done, err := openSource(ctx, "/")
 	if err != nil {
 		return "", err
 	}
-	defer h.stop()
-	if err := h.greet(ctx, queryPatience); err != nil {
-		return "", err
-	}
+	defer done()
 	counts := map[string]int{}
-	for _, d := range h.Devices {
+	for _, d := range h.devices() {
 		counts[d.Name]++
 	}
-	detail = "driver " + h.Driver
+	detail = h.name()
+	if nvml, ok := h.(*helper); ok {
+		detail = "driver " + nvml.Driver
+	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		detail += fmt.Sprintf(", %d x %s", counts[name], name)
 	}

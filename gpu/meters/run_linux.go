@@ -1,6 +1,7 @@
 package meters
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ const (
 type Config struct {
 	Job  *target.Job
 	Sink recorder.Sink
+
+	root string // holds sys and proc; empty but for tests
 }
 
 // timing is fixed but for tests.
@@ -35,7 +38,7 @@ type timing struct {
 	maxBackOff    time.Duration
 }
 
-// Run reads the GPUs that the job uses until ctx ends. It returns an error only if NVML cannot be had at all;
+// Run reads the GPUs that the job uses until ctx ends. It returns an error only if no driver can be had at all;
 // when the driver hangs or fails later, it says so in the probe's status and tries again.
 func Run(ctx context.Context, c Config) error {
 	return run(ctx, c, timing{interval: time.Second, patience: 5 * time.Second, startPatience: 30 * time.Second, maxBackOff: time.Minute})
@@ -48,11 +51,12 @@ type collector struct {
 	watched map[string]*gpu // by UUID; a GPU stays once the job has used it
 	status  recorder.ProbeStatus
 	rounds  int
-	started bool // NVML has worked
+	started bool   // NVML has worked
+	source  string // its name
 }
 
 func run(ctx context.Context, config Config, t timing) error {
-	c := &collector{Config: config, timing: t, watched: map[string]*gpu{}}
+	c := &collector{Config: config, timing: t, watched: map[string]*gpu{}, source: "NVML"}
 	for backOff := c.interval; ; backOff = min(2*backOff, c.maxBackOff) {
 		h, err := startHelper()
 		began := time.Now()
@@ -64,7 +68,7 @@ func run(ctx context.Context, config Config, t timing) error {
 			return nil
 		}
 		if !c.started && !errors.Is(err, errHung) {
-			return err
+			return c.collectFiles(ctx, err)
 		}
 		c.degrade(err)
 		if time.Since(began) > c.maxBackOff {
@@ -101,8 +105,31 @@ func (c *collector) collect(ctx context.Context, h *helper) error {
 	if err != nil {
 		return err
 	}
-	c.started, c.rounds = true, 0
-	for {
+	c.started = true
+	return c.read(ctx, h)
+}
+
+// collectFiles reads AMD and Intel GPUs. If there is none, it returns why NVML did not start.
+func (c *collector) collectFiles(ctx context.Context, noNVML error) error {
+	f := openFiles(cmp.Or(c.root, "/"), func() (pids []int) {
+		for _, p := range c.Job.Processes() {
+			pids = append(pids, p.PID)
+		}
+		return pids
+	})
+	if f == nil {
+		return noNVML
+	}
+	c.source, c.owners.ours = f.name(), true
+	for err := c.read(ctx, f); ctx.Err() == nil; err = c.read(ctx, f) {
+		c.degrade(err)
+	}
+	return nil
+}
+
+// read reads a source until it fails.
+func (c *collector) read(ctx context.Context, h source) error {
+	for c.rounds = 0; ; {
 		began := time.Now()
 		if err := c.round(ctx, h); err != nil {
 			return err
@@ -113,7 +140,7 @@ func (c *collector) collect(ctx context.Context, h *helper) error {
 	}
 }
 
-func (c *collector) round(ctx context.Context, h *helper) error {
+func (c *collector) round(ctx context.Context, h source) error {
 	c.owners.update(c.Job.Processes())
 	if c.rounds%searchEvery == 0 || len(c.watched) == 0 && c.rounds%searchEveryAtFirst == 0 {
 		if err := c.search(ctx, h); err != nil {
@@ -122,7 +149,7 @@ func (c *collector) round(ctx context.Context, h *helper) error {
 	}
 	c.rounds++
 	var request protocol.Request
-	for _, d := range h.Devices {
+	for _, d := range h.devices() {
 		if c.watched[d.UUID] != nil {
 			request.Read = append(request.Read, d.UUID)
 		}
@@ -130,7 +157,7 @@ func (c *collector) round(ctx context.Context, h *helper) error {
 	if len(request.Read) == 0 {
 		c.report(recorder.ProbeStatus{
 			State: recorder.ProbeWaiting, Detail: "no GPU in use",
-			Cause: fmt.Sprintf("the job uses none of the %d GPUs", len(h.Devices)),
+			Cause: fmt.Sprintf("the job uses none of the %d GPUs", len(h.devices())),
 		})
 		return nil
 	}
@@ -148,18 +175,18 @@ func (c *collector) round(ctx context.Context, h *helper) error {
 		}
 	}
 	if len(lost) > 0 {
-		c.degrade(fault.New("Look for Xid errors with: sudo dmesg", "the driver has lost %s", strings.Join(lost, ", ")))
+		c.degrade(fault.New("Look for GPU errors with: sudo dmesg", "the driver has lost %s", strings.Join(lost, ", ")))
 	} else {
-		c.report(recorder.ProbeStatus{State: recorder.ProbeOK, Detail: "NVML"})
+		c.report(recorder.ProbeStatus{State: recorder.ProbeOK, Detail: c.source})
 	}
 	return nil
 }
 
 // search starts watching the GPUs on which the job has appeared. A machine's only GPU is always watched.
-func (c *collector) search(ctx context.Context, h *helper) error {
+func (c *collector) search(ctx context.Context, h source) error {
 	var request protocol.Request
 	devices := map[string]protocol.Device{}
-	for _, d := range h.Devices {
+	for _, d := range h.devices() {
 		if c.watched[d.UUID] == nil {
 			request.List, devices[d.UUID] = append(request.List, d.UUID), d
 		}
@@ -167,8 +194,8 @@ func (c *collector) search(ctx context.Context, h *helper) error {
 	if len(request.List) == 0 {
 		return nil
 	}
-	if len(h.Devices) == 1 {
-		c.watch(h.Devices[0])
+	if len(h.devices()) == 1 {
+		c.watch(h.devices()[0])
 		return nil
 	}
 	states, err := h.ask(ctx, c.patience, request)
@@ -208,7 +235,7 @@ func (c *collector) watch(d protocol.Device) {
 
 func (c *collector) degrade(err error) {
 	cause, remedy := fault.Split(err)
-	c.report(recorder.ProbeStatus{State: recorder.ProbeDegraded, Detail: "NVML", Cause: cause, Remedy: remedy})
+	c.report(recorder.ProbeStatus{State: recorder.ProbeDegraded, Detail: c.source, Cause: cause, Remedy: remedy})
 }
 
 // report emits a status that differs from the last.
