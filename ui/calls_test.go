@@ -47,7 +47,7 @@ func TestCallsScreens(t *testing.T) {
 	session := job.follow()
 	atBothSizes(t, func(t *testing.T, w, h int, suffix string) {
 		s := show(t, w, h, Config{Session: session})
-		s.press("8", "j", "j", "j", "j", "right").golden("calls" + suffix)
+		s.press("8", "G", "right").golden("calls" + suffix)
 		s.press("enter", "right").golden("calls-slowest" + suffix)
 	})
 	show(t, 100, 30, Config{Session: session}).press("8", "/shard", "enter").want("shard-00017.tar", "not futex", "not 29500")

@@ -60,15 +60,15 @@ type callBucket struct {
 }
 
 type slowCall struct {
-	At       time.Duration `json:"at_ns"` // its end
-	Duration time.Duration `json:"duration_ns"`
-	Host     string        `json:"host"`
-	PID      int           `json:"pid"`
-	TID      *int          `json:"tid"`
-	Detail   *string       `json:"detail"`
-	Error    *string       `json:"error"`
-	Note     *string       `json:"note"`
-	Stack    []string      `json:"stack"` // root first
+	At       time.Duration  `json:"at_ns"` // its end
+	Duration *time.Duration `json:"duration_ns"`
+	Host     string         `json:"host"`
+	PID      int            `json:"pid"`
+	TID      *int           `json:"tid"`
+	Detail   *string        `json:"detail"`
+	Error    *string        `json:"error"`
+	Note     *string        `json:"note"`
+	Stack    []string       `json:"stack"` // root first
 }
 
 func newCalls(s *query.Session, f query.Filter, view string) calls {
@@ -101,7 +101,7 @@ func newCallRow(r query.CallRow, start recorder.Time) callRow {
 	}
 	for _, c := range r.Slowest {
 		slow := slowCall{
-			At: c.Time.Sub(start), Duration: c.Duration, Host: c.Host, PID: c.PID, TID: nonZero(c.TID),
+			At: c.Time.Sub(start), Duration: nonZero(c.Duration), Host: c.Host, PID: c.PID, TID: nonZero(c.TID),
 			Detail: nonZero(c.Detail), Error: optional(format.Errno(c.Errno), c.Errno != 0), Note: nonZero(c.Note),
 		}
 		for _, caller := range c.Callers {
@@ -129,8 +129,11 @@ func (c calls) writeText(w io.Writer) {
 
 func (c slowCall) writeText(w io.Writer, name string) {
 	const mostFrames = 24
-	fmt.Fprintf(w, "\nslowest %s with a stack: %s at %s, pid %d, thread %s\n", name, format.Duration(c.Duration), format.Clock(c.At),
-		c.PID, show(c.TID, func(tid int) string { return fmt.Sprint(tid) }))
+	what := "latest " + name + " with a stack:"
+	if c.Duration != nil {
+		what = "slowest " + name + " with a stack: " + format.Duration(*c.Duration)
+	}
+	fmt.Fprintf(w, "\n%s at %s, pid %d, thread %s\n", what, format.Clock(c.At), c.PID, show(c.TID, func(tid int) string { return fmt.Sprint(tid) }))
 	for i, frame := range slices.Backward(c.Stack) {
 		if len(c.Stack)-i > mostFrames {
 			fmt.Fprintf(w, "  … %s; --json has them all\n", format.Plural(int64(i+1), "more frame"))
@@ -179,6 +182,9 @@ func (r callRow) cells(kind, name string) []string {
 	}
 	for _, d := range []*time.Duration{r.P50, r.P90, r.P99, r.Max} {
 		cells = append(cells, show(d, format.Duration))
+	}
+	if r.Bytes != nil {
+		name += "  (" + estimate(format.Bytes(*r.Bytes), r.Estimated) + ")"
 	}
 	if r.Unreturned > 0 {
 		name += "  (" + format.Count(r.Unreturned) + " more never returned)"

@@ -90,7 +90,7 @@ func (v *View) whyEmpty() string {
 }
 
 func (v *View) drawPreview(c canvas.Canvas, r row) {
-	title := canvas.Line{}.Strong(themes.Text, label.Fit(r.CallRow.Name, c.W/2))
+	title := canvas.Line{}.Strong(themes.Text, label.Fit(r.CallRow.Name, c.W/2)).Add(themes.Dim, " "+r.group())
 	var lines []canvas.Line
 	if r.isOutput() {
 		c.Rule(0, title, nil)
@@ -226,9 +226,11 @@ func (v *View) Detail(width int) canvas.Line {
 	if len(r.Slowest) == 0 {
 		return nil
 	}
-	const prefix = "slowest "
 	slow := r.Slowest[0]
-	rest := ": " + format.Duration(slow.Duration) + " " + v.where(slow)
+	prefix, rest := "slowest ", ": "+format.Duration(slow.Duration)+" "+v.where(slow)
+	if slow.Duration == 0 {
+		prefix, rest = "latest ", ": "+v.where(slow)
+	}
 	name := label.Fit(slow.Name, max(width-len(prefix)-canvas.Width(rest), 12))
 	return canvas.In(themes.Dim, prefix).Strong(themes.Text, name).Add(themes.Text, rest)
 }

@@ -2,6 +2,7 @@ package calls
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -71,6 +72,14 @@ var orders = []order{
 	{"NAME", func(a, b *query.CallRow) int { return strings.Compare(a.Name+a.Detail, b.Name+b.Detail) }},
 }
 
+// rank puts system calls last, since their many rows would push the other kinds off the screen.
+func rank(kind recorder.CallKind) int {
+	if kind == recorder.CallSystem {
+		return math.MaxInt
+	}
+	return int(kind)
+}
+
 // sorted keeps the kinds together.
 func (v *View) sorted(rows []query.CallRow) []*query.CallRow {
 	pointers := make([]*query.CallRow, len(rows))
@@ -78,7 +87,7 @@ func (v *View) sorted(rows []query.CallRow) []*query.CallRow {
 		pointers[i] = &rows[i]
 	}
 	slices.SortStableFunc(pointers, func(a, b *query.CallRow) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), orders[v.order].compare(a, b))
+		return cmp.Or(cmp.Compare(rank(a.Kind), rank(b.Kind)), orders[v.order].compare(a, b))
 	})
 	return pointers
 }
@@ -194,6 +203,14 @@ func figure(r row, d time.Duration) canvas.Line {
 	return canvas.In(themes.Dim, format.Unknown)
 }
 
+// count gives bytes for a row that knows nothing else.
+func count(r row) string {
+	if r.Count == 0 && r.Bytes > 0 {
+		return format.Bytes(r.Bytes)
+	}
+	return view.Estimate(r.Estimated, format.Count(r.Count))
+}
+
 func total(r row) canvas.Line {
 	if r.Time.Total == 0 {
 		return figure(r, 0)
@@ -217,7 +234,7 @@ func (v *View) columns(width int) []table.Column[row] {
 	}
 	countWidth := 7
 	for _, r := range v.rows {
-		countWidth = max(countWidth, len(view.Estimate(r.Estimated, format.Count(r.Count))))
+		countWidth = max(countWidth, len(count(r)))
 	}
 	columns := []table.Column[row]{
 		{Title: "KIND", Width: 9, Left: true, Drop: 1, Cell: func(r row, _ int) canvas.Line {
@@ -227,9 +244,9 @@ func (v *View) columns(width int) []table.Column[row] {
 			return canvas.In(themes.Accent, r.group())
 		}},
 		{Title: "NAME", Width: min(max(width/5, 18), 40), Grow: true, Left: true, Cell: v.nameCell},
-		{Title: "COUNT", Width: countWidth, Cell: func(r row, _ int) canvas.Line { return canvas.Plain(view.Estimate(r.Estimated, format.Count(r.Count))) }},
+		{Title: "COUNT", Width: countWidth, Cell: func(r row, _ int) canvas.Line { return canvas.Plain(count(r)) }},
 		{Title: "CALLS/s", Width: countWidth, Drop: 8, Cell: func(r row, _ int) canvas.Line {
-			if r.part == reading {
+			if r.part == reading || r.Count == 0 {
 				return nil
 			}
 			return canvas.In(themes.Dim, view.Estimate(r.Estimated, format.Rate(float64(r.Count)/max(v.snap.Calls.Duration.Seconds(), 1e-9))))

@@ -16,7 +16,14 @@ import (
 )
 
 func counts(r row) canvas.Line {
-	parts := []string{view.Estimate(r.Estimated, format.Plural(r.Count, "call"))}
+	noun := "case"
+	if r.key.Kind == recorder.CallFunction || r.key.Kind == recorder.CallSystem {
+		noun = "call"
+	}
+	var parts []string
+	if r.Count > 0 || r.Bytes == 0 {
+		parts = append(parts, view.Estimate(r.Estimated, format.Plural(r.Count, noun)))
+	}
 	if r.Sampled {
 		parts = append(parts, format.Count(r.Time.Records)+" timed")
 	}
@@ -128,9 +135,16 @@ func (v *View) slowest(r row, width int) []canvas.Line {
 	}
 	const shown = 5
 	from := max(min(v.slow-shown/2, len(r.Slowest)-shown), 0)
-	lines := []canvas.Line{view.Heading("The slowest").Add(themes.Dim, fmt.Sprintf("  %d of %d", v.slow+1, len(r.Slowest)))}
+	title, timed := "The slowest", r.Slowest[0].Duration > 0
+	if !timed {
+		title = "The latest"
+	}
+	lines := []canvas.Line{view.Heading(title).Add(themes.Dim, fmt.Sprintf("  %d of %d", v.slow+1, len(r.Slowest)))}
 	for i := from; i < min(from+shown, len(r.Slowest)); i++ {
 		c, took := r.Slowest[i], canvas.Plain(format.Duration(r.Slowest[i].Duration)).PadLeft(8)
+		if !timed {
+			took = nil
+		}
 		line := append(canvas.Plain("  "), took...).Add(themes.Dim, "  "+v.where(c))
 		if i == v.slow {
 			line = canvas.Line{}.Strong(themes.Accent, "> "+took.String()).Add(themes.Text, "  "+v.where(c))

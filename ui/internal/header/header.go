@@ -37,7 +37,7 @@ func Draw(c canvas.Canvas, s *data.Snapshot, slowLink bool) {
 	}
 	if c.H >= 3 {
 		cost := canvas.Join(gap, lost(s), canvas.In(themes.Dim, "xtop itself ").Add(themes.Text, view.OwnCPU(s)).Add(themes.Dim, " CPU"))
-		c.Split(2, canvas.Fitting(c.W-cost.Width()-2, probes(s, 60), probes(s, 28), probes(s, 14), probes(s, 0)), cost)
+		c.Split(2, canvas.Fitting(c.W-cost.Width()-2, probes(s, 60), probes(s, 28), probes(s, 14), probes(s, 0), probesByState(s)), cost)
 	}
 }
 
@@ -135,6 +135,30 @@ func probes(s *data.Snapshot, detailWidth int) canvas.Line {
 		parts = append(parts, part)
 	}
 	return append(canvas.In(themes.Dim, "probes  "), canvas.Join(gap, parts...)...)
+}
+
+// probesByState is the shortest form: trouble first, and without the probes that are off.
+func probesByState(s *data.Snapshot) canvas.Line {
+	var trouble, others []canvas.Line
+	for _, state := range []recorder.ProbeState{recorder.ProbeOK, recorder.ProbeDegraded, recorder.ProbeUnavailable, recorder.ProbeWaiting} {
+		var names []string
+		short := false
+		for _, p := range s.Overview.Probes {
+			if p.State == state {
+				names, short = append(names, p.Name), short || fallsShort(s, p)
+			}
+		}
+		part := canvas.Plain(strings.Join(names, ", ") + " ")
+		switch {
+		case short:
+			trouble = append(trouble, part.Add(view.ProbeRole(state), string(state)))
+		case len(names) > 0 && state == recorder.ProbeOK:
+			others = append(others, part.Add(themes.OK, string(state)))
+		case len(names) > 0:
+			others = append(others, part.Add(themes.Dim, string(state)))
+		}
+	}
+	return append(canvas.In(themes.Dim, "probes  "), canvas.Join(gap, append(trouble, others...)...)...)
 }
 
 // drawMeters tries ever shorter forms of the meters until one fits.
