@@ -74,4 +74,13 @@ static inline u64 calls(volatile u64 *memory) {
     return sum;
 }
 
-u64 entry(volatile u64 *memory) { return WORKLOAD(memory); }
+// The repeats make the cost of starting a program, which is greater in the kernel, too small to decide a comparison.
+u64 entry(volatile u64 *memory) {
+    enum { REPEATS = 32 };
+    u64 sum = 0;
+#pragma nounroll
+    for (int i = 0; i < REPEATS; i++) {
+        sum += WORKLOAD(memory);
+    }
+    return sum;
+}

@@ -23,6 +23,12 @@ type Target interface {
 	Charge(instructions int32)
 }
 
+// A Fuser is a Target that has better code for some pairs of instructions than for each by itself.
+type Fuser interface {
+	// Fuse emits both, or nothing. No jump leads to the second.
+	Fuse(at int, first, second insn.Instruction) bool
+}
+
 // A Frame is what a function's prologue and epilogue have to do.
 type Frame struct {
 	Saved []insn.Reg // those of R6 to R9 that it writes
@@ -87,9 +93,18 @@ func (u *Unit) function(t Target, p insn.Program, f insn.Function, o Options) {
 	if o.Guarded {
 		t.Charge(int32(f.End - f.Start))
 	}
+	entered := make([]bool, f.End-f.Start) // by a jump
+	for at := f.Start; at < f.End; at++ {
+		if target, _ := p[at].Target(at); p[at].Op.IsBranch() || p[at].Op == insn.Goto {
+			entered[target-f.Start] = true
+		}
+	}
+	fuser, fuses := t.(Fuser)
 	for at := f.Start; at < f.End; at++ {
 		u.Bind(Label(at))
-		if in := p[at]; in.Op != insn.Filler && (!o.Guarded || u.guard(t, at, in)) {
+		if in := p[at]; fuses && !o.Guarded && at+1 < f.End && !entered[at+1-f.Start] && fuser.Fuse(at, in, p[at+1]) {
+			at++
+		} else if in.Op != insn.Filler && (!o.Guarded || u.guard(t, at, in)) {
 			t.Instruction(at, in)
 		}
 	}

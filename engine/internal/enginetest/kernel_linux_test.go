@@ -98,7 +98,7 @@ func TestClangsProgramsAgree(t *testing.T) {
 // BenchmarkBesideKernel runs each workload on both JITs in turns, and reports the best turn of each.
 func BenchmarkBesideKernel(b *testing.B) {
 	needKernel(b)
-	const runs = 1000 // in a turn
+	const runs = 50 // in a turn
 	for _, name := range workloads {
 		b.Run(name, func(b *testing.B) {
 			code := compileWorkload(b, name)
