@@ -88,7 +88,7 @@ func (in *Instance) newMap(declared *object.Map, layout maps.Layout, earlier *Ma
 	}
 	s := &storage{memory: maps.Map{Layout: layout, Arena: arena}, place: link.Map{Layout: layout}}
 	s.users.Store(1)
-	s.find, s.update, s.remove = s.operation("find"), s.operation("update"), s.operation("delete")
+	s.find, s.update, s.remove = s.operation("hash_find"), s.operation("hash_update"), s.operation("hash_delete")
 	switch {
 	case layout.Kind == maps.Ring:
 		s.reader = maps.NewReader(&s.memory)

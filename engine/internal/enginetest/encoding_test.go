@@ -90,7 +90,7 @@ func TestEncodings(t *testing.T) {
 		{"18010000887766550000000044332211",
 			"mov rdi, 0x1122334455667788",
 			"mov x0, #0x7788; movk x0, #0x5566, lsl #16; movk x0, #0x3344, lsl #32; movk x0, #0x1122, lsl #48"},
-		{"18110000030000000000000000000000", "mov rdi, qword ptr [rip+0x8]", "ldr x0, .+0x8"},
+		{"18110000030000000000000000000000", "mov rdi, qword ptr [rip+0x4]", "ldr x0, .+0x8"},
 		{"7110010000000000", "movzx eax, byte ptr [rdi+0x1]", "ldrb w7, [x0,#1]"},
 		{"7910008000000000", "mov rax, qword ptr [rdi-0x8000]", "mov x9, #0xffffffffffff8000; ldr x7, [x0,x9]"},
 		{"8910feff00000000", "movsx rax, word ptr [rdi-0x2]", "ldursh x7, [x0,#-2]"},
@@ -116,7 +116,7 @@ func TestEncodings(t *testing.T) {
 		{"c601ffff05000000", "cmp edi, 0x5; jl .-0x5", "cmp w0, #0x5; b.lt .+0xfffffffffffffffc"},
 		{"4501000008000000", "test rdi, 0x8; jnz .+0x0", "tst x0, #0x8; b.ne .+0x4"},
 		{"8500000009000000",
-			"push rcx; mov rdx, r10; mov rcx, r11; call qword ptr [rip+0x2]; pop rcx",
+			"push rcx; mov rdx, r10; mov rcx, r11; call qword ptr [rip+0x6]; pop rcx",
 			"stp x30, xzr, [sp,#-16]!; ldr x10, .+0x14; blr x10; mov x7, x0; ldp x30, xzr, [sp],#16"},
 	} {
 		code, err := hex.DecodeString(c.code)

@@ -107,7 +107,7 @@ func (g *generator) function() []byte {
 
 func (g *generator) steps(n int) (code []byte) {
 	for range n {
-		code = append(code, pick(g, g.arithmetic, g.arithmetic, g.arithmetic, g.unary, g.access)()...)
+		code = append(code, pick(g, g.arithmetic, g.arithmetic, g.arithmetic, g.unary, g.access, g.pair)()...)
 	}
 	return code
 }
@@ -191,8 +191,21 @@ func (g *generator) reload(r int) []byte {
 func (g *generator) branch() []byte {
 	taken, otherwise := g.steps(g.IntN(4)), g.steps(g.IntN(20))
 	skip := pick(g, Slot(jmp, 0, 0, len(taken)/8, 0), Slot(jmp32, 0, 0, 0, len(taken)/8))
-	opcode := pick(g, jmp, jmp32) | pick(g, 1, 2, 3, 4, 5, 6, 7, 0xa, 0xb, 0xc, 0xd)<<4
-	return slices.Concat(g.operand(opcode, len(otherwise)/8+1, int(g.number())), otherwise, skip, taken)
+	return slices.Concat(g.condition(len(otherwise)/8+1), otherwise, skip, taken)
+}
+
+func (g *generator) condition(skipped int) []byte {
+	return g.operand(pick(g, jmp, jmp32)|pick(g, 1, 2, 3, 4, 5, 6, 7, 0xa, 0xb, 0xc, 0xd)<<4, skipped, int(g.number()))
+}
+
+// pair returns two instructions that a back end may fuse, at times with a jump between them.
+func (g *generator) pair() []byte {
+	r, imm := g.reg(), int(int32(g.number()))
+	sum := slices.Concat(Slot(pick(g, alu, alu64)|mov|bySrc, r, g.reg(), 0, 0), Slot(pick(g, alu, alu64)|add, r, 0, 0, imm))
+	if g.forKernel { // whose verifier follows both ways of every branch
+		return sum
+	}
+	return pick(g, sum, slices.Concat(g.condition(1), sum), slices.Concat(g.condition(1), g.operand(pick(g, alu, alu64)|mov, 0, imm)))
 }
 
 func (g *generator) loop() []byte {

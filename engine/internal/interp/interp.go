@@ -20,6 +20,9 @@ type Env struct {
 	Thread  uint64
 	Syscall func(numberAndArguments [7]uint64) uint64
 	Stack   Region // of StackSize bytes, if a system call has to reach it
+
+	// Watch is called before each access, which lets a test choose how threads interleave.
+	Watch func(address uint64)
 }
 
 // StackSize is the bytes of all frames together.

@@ -41,6 +41,9 @@ func (m *machine) find(address uint64, size uint8) []byte {
 // access executes a load, a store or an atomic update.
 func (m *machine) access(in *insn.Instruction, operand uint64) *insn.Fault {
 	address := m.regs[in.Base()] + uint64(in.Off)
+	if m.Watch != nil {
+		m.Watch(address)
+	}
 	b := m.find(address, in.Size)
 	switch {
 	case b == nil:

@@ -73,7 +73,7 @@ func (u *Unit) Link(index int) (*Program, error) {
 // Operation returns one of the helpers' functions for a map, as a program. It leases no slot, and uses the Thread's.
 func Operation(arena *maps.Arena, m *Map, name string) *Program {
 	l := (&Unit{Arena: arena}).newLinker()
-	p, err := l.finish(l.instantiate(copyOf{name: prefixes[m.Kind] + name, m: m}))
+	p, err := l.finish(l.instantiate(copyOf{name: name, m: m}))
 	if err != nil {
 		panic(fmt.Sprint("BUG: ", err))
 	}
@@ -220,6 +220,11 @@ func (l *linker) address(dst insn.Reg, m *Map, offset int) insn.Instruction {
 		return arenaAddress(dst, m.Start+offset)
 	}
 	if _, ok := l.constants[m]; !ok {
+		const most = 16 << 20
+		if len(l.Constants)+len(m.Frozen) > most {
+			l.fail(fmt.Errorf("it has more than %d bytes of constants", most))
+			return move(dst, 0)
+		}
 		l.constants[m] = len(l.Constants)
 		l.Constants = slices.Concat(l.Constants, m.Frozen, make([]byte, -len(m.Frozen)&7))
 	}

@@ -15,13 +15,14 @@ import (
 )
 
 var testMaps = []*object.Map{
-	{MapSpec: &ebpf.MapSpec{Name: "hash", Type: ebpf.Hash, KeySize: 4, ValueSize: 16}},
-	{MapSpec: &ebpf.MapSpec{Name: "small", Type: ebpf.Hash, KeySize: 4, ValueSize: 8}},
-	{MapSpec: &ebpf.MapSpec{Name: "data", Type: ebpf.Array, KeySize: 4, ValueSize: 64}, Data: make([]byte, 64)},
-	{MapSpec: &ebpf.MapSpec{Name: "rodata", Type: ebpf.Array, KeySize: 4, ValueSize: 8}, Data: []byte{0, 7, 0xff, 0, 0, 0, 0, 0}, Frozen: true},
-	{MapSpec: &ebpf.MapSpec{Name: "ring", Type: ebpf.RingBuf}},
-	{MapSpec: &ebpf.MapSpec{Name: "programs", Type: ebpf.ProgramArray}},
+	{MapSpec: &ebpf.MapSpec{Name: "hash", Type: ebpf.Hash, KeySize: 4, ValueSize: 16, MaxEntries: 3}},
+	{MapSpec: &ebpf.MapSpec{Name: "small", Type: ebpf.LRUCPUHash, KeySize: 4, ValueSize: 8, MaxEntries: 2}},
+	{MapSpec: &ebpf.MapSpec{Name: "data", Type: ebpf.Array, KeySize: 4, ValueSize: 64, MaxEntries: 1}, Data: make([]byte, 64)},
+	{MapSpec: &ebpf.MapSpec{Name: "rodata", Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1}, Data: []byte{0, 7, 0xff, 0, 0, 0, 0, 0}, Frozen: true},
+	{MapSpec: &ebpf.MapSpec{Name: "ring", Type: ebpf.RingBuf, MaxEntries: 4096}},
+	{MapSpec: &ebpf.MapSpec{Name: "programs", Type: ebpf.ProgramArray, KeySize: 4, ValueSize: 4, MaxEntries: 2}},
 	{MapSpec: &ebpf.MapSpec{Name: "trie", Type: ebpf.LPMTrie}},
+	{MapSpec: &ebpf.MapSpec{Name: "percpu", Type: ebpf.PerCPUArray, KeySize: 4, ValueSize: 13, MaxEntries: 2}},
 }
 
 // testProfile has a context of 64 bytes on every architecture.

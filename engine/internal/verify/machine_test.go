@@ -241,7 +241,7 @@ func jumps(in insn.Instruction, x, y uint64) bool {
 
 func (m *machine) mapAt(at int, handle uint64) *object.Map {
 	given := m.Maps[handle-mapBase]
-	if promised, ok := m.facts.MapAt[at]; !ok || promised != nil && promised != given {
+	if promised, ok := m.facts.MapAt[at]; !ok || promised != nil && promised != given || !slices.Contains(m.facts.MapsAt[at], given) {
 		panic("not the promised map")
 	}
 	return given
@@ -255,7 +255,24 @@ func (m *machine) helper(at int, f file) (result uint64, set bool) {
 		if m.memory(f.get(insn.R2), uint64(table.KeySize), false); fails {
 			return 0, true
 		}
+		if table.Frozen {
+			return m.add(&region{bytes: table.Data, readOnly: true}), true
+		}
 		return m.add(&region{bytes: m.noise(int(table.ValueSize))}), true
+	case asm.FnMapUpdateElem:
+		m.memory(f.get(insn.R3), uint64(m.mapAt(at, f.get(insn.R1)).ValueSize), false)
+		fallthrough
+	case asm.FnMapDeleteElem:
+		m.memory(f.get(insn.R2), uint64(m.mapAt(at, f.get(insn.R1)).KeySize), false)
+	case asm.FnProbeReadKernel, asm.FnGetCurrentComm:
+		copy(m.memory(f.get(insn.R1), f.get(insn.R2), true), m.noise(int(f.get(insn.R2))))
+	case asm.FnTraceVprintk:
+		if f.get(insn.R3) != 0 || f.get(insn.R4) != 0 {
+			m.memory(f.get(insn.R3), f.get(insn.R4), false)
+		}
+		fallthrough
+	case asm.FnTracePrintk:
+		m.memory(f.get(insn.R1), f.get(insn.R2), false)
 	case asm.FnRingbufReserve:
 		if m.mapAt(at, f.get(insn.R1)); fails {
 			return 0, true

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"xtop/engine/internal/object"
 	"xtop/internal/testenv/property"
 )
 
@@ -35,7 +36,7 @@ var (
 		'A': {"6", "7", "0"}, 'B': {"6", "7", "0"}, 'P': {"8", "9"}, 'Q': {"8", "9", "10"}, 'W': {"r", "r", "w"},
 		'N': strings.Fields("0 0 1 2 3 4 7 8 15 16 31 32 56 63 64 -1 -8 255 2147483647 -2147483648"),
 		'K': strings.Fields("0 0 1 4 7 8 8 12 15 16 56 63"), 'S': {"8", "16", "32", "64", "64"}, 'T': {"8", "16", "32"},
-		'F': strings.Fields("-8 -8 -16 -16 -24 -32 -4 -12 -9"), 'L': {"-8", "-16", "-24"}, 'M': {"hash", "small"},
+		'F': strings.Fields("-8 -8 -16 -16 -24 -32 -4 -12 -9"), 'L': {"-8", "-16", "-24"}, 'M': {"hash", "hash", "small", "percpu", "data", "rodata"},
 		'O': strings.Fields("= += += -= *= /= %= s/= s%= &= &= |= ^= <<= >>= s>>="),
 		'C': strings.Fields("== != > > >= < <= s> s>= s< s<= &"), 'U': {"neg", "swap", "truncate"}, 'X': {"add", "xchg", "cmpxchg"},
 	}
@@ -52,6 +53,11 @@ var (
 		"r1 = map ring; r2 = 16; r3 = 0; bpf ringbuf_reserve; rP = r0; if r0 == 0 goto ~; r1 = r0; r2 = 0; bpf ringbuf_submit; r0 = 0",
 		"r1 = rP; r2 = 0; bpf ringbuf_submit; r0 = 0", "r1 = rP; r2 = rA; r3 = 0; bpf probe_read_user_str",
 		"r1 = r10; r1 += F; r2 = K; r3 = 0; bpf probe_read_user_str", "r1 = map ring; r2 = rP; r3 = rA; r4 = 0; bpf ringbuf_output",
+		"r1 = map M; r2 = r10; r2 += L; r3 = rP; r4 = 0; bpf map_update_elem", "r1 = map M; r2 = rP; r3 = &data; r4 = rA; bpf map_update_elem",
+		"r1 = map M; r2 = rP; bpf map_delete_elem", "rA = map M", "r1 = rA; r2 = rP; bpf map_lookup_elem; rP = r0",
+		"r1 = rP; r2 = K; r3 = rA; bpf probe_read_kernel", "r1 = rP; r2 = rA; bpf get_current_comm",
+		"r1 = rP; r2 = K; r3 = rA; bpf trace_printk", "r1 = &data; r2 = 64; r3 = rP; r4 = rA; bpf trace_vprintk",
+		"r1 = u64[r10-40]; r2 = map programs; r3 = rA; bpf tail_call",
 		"r1 = rA; r2 = rP; call f1", "r1 = rA; r2 = r10; r2 += L; call f1; rP = r0",
 		"r1 = K; r2 = func f2; r3 = r10; r3 += L; r4 = 0; bpf loop", "r1 = rA; r2 = func f2; r3 = rP; r4 = 0; bpf loop",
 	}
@@ -79,7 +85,7 @@ func (b *breeder) statement(function int) string {
 }
 
 func (b *breeder) text() string {
-	text := "r6 = u64[r1]; r7 = u8[r1+8]; r8 = &data; r9 = r10; r9 += -16; u64[r10-8] = 0; u64[r10-16] = 0; r0 = 0;"
+	text := "u64[r10-40] = r1; r6 = u64[r1]; r7 = u8[r1+8]; r8 = &data; r9 = r10; r9 += -16; u64[r10-8] = 0; u64[r10-16] = 0; r0 = 0;"
 	for i, statements := range b.functions {
 		name := fmt.Sprint("f", i)
 		if i > 0 && !strings.Contains(text, " "+name+";") {
@@ -95,8 +101,11 @@ func (b *breeder) text() string {
 	return text
 }
 
-// breed runs every program that verifies on the way, and returns how many did.
-func breed(t interface{ Fatalf(string, ...any) }, choices []byte) (verified int) {
+// A trial runs a verified program, and returns what it did wrong or nil.
+type trial func(*object.Program, *Facts, *rand.Rand) (violation any)
+
+// breed tries every program that verifies on the way, and returns how many did.
+func breed(t interface{ Fatalf(string, ...any) }, choices []byte, try trial) (verified int) {
 	b := &breeder{choices: choices}
 	b.global = b.choose(3) == 0
 	for i := range b.functions {
@@ -127,14 +136,22 @@ func breed(t interface{ Fatalf(string, ...any) }, choices []byte) (verified int)
 			continue
 		}
 		verified++
-		for range 8 {
-			if violation := runChecked(p, facts, random); violation != nil {
-				t.Fatalf("%v in the verified program\n%s", violation, b.text())
-			}
+		if violation := try(p, facts, random); violation != nil {
+			t.Fatalf("%v in the verified program\n%s", violation, b.text())
 		}
 	}
 	return verified
 }
+
+func onCheckedMachine(p *object.Program, facts *Facts, random *rand.Rand) (violation any) {
+	for i := 0; i < 8 && violation == nil; i++ {
+		violation = runChecked(p, facts, random)
+	}
+	return violation
+}
+
+// For the tests that link the programs, which cannot be in this package.
+var Breed, RandomChoices = breed, randomChoices
 
 func randomChoices(seed uint64) []byte {
 	random, choices := rand.New(rand.NewPCG(seed, 0)), make([]byte, 600)
@@ -147,7 +164,9 @@ func randomChoices(seed uint64) []byte {
 func TestVerifiedProgramsKeepToTheirMemory(t *testing.T) {
 	t.Parallel()
 	verified := 0
-	property.Check(t, func(t *rapid.T) { verified += breed(t, randomChoices(rapid.Uint64().Draw(t, "seed"))) })
+	property.Check(t, func(t *rapid.T) {
+		verified += breed(t, randomChoices(rapid.Uint64().Draw(t, "seed")), onCheckedMachine)
+	})
 	if verified < 3000 {
 		t.Errorf("only %d programs verified, too few to show anything", verified)
 	}
@@ -157,5 +176,5 @@ func FuzzSoundness(f *testing.F) {
 	for seed := range uint64(4) {
 		f.Add(randomChoices(seed))
 	}
-	f.Fuzz(func(t *testing.T, choices []byte) { breed(t, choices[:min(len(choices), 2000)]) })
+	f.Fuzz(func(t *testing.T, choices []byte) { breed(t, choices[:min(len(choices), 2000)], onCheckedMachine) })
 }

@@ -30,7 +30,7 @@ struct node {
 // Each bucket belongs to a stripe, so threads that work on different keys seldom share a cache line.
 struct stripe {
     _Alignas(128) u64 free;
-    u64 entries; // may be negative for a moment
+    u64 entries; // errs low while they change, so that no key is refused for lack of room that is there
 };
 
 struct table {
@@ -253,11 +253,12 @@ __attribute__((noinline)) s64 hash_delete(HANDLE, const u8 *key) {
         if (number <= 0) {
             return number ? number : -ENOENT;
         }
+        fetch_add(&stripe_of(bucket)->entries, -1);
         if (likely(swap_if(&node_at(number)->next, at.next, relinked(at.next, DEAD | (at.next & NUMBER))))) {
-            fetch_add(&stripe_of(bucket)->entries, -1);
             unlink(bucket, key, &at, at.next & NUMBER);
             return 0;
         }
+        fetch_add(&stripe_of(bucket)->entries, 1);
     }
     return -EBUSY;
 }
