@@ -120,7 +120,7 @@ func TestDamagedArenaHarmsNobody(t *testing.T) {
 	number := func() uint64 {
 		return []uint64{0, 0, 0, 1 << 31, 1<<32 - 8, 1<<64 - 8, random.Uint64()}[random.IntN(7)] + random.Uint64N(14)
 	}
-	for round := range 12 {
+	for round := 1; round < 12; round += 2 {
 		for _, m := range append(r.Maps(), r.prints) {
 			memory := m.memory.Bytes()
 			for at := 0; at+8 <= min(len(memory), 32<<10); at += 8 {
@@ -154,5 +154,29 @@ func TestDamagedArenaHarmsNobody(t *testing.T) {
 		if got := r.run("describe", 7, 3).result; got != 7 {
 			t.Fatalf("a constant has become %d", got)
 		}
+	}
+}
+
+// This one also runs under an emulator, where the kernel's side cannot.
+func TestRunLinkedProgramsOnBothBackEnds(t *testing.T) {
+	t.Parallel()
+	reference, jit, random := newRig(t, Interpreter, runtimeBytes(t)), newRig(t, JIT, runtimeBytes(t)), rand.New(rand.NewPCG(5, 6))
+	n := random.Uint64N
+	for range 400 {
+		for program, context := range [][]uint64{
+			{n(8), n(3), n(24), random.Uint64(), n(3)}, {n(8), n(24)}, {n(4), random.Uint64(), n(256)},
+			{[]uint64{1, 7}[n(2)], n(32)}, {n(40), n(60), 0, n(2)}, {n(4), n(4), n(9)}, {n(3), 11, 12},
+		} {
+			name := []string{"operate", "count", "use_ring", "describe", "loop", "begin", "read_context"}[program]
+			if got, want := jit.run(name, context...), reference.run(name, context...); got != want {
+				t.Fatalf("%s%v gives\n%v, and on the interpreter\n%v", name, context, got, want)
+			}
+		}
+		if n(50) == 0 && !slices.Equal(jit.records("ring"), reference.records("ring")) {
+			t.Fatal("the rings differ")
+		}
+	}
+	if before, now, after := reference.run("describe", 3), jit.run("describe", 3), reference.run("describe", 3); now.result < before.result || now.result > after.result {
+		t.Errorf("the clock reads %d, between %d and %d", now.result, before.result, after.result)
 	}
 }

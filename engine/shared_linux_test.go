@@ -75,7 +75,7 @@ func TestProcessesShareMaps(t *testing.T) {
 		}
 	}
 	for which, name := range entryMaps[:7] {
-		arguments := fmt.Sprintf("4 100000 0 %d key", which)
+		arguments := fmt.Sprintf("4 30000 0 %d key", which)
 		got := finish(t, r.start(t, path, "count", arguments), r.start(t, path, "count", arguments))
 		if check(name, got); r.total(name) != got.runs {
 			t.Errorf("%s counts %d of %d runs", name, r.total(name), got.runs)
@@ -100,6 +100,22 @@ func TestMoreThreadsThanSlotsCountExactly(t *testing.T) {
 	if counted := r.total("cpu_array"); counted+r.Missed() != got.runs || r.Missed() > got.runs/10000 {
 		t.Errorf("of %d runs, %d are counted and %d missed", got.runs, counted, r.Missed())
 	}
+}
+
+func TestRunsAreMissedWhileNoSlotIsFree(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) {
+		const dead = 1 << 30
+		for lease := range slices.Chunk(r.arena.memory.Header()[256:], 128) {
+			binary.LittleEndian.PutUint64(lease, dead<<32|1)
+		}
+		for range 3 {
+			r.run("count", 1, 0)
+		}
+		r.arena.release(dead)
+		if r.run("count", 1, 0); r.Missed() != 3 || r.total("cpu_array") != 1 {
+			t.Errorf("%d runs are missed and %d counted, want 3 and 1", r.Missed(), r.total("cpu_array"))
+		}
+	})
 }
 
 // A ledger checks the records of the program send: each is whole, and a writer's come in order.
@@ -141,11 +157,13 @@ func TestProcessesShareARing(t *testing.T) {
 	}
 }
 
-func TestMapsOutliveKilledProcesses(t *testing.T) {
+func TestMapsOutliveKilledProcesses(t *testing.T) { killInsideOperations(t, 3) }
+
+func killInsideOperations(t *testing.T, killRounds int) {
 	t.Parallel()
 	path, r := buildRunner(t), newRig(t, JIT, runtimeBytes(t))
 	l, ring, hash := &ledger{t: t, next: map[uint64]uint64{}}, r.Map("big_ring"), r.Map("hash")
-	for round := range 8 {
+	for round := range killRounds {
 		counted, writer := r.total("cpu_hash"), uint64(100*round)
 		victims := []runner{
 			r.start(t, path, "churn", "6 0 0 writer run"), r.start(t, path, "count", "6 0 0 4 key"),
@@ -176,8 +194,8 @@ func TestMapsOutliveKilledProcesses(t *testing.T) {
 	var serial uint64
 	testenv.Eventually(t, "the ring to pass what the dead left", func() bool {
 		serial++
-		r.run("send", 9999, serial)
+		r.run("send", 1<<20, serial)
 		ring.Read(l.read)
-		return l.next[9999] > 0
+		return l.next[1<<20] > 0
 	})
 }

@@ -27,7 +27,7 @@ var exit = insn.Instruction{Op: insn.Exit}
 // rewrite returns b with each instruction replaced. A jump may be replaced only by nothing or by one jump, which keeps
 // its target. Jumps in any other replacement stay within it, or go to its end.
 func (b body) rewrite(replace func(at int, in insn.Instruction) body) body {
-	var out body
+	out := make(body, 0, len(b))
 	starts := make([]int, len(b)+1)
 	for at, in := range b {
 		out = append(out, replace(at, in)...)

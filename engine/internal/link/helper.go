@@ -73,7 +73,7 @@ func (l *linker) instantiate(c copyOf) int {
 		})
 		l.Needs |= needs[c.name]
 		// Only what can still be reached is copied in turn.
-		return b.simplify().rewrite(func(_ int, in insn.Instruction) body {
+		return l.simplified(c, b).rewrite(func(_ int, in insn.Instruction) body {
 			if in.Op != insn.CallHelper {
 				return body{in}
 			}
@@ -89,6 +89,19 @@ func (l *linker) instantiate(c copyOf) int {
 			}
 		})
 	})
+}
+
+// simplified remembers what it has done, because an object's programs mostly need the same copies.
+func (u *Unit) simplified(c copyOf, b body) body {
+	c.callback = 0
+	if known := u.copies[c]; slices.Equal(known[0], b) {
+		return known[1]
+	}
+	if u.copies == nil {
+		u.copies = map[copyOf][2]body{}
+	}
+	u.copies[c] = [2]body{b, b.simplify()}
+	return u.copies[c][1]
 }
 
 func arenaAddress(dst insn.Reg, offset int) insn.Instruction {

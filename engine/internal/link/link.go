@@ -34,6 +34,9 @@ type Unit struct {
 	Maps     []*Map   // in the object's order
 	Programs []Source // a program array holds an index here, plus 1
 	Prints   *Map     // a ring
+
+	copies   map[copyOf][2]body // before and after they were simplified
+	linkable map[int]bool       // by program
 }
 
 type linker struct {
@@ -155,10 +158,16 @@ func (l *linker) dispatcher(first int) int {
 
 // canLink reports whether a program links by itself. One that does not must not take the others with it.
 func (l *linker) canLink(index int) bool {
-	trial := l.newLinker()
-	trial.signatures, trial.contextSize = l.signatures, l.contextSize
-	trial.own(ownFunction{index, 0})
-	return trial.err == nil
+	if l.linkable == nil {
+		l.linkable = map[int]bool{}
+	}
+	if _, tried := l.linkable[index]; !tried {
+		trial := l.newLinker()
+		trial.signatures, trial.contextSize = l.signatures, l.contextSize
+		trial.own(ownFunction{index, 0})
+		l.linkable[index] = trial.err == nil
+	}
+	return l.linkable[index]
 }
 
 // handle is what a register holds for the map or the function with an index. It serves only to tell them apart.

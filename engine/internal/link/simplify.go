@@ -78,8 +78,8 @@ func (k *known) merge(other known) bool {
 	}
 	before := k.set
 	k.set &= other.set
-	for r, value := range k.values {
-		if value != other.values[r] {
+	for r := range k.values {
+		if k.values[r] != other.values[r] {
 			k.set &^= 1 << r
 		}
 	}

@@ -24,9 +24,14 @@ type Reader struct {
 	mu       sync.Mutex
 	position uint64 // the ring has a copy, which is not trusted
 	record   []byte
-	// Unfinished records before the position overdue have been so since at least that time.
-	overdue uint64
+	stall    stall
+}
+
+// A stall is a wait for an unfinished record.
+type stall struct {
 	since   time.Time
+	at, end uint64 // the record's position, and the end of what was reserved then
+	expired bool   // in this call of Read, so other unfinished records before end are as old
 }
 
 // NewReader returns the one reader of a new ring.
@@ -41,13 +46,16 @@ func (r *Reader) Lost() uint64 { return r.word(ringLost).Load() + r.skipped.Load
 func (r *Reader) header(position uint64) (header uint32, at int, ok bool) {
 	at = ringData + int(position)&r.m.Mask&^7
 	word := r.word(at).Load()
-	return uint32(word), at, word>>32 == (position*0x9e3779b97f4a7c15|1<<63)>>32
+	return uint32(word), at, word>>32 == stamp(position)
 }
+
+func stamp(position uint64) uint64 { return (position*0x9e3779b97f4a7c15 | 1<<63) >> 32 }
 
 // Read calls each with the finished records that are there now, in order. A record is valid only during that call.
 func (r *Reader) Read(now time.Time, each func(record []byte)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.stall.expired = false
 	end := r.word(ringProduced).Load()
 	if end-r.position > uint64(r.m.Mask) || end%8 != 0 {
 		r.skipped.Add(1)
@@ -76,10 +84,11 @@ func (r *Reader) Read(now time.Time, each func(record []byte)) {
 
 // giveUp passes over an unfinished record if it has been so for too long, and holds up others or has filled the ring.
 func (r *Reader) giveUp(now time.Time, end uint64) bool {
-	if int64(r.overdue-r.position) <= 0 {
-		r.overdue, r.since = end, now
+	s := &r.stall
+	if s.since.IsZero() || s.at != r.position && (!s.expired || int64(s.end-r.position) <= 0) {
+		*s = stall{since: now, at: r.position, end: end}
 	}
-	if now.Sub(r.since) < Patience {
+	if s.expired = now.Sub(s.since) >= Patience; !s.expired {
 		return false
 	}
 	next := r.position + 8

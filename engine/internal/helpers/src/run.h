@@ -10,6 +10,7 @@ struct slots {
     _Alignas(128) u64 used; // no slot from this one on has ever been leased
     _Alignas(128) u64 turn;
     u64 missed;
+    u64 starved; // the last search failed, so the next does not wait
     struct {
         _Alignas(128) u64 holder; // a pid_tgid
     } leases[];
@@ -40,17 +41,23 @@ INLINE int try_slot(u64 slot, u64 holder) {
 OUTLINE int find_slot(u64 holder) {
     for (int tries = 0; tries < 4; tries++) {
         if (try_slot(fetch_add(&SLOTS->turn, 1) % PARAMETER(slot_spread), holder)) {
+            STORE(SLOTS->starved, 0);
             return 1;
         }
     }
-    for (int yields = 0; yields < 64; yields++) {
+    for (int yields = LOAD(SLOTS->starved) ? 0 : 64;; yields--) {
         for (u64 slot = 0; slot < SLOT_COUNT; slot++) {
             if (try_slot(slot, holder)) {
+                STORE(SLOTS->starved, 0);
                 return 1;
             }
         }
+        if (!yields) {
+            break;
+        }
         SYSCALL(sched_yield);
     }
+    STORE(SLOTS->starved, 1);
     fetch_add(&SLOTS->missed, 1);
     return 0;
 }
