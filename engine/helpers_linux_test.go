@@ -137,6 +137,16 @@ func TestEventsClocksAndChance(t *testing.T) {
 	})
 }
 
+func TestPaddingIsZeros(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) {
+		r.run("use_ring", 0, 1<<63, 0, 4) // which fails, and leaves its numbers on the stack
+		r.run("send_padded", 7)
+		if got := r.records("ring"); !slices.Equal(got, []string{string(words(1, 7))}) {
+			t.Errorf("the records are %q", got)
+		}
+	})
+}
+
 func TestHighHalvesOfArgumentsAreIgnored(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) {
 		if got := r.run("begin", 1<<40|2, 0, 1); got.returned != 3 || got.result != 100 {

@@ -34,7 +34,8 @@ func (p *Program) Name() string { return p.name }
 // Section returns the name of its section, which may say where it is to be hooked.
 func (p *Program) Section() string { return p.section }
 
-// Refusal returns why the program may not run, or nil.
+// Refusal returns why the program may not run, or nil. If the engine only lacks something that the program needs,
+// the error is an errors.ErrUnsupported.
 func (p *Program) Refusal() error { return p.refusal }
 
 func (p *Program) arena() *Arena { return p.instance.arena }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,6 +17,8 @@ import (
 	"xtop/engine"
 	"xtop/internal/testenv"
 )
+
+var lacking = regexp.MustCompile(`has no hook|is not supported|CO-RE relocation|no kernel symbols`)
 
 // refusals loads an object with some NAME=VALUE settings, and returns the verdicts that are not ok.
 func refusals(t *testing.T, data []byte, settings ...string) (refused []string, programs int) {
@@ -33,6 +36,9 @@ func refusals(t *testing.T, data []byte, settings ...string) (refused []string, 
 	verdicts := o.Verify()
 	for _, v := range verdicts {
 		if v.Refusal != nil {
+			if errors.Is(v.Refusal, errors.ErrUnsupported) != lacking.MatchString(v.Refusal.Error()) {
+				t.Errorf("the refusal is of the wrong kind: %v", v.Refusal)
+			}
 			refused = append(refused, v.Refusal.Error())
 		}
 	}

@@ -150,6 +150,17 @@ int send_event(__u64 *ctx) {
     return (int)bpf_perf_event_output(ctx, &events, BPF_F_CURRENT_CPU, &value, sizeof value);
 }
 
+SEC("uprobe")
+int send_padded(const __u64 *ctx) {
+    struct {
+        __u8 kind;
+        __u64 value;
+    } event;
+    event.kind = 1;
+    event.value = ctx[0];
+    return (int)bpf_ringbuf_output(&ring, &event, sizeof event, 0);
+}
+
 // The helper, a size and an address.
 SEC("uprobe")
 int read_memory(const __u64 *ctx) {

@@ -3,6 +3,9 @@
 package abi
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 )
@@ -13,6 +16,7 @@ type Profile struct {
 	Maps     map[ebpf.MapType]MapUse
 	Helpers  map[asm.BuiltinFunc]Helper
 	Aligned  bool // every access must be aligned, not only atomic ones and those to the stack
+	Pads     bool // the holes in a structure on the stack are zeroed, as Facts.Padded asks, so helpers may read them
 
 	MaxWork int                        // instructions in one run, if that is limited
 	Costs   map[asm.BuiltinFunc]int    // of slow helpers, in instructions
@@ -78,3 +82,10 @@ type Helper struct {
 	Result Result
 	MapUse MapUse
 }
+
+// Lacks returns an error about something that the kernel may have and the engine does not. It is an errors.ErrUnsupported.
+func Lacks(format string, args ...any) error { return lack{fmt.Errorf(format, args...)} }
+
+type lack struct{ error }
+
+func (lack) Is(target error) bool { return target == errors.ErrUnsupported }

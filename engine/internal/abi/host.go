@@ -37,6 +37,7 @@ func Host() *Profile {
 			GPUHash: Entries | Changes, GPUArray: Entries | Changes, GPUSharedArray: Entries | Changes, GPUHostArray: Entries | Changes,
 		},
 		Helpers: hostHelpers(),
+		Pads:    true,
 	}
 }
 

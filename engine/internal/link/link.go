@@ -180,7 +180,11 @@ func (l *linker) own(f ownFunction) int {
 		l.Reads |= p.Facts.ContextRead
 		all := p.Code.Functions()
 		bounds := all[slices.IndexFunc(all, func(each insn.Function) bool { return each.Start == f.start })]
-		return body(p.Code[bounds.Start:bounds.End]).rewrite(func(at int, in insn.Instruction) body {
+		var padding body
+		for _, offset := range p.Facts.Padded[f.start] {
+			padding = append(padding, insn.Instruction{Op: insn.Store, Dst: insn.R10, Size: 8, Off: int32(offset)})
+		}
+		return append(padding, body(p.Code[bounds.Start:bounds.End]).rewrite(func(at int, in insn.Instruction) body {
 			at += f.start
 			target, _ := in.Target(at)
 			switch reached := p.Facts.Reached; {
@@ -200,7 +204,7 @@ func (l *linker) own(f ownFunction) int {
 				return l.variable(in.Dst, l.use(p, int(uint32(in.Imm))), uint64(in.Imm)>>32)
 			}
 			return body{in}
-		})
+		})...)
 	})
 }
 

@@ -1,7 +1,6 @@
 package maps
 
 import (
-	"errors"
 	"fmt"
 	"math/bits"
 
@@ -97,7 +96,7 @@ func (l *Layout) check(spec *ebpf.MapSpec) error {
 	const flagBuildID = 1 << 5
 	switch {
 	case l.Kind == 0:
-		return fmt.Errorf("the map type %v is not supported", spec.Type)
+		return abi.Lacks("the map type %v is not supported", spec.Type)
 	case l.MaxEntries < 1 || l.MaxEntries > maxEntries:
 		return fmt.Errorf("its max_entries is %d, and must be from 1 to %d", l.MaxEntries, maxEntries)
 	case l.Kind == Ring && (l.MaxEntries < 4096 || l.MaxEntries != powerOfTwo(l.MaxEntries)):
@@ -115,7 +114,7 @@ func (l *Layout) check(spec *ebpf.MapSpec) error {
 	case l.Kind == Stacks && (l.ValueSize%8 != 0 || l.ValueSize > 8*maxFrames):
 		return fmt.Errorf("its value has %d bytes, and must hold from 1 to %d addresses", l.ValueSize, maxFrames)
 	case l.Kind == Stacks && spec.Flags&flagBuildID != 0:
-		return errors.New("stacks with build ids are not supported")
+		return abi.Lacks("stacks with build ids are not supported")
 	}
 	return nil
 }

@@ -3,10 +3,11 @@ package object
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
+
+	"xtop/engine/internal/abi"
 )
 
 // contextTypes have layouts that the kernel's ABI fixes, so the object's own are right on every machine.
@@ -59,7 +60,7 @@ func (l *linker) relocate(code asm.Instructions) map[int]error {
 			err = apply(fixups[0], &code[i])
 		}
 		if err != nil {
-			failed[i] = fmt.Errorf("its CO-RE relocation cannot be resolved: %w", err)
+			failed[i] = abi.Lacks("its CO-RE relocation cannot be resolved: %w", err)
 		}
 	}
 	return failed

@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
 
+	"xtop/engine/internal/abi"
 	"xtop/engine/internal/insn"
 )
 
@@ -168,7 +169,7 @@ func (l *linker) external(ins asm.Instruction, symbol external) (asm.Instruction
 	case isAddress && symbol.weak:
 		return asm.LoadImm(ins.Dst, 0, asm.DWord), nil
 	}
-	return placeholder(ins), fmt.Errorf("the object does not define %s, and the engine has no kernel symbols", symbol.name)
+	return placeholder(ins), abi.Lacks("the object does not define %s, and the engine has no kernel symbols", symbol.name)
 }
 
 func loadMap(dst asm.Register, ref insn.Ref, index int, offset uint32) asm.Instruction {

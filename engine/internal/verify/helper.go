@@ -37,7 +37,7 @@ func (v *verifier) helper(s *state, in insn.Instruction) error {
 	if reason, refused := v.profile.Refused[asm.BuiltinFunc(in.Imm)]; refused {
 		return errors.New(reason)
 	} else if !ok {
-		return fmt.Errorf("the helper %s is not supported", helperName(asm.BuiltinFunc(in.Imm)))
+		return abi.Lacks("the helper %s is not supported", helperName(asm.BuiltinFunc(in.Imm)))
 	}
 	v.work += s.size()
 	call := &helperCall{verifier: v, Helper: signature, s: s}
@@ -133,7 +133,7 @@ func (c *helperCall) useMap(m *object.Map) error {
 	uses, supported := c.profile.Maps[m.Type]
 	switch {
 	case !supported:
-		return fmt.Errorf("%s has the map type %v, which is not supported", m.Name, m.Type)
+		return abi.Lacks("%s has the map type %v, which is not supported", m.Name, m.Type)
 	case uses&c.MapUse == 0:
 		return fmt.Errorf("%s has the map type %v, which this helper does not take", m.Name, m.Type)
 	case c.MapUse == abi.Changes && !m.Writable():
@@ -195,7 +195,7 @@ func (c *helperCall) finish() error {
 		result = &value{referent: referent{kind: record, size: int(c.size), reference: id}, nullable: true, id: id}
 	case abi.NoReturn:
 		if c.s.depth() > 0 {
-			return fmt.Errorf("bpf_%s is supported only in the program's first function", c.Name)
+			return abi.Lacks("bpf_%s is supported only in the program's first function", c.Name)
 		}
 		if err := c.s.checkReleased(); err != nil {
 			return err

@@ -125,6 +125,9 @@ func (m *machine) function(entry int, arguments []uint64) (uint64, bool) {
 
 func (m *machine) run(at int, f file) (result uint64, set bool) {
 	frame := &region{bytes: make([]byte, insn.StackSize), blank: slices.Repeat([]bool{true}, insn.StackSize), floor: insn.StackSize - m.facts.StackDepth[at]}
+	for _, offset := range m.facts.Padded[at] {
+		clear(frame.blank[insn.StackSize+offset:][:slotSize])
+	}
 	f[insn.R10] = m.add(frame) + insn.StackSize
 	defer func() { frame.gone = true }()
 	for ; ; at++ {

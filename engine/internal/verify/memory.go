@@ -81,7 +81,7 @@ func (v *verifier) locate(s *state, r insn.Reg, offset int32, size uint64, how a
 	v.facts.StackDepth[owner.entry] = max(v.facts.StackDepth[owner.entry], (-p.first+slotSize-1)&^(slotSize-1))
 	v.work += p.last - p.first + p.size
 	if how&reads != 0 {
-		err = owner.checkInitialised(p.first, p.last+p.size)
+		err = v.checkInitialised(owner, p.first, p.last+p.size, v.profile.Pads && how == reads)
 	}
 	return p, err
 }

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"fmt"
+	"slices"
 
 	"xtop/engine/internal/bounds"
 )
@@ -21,12 +22,17 @@ func shift(op bounds.Op, set bounds.Set, bytes int) bounds.Set {
 	return bounds.Apply(op, true, set, bounds.Exactly(uint64(8*bytes)))
 }
 
-func (f *frame) checkInitialised(start, end int) error {
+// checkInitialised may take the rest of a slot that is partly written for padding, which compilers leave as it is.
+func (v *verifier) checkInitialised(f *frame, start, end int, pads bool) error {
 	for offset := start; offset < end; offset++ {
 		index, position := slotAt(offset)
 		slot := f.cell(index)
-		if slot.value == nil || slot.blank>>position&1 != 0 {
+		blank := slot.blank>>position&1 != 0
+		if slot.value == nil || blank && !pads {
 			return fmt.Errorf("the stack at r10%+d is not initialised", offset)
+		}
+		if padded := v.facts.Padded[f.entry]; blank && !slices.Contains(padded, offset-position) {
+			v.facts.Padded[f.entry] = append(padded, offset-position)
 		}
 		slot.origin.require(present)
 	}

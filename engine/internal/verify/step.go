@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 
+	"xtop/engine/internal/abi"
 	"xtop/engine/internal/bounds"
 	"xtop/engine/internal/insn"
 )
@@ -46,7 +47,7 @@ func (v *verifier) step(s *state) (fork *state, err error) {
 	case op == insn.CallHelper:
 		err = v.helper(s, in)
 	default:
-		err = errors.New("only helpers and the program's own functions can be called, and not through a register")
+		err = abi.Lacks("only helpers and the program's own functions can be called, and not through a register")
 	}
 	if err == nil {
 		s.at = next

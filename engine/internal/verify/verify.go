@@ -26,6 +26,7 @@ type Facts struct {
 	CallbacksAt map[int][]int         // the functions given to each helper call that takes one
 	MapsAt      map[int][]*object.Map // all the maps given to each helper call that takes one
 	Written     map[*object.Map]bool  // the maps whose entries it may change
+	Padded      map[int][]int         // by function: the offsets of the 8-byte slots that must be zeros when it starts
 	ContextRead uint64                // bit i is set if it may read the 8 bytes at offset 8*i of the context
 	ContextSize int
 	Work        int // no run executes more instructions, if the profile limits that
@@ -37,7 +38,10 @@ type Refusal struct {
 	Instruction string
 	Source      string // "file:line: text", if the object says
 	Reason      string
+	cause       error
 }
+
+func (r *Refusal) Unwrap() error { return r.cause }
 
 func (r *Refusal) Error() string {
 	text := fmt.Sprintf("instruction %d", r.At)
@@ -76,7 +80,7 @@ func within(steps int, p *object.Program, profile *abi.Profile) (*Facts, error) 
 		}
 	}
 	if v.contextSize < 0 {
-		return nil, fmt.Errorf("the engine has no hook for the section %s", p.Section)
+		return nil, abi.Lacks("the engine has no hook for the section %s", p.Section)
 	}
 	err := p.Invalid
 	if err == nil {
@@ -98,7 +102,7 @@ func within(steps int, p *object.Program, profile *abi.Profile) (*Facts, error) 
 	}
 	v.facts = Facts{Reached: make([]bool, len(p.Code)), StackDepth: map[int]int{}, MapAt: map[int]*object.Map{}}
 	v.facts.BytesAt, v.facts.CallbacksAt, v.facts.Written = map[int]int{}, map[int][]int{}, map[*object.Map]bool{}
-	v.facts.MapsAt = map[int][]*object.Map{}
+	v.facts.MapsAt, v.facts.Padded = map[int][]*object.Map{}, map[int][]int{}
 	v.costs, v.facts.ContextSize = map[string]int{}, v.contextSize
 	start := &state{frames: []frame{newFrame(0, 0)}}
 	start.set(insn.R1, &value{referent: referent{kind: context}})
@@ -120,7 +124,7 @@ func (v *verifier) refuse(at int, reason error) error {
 	if _, placed := errors.AsType[*Refusal](reason); placed {
 		return reason
 	}
-	return &Refusal{At: at, Instruction: v.Code[at].String(), Source: v.source(at), Reason: reason.Error()}
+	return &Refusal{At: at, Instruction: v.Code[at].String(), Source: v.source(at), Reason: reason.Error(), cause: reason}
 }
 
 func (v *verifier) source(at int) string {

@@ -57,7 +57,7 @@ var pairs = []struct{ name, program, safe, unsafe, reason string }{
 	{"null test of a copy", lookup + "r6 = r0; %s; if r0 == 0 goto out; u8[r6] = 1" + end, "", lookup, "test it for null first"},
 	{"arithmetic before the test", lookup + "%s; if r0 == 0 goto out; u8[r0] = 1" + end, "", "r0 += 8", "arithmetic on"},
 	{"value end", lookup + "if r0 == 0 goto out; u64[r0+%s] = 1" + end, "8", "9", "a value of hash has 16 bytes"},
-	{"key", "%s[r10-4] = 0; r1 = map hash; r2 = r10; r2 += -4; bpf map_lookup_elem" + end, "u32", "u16", "argument 2 of bpf_map_lookup_elem"},
+	{"key", "u16[r10-%s] = 0; r1 = map hash; r2 = r10; r2 += -4; bpf map_lookup_elem" + end, "4", "12", "argument 2 of bpf_map_lookup_elem"},
 	{"kind of map", "r2 = r1; r1 = map %s; bpf map_lookup_elem" + end, "hash", "ring", "this helper does not take"},
 	{"unsupported map", "r2 = r1; r1 = map %s; bpf map_lookup_elem" + end, "hash", "trie", "LPMTrie, which is not supported"},
 	{"map as memory", "r1 = %s; r0 = u8[r1]; exit", "&data", "map data", "the map data, not a pointer"},
