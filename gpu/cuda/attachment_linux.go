@@ -43,6 +43,7 @@ type attachment struct {
 	stacks  *stacks.Process
 	region  *agent.Region
 	report  func(processState)
+	counts  *counting
 
 	pacer   *pace.Pacer
 	sampler pace.Stacks
@@ -54,8 +55,9 @@ type attachment struct {
 }
 
 // newAttachment takes over a region. With fromStart, its agent has been tracing since CUDA started.
-func newAttachment(config *Config, p *target.Process, region *agent.Region, fromStart bool, report func(processState)) *attachment {
-	a := &attachment{config: config, process: p, stacks: config.Stacks.Process(p), region: region, report: report, entryPoints: entryPoints{}}
+func newAttachment(config *Config, counts *counting, region *agent.Region, fromStart bool, report func(processState)) *attachment {
+	p := counts.process
+	a := &attachment{config: config, process: p, stacks: config.Stacks.Process(p), region: region, report: report, counts: counts, entryPoints: entryPoints{}}
 	var open uint64
 	if fromStart {
 		open, a.last.State = agent.FirstWindow, agent.Tracing
@@ -68,6 +70,7 @@ func newAttachment(config *Config, p *target.Process, region *agent.Region, from
 	a.Joiner = join.New(join.Config{
 		PID: p.PID, Sink: config.Sink, Unwind: a.unwind,
 		Weight: a.pacer.Weight, Observe: a.observe, ObserveUncalled: a.pacer.ChargeUncalled,
+		Counting: counts.active, Settle: counts.counter.Settled,
 	})
 	a.describePython()
 	region.SetStackShare(a.sampler.Share)
@@ -77,6 +80,7 @@ func newAttachment(config *Config, p *target.Process, region *agent.Region, from
 // Call takes a recorded call.
 func (a *attachment) Call(c agent.Call) {
 	a.pacer.Charge(c)
+	a.counts.traced(c)
 	a.Joiner.Call(c)
 }
 
@@ -144,14 +148,17 @@ func (a *attachment) poll() error {
 	}
 	// The status is read first, so that a window that it shows closed has had its calls counted.
 	status := a.region.Status()
+	a.counts.read(now)
 	if err := a.drain(now, status); err != nil {
 		return err
 	}
+	a.counts.settle(now)
 	if err := refusal(status); err != nil {
 		return err
 	}
-	opened, closed := a.pacer.Step(now, status, a.config.Full.Load())
-	a.lose(now, unseenBursts, int64(a.pacer.Unseen()))
+	// The first window stays open until the hooks are in, so that no launch falls between the two.
+	opened, closed := a.pacer.Step(now, status, a.config.Full.Load() || !a.counts.decided())
+	a.loseUnseen(now)
 	if opened {
 		a.NewWindow()
 	}
@@ -161,9 +168,17 @@ func (a *attachment) poll() error {
 	a.Emit(now)
 	a.sampler.Step(now, a.region.SetStackGap)
 	if status.State == agent.Tracing && a.pacer.Opened(status) {
-		a.report(processState{tracing: true, share: a.pacer.Share()})
+		if a.counts.start(); a.counts.decided() {
+			a.report(processState{tracing: true, share: a.pacer.Share(), uncounted: a.counts.err})
+		}
 	}
 	return a.look(now)
+}
+
+func (a *attachment) loseUnseen(now recorder.Time) {
+	if bursts := a.pacer.Unseen(); !a.counts.active() {
+		a.lose(now, unseenBursts, int64(bursts))
+	}
 }
 
 func (a *attachment) look(now recorder.Time) error {
@@ -202,6 +217,7 @@ func (a *attachment) drain(now recorder.Time, status agent.Status) error {
 
 // leave ends the lease, takes the last records, and waits for the agent to let go of CUPTI if it can still answer.
 func (a *attachment) leave(wait bool) {
+	a.counts.read(recorder.Now())
 	a.region.EndLease()
 	a.region.Wake()
 	for limit := time.Now().Add(longestFarewell); ; time.Sleep(5 * time.Millisecond) {
@@ -209,8 +225,9 @@ func (a *attachment) leave(wait bool) {
 		err := a.drain(recorder.Now(), status)
 		if err != nil || !wait || status.State != agent.Tracing || !a.process.Alive() || time.Now().After(limit) {
 			a.pacer.Finish(status)
-			a.lose(recorder.Now(), unseenBursts, int64(a.pacer.Unseen()))
+			a.loseUnseen(recorder.Now())
 			a.Finish(recorder.Now())
+			a.counts.settle(recorder.Now())
 			return
 		}
 	}

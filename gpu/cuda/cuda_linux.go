@@ -33,6 +33,8 @@ type Config struct {
 	Sink   recorder.Sink
 	// Full, while it is set, has every launch timed whatever that costs.
 	Full *atomic.Bool
+	// CountsOnly, until it is cleared, keeps the agent and CUPTI out of the processes.
+	CountsOnly *atomic.Bool
 	// Budget is the share of a process's time that tracing may add otherwise: 0.03 is 3%.
 	Budget float64
 	// Launcher is the one whose Env the job was started with, or nil.
@@ -163,20 +165,44 @@ func (c *collector) follow(ctx context.Context, m *member, p *target.Process, re
 	c.running.Go(func() {
 		defer close(f.done)
 		defer stop()
-		fromStart := region != nil
-		if !fromStart {
-			region, f.err = obtainAgent(ctx, p)
-		}
-		if f.err == nil {
-			defer region.Close()
-			f.err = newAttachment(&c.config, p, region, fromStart, report).run(ctx)
-		}
-		if f.err == nil || errors.Is(f.err, errReplaced) || errors.Is(f.err, context.Canceled) || errors.Is(f.err, target.ErrGone) {
+		if f.err = c.trace(ctx, p, region, report); ordinary(f.err) {
 			c.status.forget(p.PID)
 		} else {
 			report(processState{err: f.err})
 		}
 	})
+}
+
+// ordinary reports whether err is no failure to trace.
+func ordinary(err error) bool {
+	return err == nil || errors.Is(err, errReplaced) || errors.Is(err, context.Canceled) || errors.Is(err, target.ErrGone)
+}
+
+// trace counts and times launches. Where they cannot be timed, or are not to be, it only counts.
+func (c *collector) trace(ctx context.Context, p *target.Process, region *agent.Region, report func(processState)) error {
+	counts := newCounting(p, c.config.Sink)
+	defer counts.close()
+	if timing := func() bool { return !c.config.CountsOnly.Load() }; region == nil && !timing() {
+		if err := counts.runAlone(ctx, func() { report(processState{counting: true}) }, timing); err != nil || !timing() {
+			return err
+		}
+	}
+	err := c.time(ctx, counts, region, report)
+	if ordinary(err) || counts.runAlone(ctx, func() { report(processState{counting: true, err: err}) }, func() bool { return false }) != nil {
+		return err
+	}
+	return nil
+}
+
+func (c *collector) time(ctx context.Context, counts *counting, region *agent.Region, report func(processState)) (err error) {
+	fromStart := region != nil
+	if !fromStart {
+		if region, err = obtainAgent(ctx, counts.process); err != nil {
+			return err
+		}
+	}
+	defer region.Close()
+	return newAttachment(&c.config, counts, region, fromStart, report).run(ctx)
 }
 
 func (f *follower) ended() bool {

@@ -49,12 +49,16 @@ func TestOwnProfilerThatHoldsCUPTIIsLeftAlone(t *testing.T) {
 	testenv.OnEachDriver(t, func(t *testing.T, d testenv.Driver) {
 		program := testenv.Converse(t, d.ProfilerCommand(t))
 		program.Expect(t, "hold", "10 10")
-		status := startTrace(t, program.PID, true, nil).settle()
-		if status.State != recorder.ProbeUnavailable || !strings.Contains(status.Cause, "holds CUPTI") || status.Remedy == "" {
+		tr := startTrace(t, program.PID, true, nil)
+		if status := tr.settle(); status.State != recorder.ProbeDegraded || !strings.Contains(status.Cause, "holds CUPTI") || status.Remedy == "" {
 			t.Errorf("%+v", status)
 		}
 		program.Expect(t, "profile", "refused 39") // by itself: it has kept its subscription
+		program.Expect(t, "launch 50 1000", "done")
 		count(t, program)
+		if tr.detach(); tr.calls(spin) != 50 {
+			t.Errorf("%d kernels counted, want 50", tr.calls(spin))
+		}
 	})
 }
 
@@ -66,9 +70,10 @@ func TestOwnProfilerWorksDuringAndAfterAnAttachment(t *testing.T) {
 		program.Expect(t, "launch 5 1000", "done")
 		program.Expect(t, "profile", "10 10")
 		testenv.Eventually(t, "the probe to say so", func() bool { return strings.Contains(tr.status().Cause, "holds CUPTI") })
+		program.Expect(t, "launch 7 1000", "done")
 		tr.detach()
-		if n := len(tr.launches(recorder.LaunchKernel)); n != 5 {
-			t.Errorf("%d kernels, want the 5 before the program's profiler started", n)
+		if timed, counted := len(tr.launches(recorder.LaunchKernel)), tr.calls(spin); timed != 5 || counted != 22 {
+			t.Errorf("%d kernels timed and %d counted, want the 5 before the program's profiler started, and all 22", timed, counted)
 		}
 
 		tr = attach(t, program.PID, true)
@@ -106,7 +111,7 @@ func TestSecondXtopIsRefused(t *testing.T) {
 	first.awaitKernels(5)
 }
 
-func TestMissingCUPTICostsOnlyThisProbe(t *testing.T) {
+func TestMissingCUPTICostsOnlyKernelTimes(t *testing.T) {
 	d := testenv.FakeDriver(t)
 	if err := os.Remove(filepath.Join(d.Dir, "libcupti.so.13")); err != nil {
 		t.Fatal(err)
@@ -116,13 +121,16 @@ func TestMissingCUPTICostsOnlyThisProbe(t *testing.T) {
 	}
 	program := testenv.Converse(t, d.Command())
 	tr := startTrace(t, program.PID, false, nil)
-	if status := tr.settle(); status.State != recorder.ProbeUnavailable || !strings.Contains(status.Cause, "libcupti not found") || !strings.Contains(status.Remedy, cuptiVariable) {
+	if status := tr.settle(); status.State != recorder.ProbeDegraded || !strings.Contains(status.Cause, "libcupti not found") || !strings.Contains(status.Remedy, cuptiVariable) {
 		t.Errorf("%+v", status)
 	}
 	if _, err := Check(tr.job.Root); err == nil {
 		t.Error("Check finds nothing wrong")
 	}
 	program.Expect(t, "launch 5 1000", "done")
+	if tr.detach(); tr.calls(spin) != 5 {
+		t.Errorf("%d kernels counted, want 5", tr.calls(spin))
+	}
 }
 
 func TestCheckKnowsWhetherThereIsADriver(t *testing.T) {

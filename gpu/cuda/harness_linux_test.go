@@ -21,25 +21,33 @@ const (
 // A trace is one run of the collector.
 type trace struct {
 	*testing.T
-	events testenv.Events
-	full   atomic.Bool
-	job    *target.Job
-	detach func()
+	events     testenv.Events
+	full       atomic.Bool
+	countsOnly atomic.Bool
+	job        *target.Job
+	detach     func()
 }
 
 func startTrace(t *testing.T, pid int, full bool, launcher *Launcher) *trace {
+	t.Helper()
+	tr := &trace{T: t}
+	tr.full.Store(full)
+	return tr.start(pid, launcher)
+}
+
+func (tr *trace) start(pid int, launcher *Launcher) *trace {
+	t := tr.T
 	t.Helper()
 	job, err := target.NewJob(pid)
 	if err != nil {
 		t.Fatal(err)
 	}
-	tr := &trace{T: t, job: job}
-	tr.full.Store(full)
+	tr.job = job
 	resolver := stacks.NewResolver()
 	ctx, stop := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() {
-		done <- Run(ctx, Config{Job: job, Stacks: resolver, Sink: &tr.events, Full: &tr.full, Budget: 0.03, Launcher: launcher})
+		done <- Run(ctx, Config{Job: job, Stacks: resolver, Sink: &tr.events, Full: &tr.full, CountsOnly: &tr.countsOnly, Budget: 0.03, Launcher: launcher})
 	}()
 	tr.detach = sync.OnceFunc(func() {
 		stop()
@@ -81,11 +89,23 @@ func (tr *trace) settle() recorder.ProbeStatus {
 func (tr *trace) launches(kind recorder.LaunchKind) []*recorder.Launch {
 	var found []*recorder.Launch
 	for _, l := range testenv.EventsOf[*recorder.Launch](&tr.events) {
-		if l.Kind == kind {
+		if l.Kind == kind && !l.Batch {
 			found = append(found, l)
 		}
 	}
 	return found
+}
+
+// calls returns the number of calls under a name, whether they were timed or only counted.
+func (tr *trace) calls(name string) (n int) {
+	for _, l := range testenv.EventsOf[*recorder.Launch](&tr.events) {
+		if l.Name == name && l.Batch {
+			n += int(l.Weight)
+		} else if l.Name == name && !l.InGraph {
+			n++
+		}
+	}
+	return n
 }
 
 func (tr *trace) awaitKernels(n int) []*recorder.Launch {

@@ -33,7 +33,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.Var(list(&o.Probes, oneOf(session.Probes, laterProbes)), "probes", "collect only these: "+strings.Join(session.Probes, ", "))
 	completeWith(cmd, "probes", session.Probes)
 	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
-	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all", []string{"auto", "full"}, nil)
+	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"}, nil)
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
 	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe")
 	flags.StringVar(&f.spillDir, "spill-dir", "", "the `DIR` where a live session keeps its data (default: one on a local disk)")
@@ -50,7 +50,7 @@ func (f *collectFlags) config() (session.Config, error) {
 	if f.cpuSource != "auto" {
 		o.CPUSource = f.cpuSource
 	}
-	o.GPUFull = f.gpuDetail == "full"
+	o.GPUFull, o.GPUCountsOnly = f.gpuDetail == "full", f.gpuDetail == "counts"
 	return session.Config{Options: o, SpillDir: f.spillDir}, nil
 }
 

@@ -115,7 +115,7 @@ func (s *Session) notice(text string) {
 
 // agentEnvironment returns the variables that make a started command load the CUDA agent.
 func (s *Session) agentEnvironment() []string {
-	if !s.options.wants(ProbeCUDA) {
+	if !s.options.wants(ProbeCUDA) || s.options.GPUCountsOnly {
 		return nil
 	}
 	launcher, err := cuda.NewLauncher()

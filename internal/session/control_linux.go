@@ -27,6 +27,7 @@ func (s *Session) Do(c command.Command) error {
 		s.resume()
 	case command.SetGPUDetail:
 		s.gpuFull.Store(c.Full)
+		s.gpuCountsOnly.Store(false)
 	default:
 		return fmt.Errorf("unknown command %T", c)
 	}

@@ -4,13 +4,14 @@ import "slices"
 
 // Options say what to collect.
 type Options struct {
-	Probes    []string // empty for the default ones
-	Hz        int
-	CPUSource string // "ebpf", "perf" or "stop"; empty for the best that works
-	GPUFull   bool
-	Budget    float64 // the share of the target's time that collectors may take: 0.03 is 3%
-	NoInject  bool
-	MaxSize   int64 // of the recording, in bytes; 0 for no limit
+	Probes        []string // empty for the default ones
+	Hz            int
+	CPUSource     string // "ebpf", "perf" or "stop"; empty for the best that works
+	GPUFull       bool
+	GPUCountsOnly bool
+	Budget        float64 // the share of the target's time that collectors may take: 0.03 is 3%
+	NoInject      bool
+	MaxSize       int64 // of the recording, in bytes; 0 for no limit
 }
 
 func (o Options) wants(probe string) bool {

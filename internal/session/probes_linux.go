@@ -115,7 +115,7 @@ var cudaCollector = collector{
 	name: ProbeCUDA, injects: true, check: cuda.Check,
 	run: func(ctx context.Context, r run) error {
 		return cuda.Run(ctx, cuda.Config{
-			Job: r.job, Stacks: r.stacks, Sink: r.sink, Full: &r.gpuFull, Budget: r.budget, Launcher: r.launcher,
+			Job: r.job, Stacks: r.stacks, Sink: r.sink, Full: &r.gpuFull, CountsOnly: &r.gpuCountsOnly, Budget: r.budget, Launcher: r.launcher,
 		})
 	},
 }

@@ -31,15 +31,16 @@ type Config struct {
 
 // A Session is a job being recorded. Its methods are safe for concurrent use.
 type Session struct {
-	options  Options
-	job      *target.Job
-	writer   *recorder.Writer
-	sink     *sink
-	stacks   *stacks.Resolver
-	gpuFull  atomic.Bool
-	released atomic.Bool     // the started command has begun
-	command  *launch.Command // nil when attached
-	launcher *cuda.Launcher  // nil unless the command starts with the CUDA agent
+	options       Options
+	job           *target.Job
+	writer        *recorder.Writer
+	sink          *sink
+	stacks        *stacks.Resolver
+	gpuFull       atomic.Bool
+	gpuCountsOnly atomic.Bool
+	released      atomic.Bool     // the started command has begun
+	command       *launch.Command // nil when attached
+	launcher      *cuda.Launcher  // nil unless the command starts with the CUDA agent
 
 	stopWatching context.CancelFunc
 	sampling     <-chan struct{}
@@ -56,6 +57,7 @@ type Session struct {
 func Start(ctx context.Context, config Config) (*Session, error) {
 	s := &Session{options: config.Options, done: make(chan struct{})}
 	s.gpuFull.Store(config.GPUFull)
+	s.gpuCountsOnly.Store(config.GPUCountsOnly)
 	if err := s.open(config); err != nil {
 		if s.command != nil {
 			s.command.Abandon()

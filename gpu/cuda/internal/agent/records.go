@@ -15,22 +15,11 @@ import (
 	"xtop/recorder"
 )
 
+// ThreadName is the name of the agent's thread.
+const ThreadName = "xtop-agent"
+
 // FunctionSlots is the number of groups into which the agent hashes kernels, to sample their stacks apart.
 const FunctionSlots = 4096
-
-// CallKind says what a driver call does.
-type CallKind uint16
-
-// The values of enum call_kind.
-const (
-	CallKernel CallKind = iota
-	CallCopy
-	CallMemset
-	CallStreamSync
-	CallGraph
-	CallContextSync
-	CallEventSync
-)
 
 // A Call is a finished driver call.
 type Call struct {

@@ -31,17 +31,23 @@ func (j *Joiner) emitCall(c *call, weight float32) {
 		whole.End = max(whole.End, l.End)
 		j.Sink.Emit(l)
 	}
-	if name := syncNames[c.Kind]; name != "" {
+	kind, name := c.Kind.Launch()
+	switch {
+	case c.Kind.Waits():
 		l := j.ofCall(c, weight)
-		l.Kind, l.Name = recorder.LaunchSync, name
+		l.Kind, l.Name = kind, name
 		j.Sink.Emit(l)
-	} else if len(c.work) == 0 {
-		return // captured into a graph, failed, or just outside the window
-	} else if c.Kind == agent.CallGraph {
-		whole.Kind, whole.Name, whole.InGraph, whole.Bytes = recorder.LaunchGraph, graphLaunch, false, 0
+	case len(c.work) == 0 && c.Exit < j.complete:
+		j.Settle(c.Call, "", "") // captured into a graph, failed, or just outside the window
+		return
+	case len(c.work) == 0:
+		return // its work may yet come
+	case c.Kind == agent.CallGraph:
+		whole.Kind, whole.Name, whole.InGraph, whole.Bytes, whole.Batched = kind, name, false, 0, j.Counting()
 		j.launch = whole
 		j.Sink.Emit(&j.launch)
 	}
+	j.Settle(c.Call, j.launch.Name, j.launch.GPU)
 	j.Observe(c.Call, len(c.work), run)
 }
 
@@ -54,12 +60,17 @@ func (j *Joiner) emitStray(c *call, o *orphan, weight float32) {
 			j.Sink.Emit(&recorder.Loss{Time: o.since, Probe: recorder.LaunchProbe, Reason: "GPU work with neither call nor times", Count: 1})
 			return
 		}
+		if weight != 1 && j.Counting() && o.Kind == agent.CallKernel {
+			return // its call began just before the window, and the hooks have counted it
+		}
 	}
 	j.Sink.Emit(j.ofWork(c, &o.Work, weight))
+	j.Settle(c.Call, j.launch.Name, j.launch.GPU)
 }
 
 func (j *Joiner) ofCall(c *call, weight float32) *recorder.Launch {
 	j.launch = recorder.Launch{PID: j.PID, TID: c.TID, Seq: c.seq, Entry: c.Entry, Exit: c.Exit, Weight: weight}
+	j.launch.Batched = j.Counting() && c.Kind.Hooked() && c.Kind != agent.CallGraph // a graph's nodes are not calls
 	if c.stack != nil {
 		j.launch.Stack, j.launch.StackWeight = c.stack.Stack, c.stack.weight
 	}

@@ -37,6 +37,10 @@ type Config struct {
 	Observe func(call agent.Call, pieces int, run time.Duration)
 	// ObserveUncalled hears of work that leaves with no call.
 	ObserveUncalled func()
+	// Counting reports whether hooks count the calls outside windows.
+	Counting func() bool
+	// Settle hears the name and GPU under which a call was recorded, or "" if it has no work and so no record.
+	Settle func(call agent.Call, name, gpu string)
 }
 
 type call struct {
@@ -103,7 +107,7 @@ func (j *Joiner) Call(c agent.Call) {
 		delete(j.stacks, c.Correlation)
 	}
 	j.queue = append(j.queue, queued)
-	if syncNames[c.Kind] == "" {
+	if !c.Kind.Waits() {
 		j.byID[c.Correlation] = queued
 	}
 }
@@ -173,7 +177,7 @@ func (j *Joiner) emitUntil(now recorder.Time, all bool) {
 func (j *Joiner) settled(c *call, now recorder.Time) bool {
 	overtaken := j.newestDone > c.seq
 	switch {
-	case syncNames[c.Kind] != "", c.Exit < j.complete:
+	case c.Kind.Waits(), c.Exit < j.complete:
 		return true
 	case len(c.work) > 0:
 		return c.Kind != agent.CallGraph || overtaken

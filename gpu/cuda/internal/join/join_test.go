@@ -26,6 +26,7 @@ func newBench() *bench {
 		Sink:    &b.events,
 		Weight:  func(recorder.Time) (float32, bool) { return 1, true },
 		Observe: func(agent.Call, int, time.Duration) {}, ObserveUncalled: func() {},
+		Counting: func() bool { return false }, Settle: func(agent.Call, string, string) {},
 	})
 	b.Flush(agent.Flush{Before: 100, After: 100, CUPTITime: epoch + 100})
 	return b

@@ -8,9 +8,7 @@ import (
 
 const (
 	maxNames     = 1 << 16
-	unnamed      = "[unnamed kernel]"
 	pageable     = 1 // CUPTI's kind of memory
-	graphLaunch  = "cuGraphLaunch"
 	pageableNote = " (pageable)"
 )
 
@@ -18,12 +16,6 @@ const (
 var directions = [...]string{
 	"memcpy", "memcpy HtoD", "memcpy DtoH", "memcpy HtoA", "memcpy AtoH", "memcpy AtoA",
 	"memcpy AtoD", "memcpy DtoA", "memcpy DtoD", "memcpy HtoH", "memcpy PtoP",
-}
-
-var syncNames = map[agent.CallKind]string{
-	agent.CallStreamSync:  "cuStreamSynchronize",
-	agent.CallContextSync: "cuCtxSynchronize",
-	agent.CallEventSync:   "cuEventSynchronize",
 }
 
 // Name learns a kernel's name.
@@ -57,7 +49,7 @@ func (j *Joiner) describe(l *recorder.Launch, w *agent.Work) {
 	default:
 		l.Kind, l.Name, l.Bytes = recorder.LaunchKernel, j.names[w.Detail], 0
 		if l.Name == "" {
-			l.Name = unnamed
+			l.Name = agent.Unnamed
 		}
 	}
 }
