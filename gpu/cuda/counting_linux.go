@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"xtop/gpu/cuda/internal/agent"
@@ -89,7 +90,7 @@ func (c *counting) isOurs(tid int) bool {
 			clear(c.ours)
 		}
 		status, _ := c.process.Status(tid)
-		ours = status.Field("Name") == agent.ThreadName
+		ours = strings.HasPrefix(status.Field("Name"), agent.ThreadPrefix)
 		c.ours[tid] = ours
 	}
 	return ours

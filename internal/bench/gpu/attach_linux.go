@@ -65,8 +65,12 @@ func (c *comparison) afterDetach() error {
 	if err := c.rates("before attach"); err != nil {
 		return err
 	}
+	_, err := c.recording("counted", func() error { return c.rates("with counts only") }, "--gpu-detail", "counts")
+	if err := errors.Join(err, c.rates("after that")); err != nil {
+		return err
+	}
 	pin := unpin(c.traced.PID)
-	_, err := c.recording("detach", launch, "--gpu-detail", "full")
+	_, err = c.recording("detach", launch, "--gpu-detail", "full")
 	if err := errors.Join(err, pin(), c.rates("after detach")); err != nil {
 		return err
 	}

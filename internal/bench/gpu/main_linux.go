@@ -18,13 +18,14 @@ import (
 type workload struct {
 	name                       string
 	controlTurns, turns, exact int
+	launchBound                bool
 }
 
 var workloads = []workload{
-	{"tiny", 100, 200, 30},
-	{"decode", 600, 600, 100},
-	{"train", 40, 200, 40},
-	{"graph", 20, 200, 10},
+	{"tiny", 100, 200, 20, true},
+	{"decode", 400, 600, 100, true},
+	{"train", 40, 100, 50, false},
+	{"graph", 10, 120, 40, false},
 }
 
 // A comparison is three identical jobs that take turns on the GPU, so that drift in the machine's speed cancels.
@@ -32,7 +33,9 @@ type comparison struct {
 	xtop                    measure.Xtop
 	dir                     string
 	plain, traced, profiled job
-	control                 map[string]measure.Estimate // traced against plain, before xtop has touched either
+	// How the other two differ from plain before anything has touched them. Where a process's memory lies on the GPU
+	// changes the time of tiny kernels by up to a tenth.
+	control, theirControl map[string]measure.Estimate
 }
 
 func main() {
@@ -56,7 +59,7 @@ func run(binary, dir string) (err error) {
 		}
 		defer os.RemoveAll(dir) //nolint:errcheck // a temporary directory
 	}
-	c := &comparison{dir: dir, control: map[string]measure.Estimate{}}
+	c := &comparison{dir: dir, control: map[string]measure.Estimate{}, theirControl: map[string]measure.Estimate{}}
 	if c.xtop, err = measure.Build(binary, dir); err != nil {
 		return err
 	}
@@ -71,7 +74,7 @@ func run(binary, dir string) (err error) {
 	}
 	var failures []error
 	started := time.Now()
-	for _, part := range []func() error{c.offAgainstOff, c.firstLook, c.byDefault, c.inFull, c.sameLosses, c.afterDetach} {
+	for _, part := range []func() error{c.offAgainstOff, c.countsOnly, c.firstLook, c.byDefault, c.inFull, c.besideTheirs, c.sameLosses, c.afterDetach} {
 		failures = append(failures, part())
 		log.Printf("%.0f s", time.Since(started).Seconds())
 	}

@@ -15,8 +15,8 @@ import (
 	"xtop/recorder"
 )
 
-// ThreadName is the name of the agent's thread.
-const ThreadName = "xtop-agent"
+// ThreadPrefix begins the names of the agent's threads.
+const ThreadPrefix = "xtop-"
 
 // FunctionSlots is the number of groups into which the agent hashes kernels, to sample their stacks apart.
 const FunctionSlots = 4096

@@ -1,3 +1,5 @@
+//go:build ignore
+
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Writes a record for each call of the driver's that is hooked. hits.go reads them.
 #include <linux/bpf.h>

@@ -25,12 +25,9 @@ func (h heap) ReadMemory(b []byte, addr uint64) (int, error) {
 }
 
 // define lays out a kernel as the driver does.
-func (h heap) define(handle uint64, path []uint64, mangled string) {
-	for _, offset := range path {
-		binary.LittleEndian.PutUint64(h[handle+offset:], handle+0x400)
-		handle += 0x400
-	}
-	copy(h[handle:], mangled+"\x00")
+func (h heap) define(handle uint64, mangled string) {
+	binary.LittleEndian.PutUint64(h[handle+nameOffset:], handle+pageSize-3)
+	copy(h[handle+pageSize-3:], mangled+"\x00")
 }
 
 func batched(events *testenv.Events) (calls map[string]int, total time.Duration) {
@@ -84,32 +81,30 @@ func TestEachCallIsCountedOnceWhateverCUPTISaw(t *testing.T) {
 }
 
 func TestKernelsAreNamedByTheirHandlesAndByCUPTI(t *testing.T) {
-	for _, path := range namePaths {
-		var events testenv.Events
-		memory := make(heap, 0x4000)
-		c := New(1, memory, &events)
-		at := recorder.Time(0)
-		launch := func(handle uint64, taught string) {
-			at += 100
-			if call := (agent.Call{Entry: at + 1}); taught != "" {
-				c.Traced(call)
-				c.Settled(call, taught, "")
-			}
-			c.Hit(Hit{Function: handle, Entry: at, Exit: at + 10})
-			c.Flush()
+	var events testenv.Events
+	memory := make(heap, 0x4000)
+	c := New(1, memory, &events)
+	at := recorder.Time(0)
+	launch := func(handle uint64, taught string) {
+		at += 100
+		if call := (agent.Call{Entry: at + 1}); taught != "" {
+			c.Traced(call)
+			c.Settled(call, taught, "")
 		}
-		memory.define(0x1000, path, "_Z5firstv")
-		launch(0x1000, "")
-		memory.define(0x1000, path, "second")
-		launch(0x1000, "")
-		memory.define(0x2000, path, "not\x1ba name")
-		launch(0x2000, "")
-		launch(0x2000, "taught")
-		launch(0x2000, "")
-		calls, _ := batched(&events)
-		if len(calls) != 4 || calls["first()"] != 1 || calls["second"] != 1 || calls[agent.Unnamed] != 1 || calls["taught"] != 1 {
-			t.Errorf("along %v: %v", path, calls)
-		}
+		c.Hit(Hit{Function: handle, Entry: at, Exit: at + 10})
+		c.Flush()
+	}
+	memory.define(0x1000, "_Z5firstv")
+	launch(0x1000, "")
+	memory.define(0x1000, "second")
+	launch(0x1000, "")
+	memory.define(0x2000, "not\x1ba name")
+	launch(0x2000, "")
+	launch(0x2000, "taught")
+	launch(0x2000, "")
+	calls, _ := batched(&events)
+	if len(calls) != 4 || calls["first"] != 1 || calls["second"] != 1 || calls[agent.Unnamed] != 1 || calls["taught"] != 1 {
+		t.Error(calls)
 	}
 }
 

@@ -19,9 +19,9 @@ type Memory interface {
 	ReadMemory(b []byte, addr uint64) (int, error)
 }
 
-// namePaths are the chains of pointers that lead from a handle to its kernel's name in the drivers that have been
-// looked at. Asking the driver instead could crash the process, because by then the kernel may have been unloaded.
-var namePaths = [][]uint64{{8}}
+// nameOffset is where a CUfunction or CUkernel of driver 580 points to its name. Asking the driver instead could
+// crash the process, because by then the kernel may have been unloaded.
+const nameOffset = 8
 
 type name struct {
 	mangled, shown string
@@ -64,28 +64,12 @@ func (n *names) entry(handle uint64) *name {
 	return e
 }
 
+// read returns the string that a handle points to, if it can be a kernel's name.
 func (n *names) read(handle uint64) string {
-	for _, path := range namePaths {
-		at := handle
-		for _, offset := range path {
-			at = n.pointer(at + offset)
-		}
-		if text := n.identifier(at); text != "" {
-			return text
-		}
+	if count, _ := n.memory.ReadMemory(n.page[:8], handle+nameOffset); count != 8 {
+		return ""
 	}
-	return ""
-}
-
-func (n *names) pointer(at uint64) uint64 {
-	if count, _ := n.memory.ReadMemory(n.page[:8], at); count != 8 {
-		return 0
-	}
-	return binary.LittleEndian.Uint64(n.page[:])
-}
-
-// identifier returns the string at an address if it can be a kernel's name.
-func (n *names) identifier(at uint64) string {
+	at := binary.LittleEndian.Uint64(n.page[:])
 	var text []byte
 	for len(text) < longestName {
 		count, _ := n.memory.ReadMemory(n.page[:pageSize-at%pageSize], at)
