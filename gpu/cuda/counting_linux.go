@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"xtop/gpu/cuda/internal/agent"
-	"xtop/gpu/cuda/internal/count"
+	"xtop/gpu/cuda/internal/census"
 	"xtop/internal/target"
 	"xtop/recorder"
 )
@@ -16,7 +16,7 @@ import (
 type counting struct {
 	process *target.Process
 	sink    recorder.Sink
-	counter *count.Counter
+	counter *census.Counter
 
 	installed chan struct{} // nil before start; closed once hooks or err is set
 	hooks     *hooks
@@ -26,7 +26,7 @@ type counting struct {
 }
 
 func newCounting(p *target.Process, sink recorder.Sink) *counting {
-	return &counting{process: p, sink: sink, counter: count.New(p.PID, p, sink), ours: map[int]bool{}}
+	return &counting{process: p, sink: sink, counter: census.New(p.PID, p, sink), ours: map[int]bool{}}
 }
 
 func (c *counting) start() {

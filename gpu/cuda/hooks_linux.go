@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"xtop/engine"
-	"xtop/gpu/cuda/internal/count"
+	"xtop/gpu/cuda/internal/census"
 	"xtop/internal/target"
 )
 
@@ -19,7 +19,7 @@ type hooks struct {
 	instance *engine.Instance
 	link     *engine.Link
 
-	reader count.Reader
+	reader census.Reader
 	lost   uint64
 }
 
@@ -37,14 +37,14 @@ func (h *hooks) install() error {
 	if runtime.GOARCH != "amd64" {
 		return fmt.Errorf("launches cannot be hooked on %s", runtime.GOARCH)
 	}
-	object, err := engine.LoadObject(count.Object)
+	object, err := engine.LoadObject(census.Object)
 	if err != nil {
 		return err
 	}
 	if err := object.Set("process", strconv.Itoa(ownPID(h.process))); err != nil {
 		return err
 	}
-	if h.job, err = engine.Attach(h.process.PID); err != nil {
+	if h.job, err = engine.AttachAlone(h.process.PID); err != nil {
 		return err
 	}
 	if h.instance, err = h.job.Arena().Instantiate(object, nil); err != nil {
@@ -56,7 +56,7 @@ func (h *hooks) install() error {
 		if err != nil {
 			return err
 		}
-		for name, cookie := range count.Cookies() {
+		for name, cookie := range census.Cookies() {
 			wanted = append(wanted, engine.Hook{Program: p, Site: engine.Site{Kind: kind, Library: "libcuda.so", Name: name}, Cookie: cookie})
 		}
 	}
@@ -86,12 +86,12 @@ func ownPID(p *target.Process) int {
 	return p.PID
 }
 
-// read gives the reader the new records, and returns how many were lost.
+// read gives the reader the new records, and returns how many were lost. A lapse of the lease counts as one.
 func (h *hooks) read() uint64 {
 	ring := h.instance.Map("hits")
 	ring.Read(h.reader.Record)
 	before := h.lost
-	h.lost = max(before, ring.Lost()+h.link.Missed())
+	h.lost = max(before, ring.Lost()+h.link.Missed()+uint64(h.job.Lapses()))
 	return h.lost - before
 }
 

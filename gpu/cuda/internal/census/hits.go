@@ -1,4 +1,4 @@
-package count
+package census
 
 //go:generate clang-19 --target=bpfel -mcpu=v3 -O2 -g -Wall -Wextra -Werror -fdebug-compilation-dir=. -I/usr/include/x86_64-linux-gnu -c calls.bpf.c -o calls.bpf.o
 //go:generate llvm-strip-19 --strip-debug calls.bpf.o

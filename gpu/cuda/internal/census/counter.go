@@ -1,6 +1,6 @@
-// Package count counts every launch of a process, from hooks on the driver's entry points. Launches that CUPTI
+// Package census counts every launch of a process, from hooks on the driver's entry points. Launches that CUPTI
 // reports too keep their own records; the others leave in batches, so that each is counted once.
-package count
+package census
 
 import (
 	"cmp"
