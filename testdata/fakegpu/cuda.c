@@ -17,6 +17,12 @@
 #define UNTIMED 777
 #define NOT_INITIALIZED 3
 
+// As in the real driver, the name is the second word.
+struct function {
+    uint64_t kind;
+    const char *name;
+};
+
 struct launch {
     const char *name;
     uint64_t ns;
@@ -93,7 +99,9 @@ int cuModuleLoadData(void **module, const void *image) {
 }
 
 int cuModuleGetFunction(void **function, void *module, const char *name) {
-    *function = (void *)name;
+    struct function *found = calloc(1, sizeof(*found));
+    found->name = name;
+    *function = found;
     return strstr(module, name) == NULL;
 }
 
@@ -149,7 +157,7 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
                    unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
     (void)grid_x, (void)grid_y, (void)grid_z, (void)block_x, (void)block_y, (void)block_z, (void)shared, (void)extra;
     uint32_t correlation = enter(ID_LAUNCH_KERNEL, function);
-    struct launch launch = {function, *(uint64_t *)parameters[0], *(uint64_t **)parameters[1]};
+    struct launch launch = {((struct function *)function)->name, *(uint64_t *)parameters[0], *(uint64_t **)parameters[1]};
     struct graph *capture = ((struct stream *)stream)->capture;
     if (capture) {
         capture->nodes[capture->count++] = launch;
