@@ -2,8 +2,6 @@ package engine_test
 
 import (
 	"bytes"
-	"debug/elf"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -81,26 +79,6 @@ func TestRefusalsNameTheLine(t *testing.T) {
 	}
 }
 
-// carve returns the eBPF object that a libbpf skeleton embeds in a program.
-func carve(t *testing.T, path string) []byte {
-	t.Helper()
-	data, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for {
-		at := bytes.Index(data[1:], []byte(elf.ELFMAG))
-		if at < 0 {
-			t.Fatalf("%s embeds no object", path)
-		}
-		data = data[1+at:]
-		var header elf.Header64
-		if _, err := binary.Decode(data, binary.LittleEndian, &header); err == nil && elf.Machine(header.Machine) == elf.EM_BPF {
-			return data[:header.Shoff+uint64(header.Shnum)*uint64(header.Shentsize)]
-		}
-	}
-}
-
 // The kernel accepts these objects, so the only good reason to refuse one is that it needs the kernel.
 func TestLibbpfTools(t *testing.T) {
 	t.Parallel()
@@ -116,7 +94,7 @@ func TestLibbpfTools(t *testing.T) {
 		if info, err := os.Lstat(path); err != nil || !info.Mode().IsRegular() || !strings.Contains(path, "bin/") {
 			continue
 		}
-		refused, n := refusals(t, carve(t, path))
+		refused, n := refusals(t, testenv.EmbeddedObject(t, path))
 		objects, programs = objects+1, programs+n
 		if len(refused) == 0 {
 			whole = append(whole, filepath.Base(path))

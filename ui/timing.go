@@ -6,6 +6,7 @@ import (
 	tea "charm.land/bubbletea/v2"
 
 	"xtop/internal/fault"
+	"xtop/internal/format"
 	"xtop/internal/session/command"
 	"xtop/recorder"
 	"xtop/recorder/query"
@@ -60,8 +61,8 @@ func (m *model) startTiming(c command.TimeFunction) tea.Cmd {
 
 // runTime takes what --func takes.
 func (m *model) runTime(argument string) (tea.Cmd, error) {
-	c := command.ParseFunction(argument)
-	if c.Name == "" {
+	var c command.TimeFunction
+	if c.Library, c.Name = format.SplitFunction(argument); c.Name == "" {
 		return nil, errUsage
 	}
 	if _, on := m.snap.Overview.Timing(c.Name); on {

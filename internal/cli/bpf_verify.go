@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -11,6 +10,7 @@ import (
 	"xtop/engine"
 	"xtop/internal/fault"
 	"xtop/internal/format"
+	"xtop/probes/user"
 )
 
 func bpfVerifyCommand() *cobra.Command {
@@ -30,37 +30,29 @@ func bpfVerifyCommand() *cobra.Command {
 			return printVerdicts(cmd.OutOrStdout(), object.Verify())
 		},
 	}
-	cmd.Flags().StringArrayVar(&settings, "set", nil, "give a global variable a value, as `NAME=VALUE` (repeatable)")
+	settingsFlag(cmd, &settings)
 	return cmd
 }
 
-func loadObject(path string, settings []string) (*engine.Object, error) {
-	const remedy = "Give an object from: clang -O2 -g --target=bpf -c FILE.c"
+func settingsFlag(cmd *cobra.Command, into *[]string) {
+	cmd.Flags().StringArrayVar(into, "set", nil, "give a global variable a value, as `NAME=VALUE` (repeatable)")
+}
+
+func checkSettings(settings []string) error {
 	for _, setting := range settings {
 		if !strings.Contains(setting, "=") {
-			return nil, usagef("--set takes NAME=VALUE, not %q", setting)
+			return usagef("--set takes NAME=VALUE, not %q", setting)
 		}
 	}
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, fault.New(remedy, "%w", err)
+	return nil
+}
+
+func loadObject(path string, settings []string) (*engine.Object, error) {
+	if err := checkSettings(settings); err != nil {
+		return nil, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, engine.MaxObjectSize+1))
-	if err != nil {
-		return nil, fault.New(remedy, "%w", err)
-	}
-	object, err := engine.LoadObject(data)
-	if err != nil {
-		return nil, fault.New(remedy, "cannot load %s: %w", path, err)
-	}
-	for _, setting := range settings {
-		name, value, _ := strings.Cut(setting, "=")
-		if err := object.Set(name, value); err != nil {
-			return nil, err
-		}
-	}
-	return object, nil
+	object, _, err := user.ReadObject(path, settings)
+	return object, err
 }
 
 // printVerdicts returns the first refusal too, for the line on standard error.

@@ -113,8 +113,8 @@ func newRoot() *cobra.Command {
 
 // Names that scripts written for a fuller xtop may use.
 var (
-	laterCommands = []string{"diff", "causal", "probe"}
-	laterFlags    = []string{"func", "warps", "watch"}
+	laterCommands = []string{"diff", "causal"}
+	laterFlags    = []string{"warps", "watch"}
 	laterProbes   = []string{"offcpu", "sched", "syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
 	laterViews    = []string{"warps", "causal", "spans", "findings"}
 	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}

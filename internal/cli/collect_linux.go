@@ -12,8 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"xtop/internal/format"
 	"xtop/internal/session"
 	"xtop/probes/cpu"
+	"xtop/probes/funcs"
 )
 
 // defaultSpillSize bounds a live session, which nobody asked to keep, when --max-size does not.
@@ -24,6 +26,7 @@ type collectFlags struct {
 	options              session.Options
 	cpuSource, gpuDetail string
 	spillDir             string
+	funcs                []string
 }
 
 func (f *collectFlags) addTo(cmd *cobra.Command) {
@@ -32,10 +35,11 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.VarP(parsed(&o.Hz, "HZ", strconv.Itoa(cpu.DefaultHz), between(1, cpu.MaxHz)), "frequency", "F", "CPU samples a second, of each running thread")
 	flags.Var(list(&o.Probes, oneOf(session.Probes, laterProbes)), "probes", "collect only these: "+strings.Join(session.Probes, ", "))
 	completeWith(cmd, "probes", session.Probes)
+	flags.StringArrayVar(&f.funcs, "func", nil, "count and time the calls of a function, as `[LIBRARY:]SYMBOL` (repeatable)")
 	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
 	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"}, nil)
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
-	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe")
+	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe and --func")
 	flags.StringVar(&f.spillDir, "spill-dir", "", "the `DIR` where a live session keeps its data (default: one on a local disk)")
 	flags.Var(parsed(&o.MaxSize, "SIZE", "", parseSize), "max-size", "drop the oldest data beyond this size (default: 2G live, no limit for record)")
 	_ = cmd.MarkFlagDirname("spill-dir") // the flag exists
@@ -46,6 +50,17 @@ func (f *collectFlags) config() (session.Config, error) {
 	o := f.options
 	if i := slices.IndexFunc(o.Probes, session.Injects); o.NoInject && i >= 0 {
 		return session.Config{}, usagef("the %s probe works from inside the target, which --no-inject forbids", o.Probes[i])
+	}
+	for _, text := range f.funcs {
+		var function funcs.Function
+		switch function.Library, function.Name = format.SplitFunction(text); {
+		case function.Name == "":
+			return session.Config{}, usagef("--func takes [LIBRARY:]SYMBOL, not %q", text)
+		case o.NoInject:
+			return session.Config{}, usagef("--func writes hooks into the target, which --no-inject forbids")
+		case !slices.Contains(o.Funcs, function):
+			o.Funcs = append(o.Funcs, function)
+		}
 	}
 	if f.cpuSource != "auto" {
 		o.CPUSource = f.cpuSource

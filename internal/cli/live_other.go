@@ -19,7 +19,7 @@ func addLiveCommands(root *cobra.Command) {
 			"this version cannot profile processes on %s", runtime.GOOS)
 	}
 	root.RunE = refuse
-	for _, name := range []string{"demo", "attach", "run", "record", "dump", "doctor"} {
+	for _, name := range []string{"demo", "attach", "run", "record", "probe", "dump", "doctor"} {
 		root.AddCommand(&cobra.Command{
 			Use: name, Short: "Needs Linux", GroupID: groupLive, DisableFlagParsing: true, RunE: refuse,
 		})

@@ -6,14 +6,17 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"xtop/internal/fault"
 	"xtop/internal/session"
 	"xtop/internal/session/command"
+	"xtop/recorder"
 )
 
 func recordCommand() *cobra.Command {
@@ -67,6 +70,8 @@ type recording struct {
 	*session.Session
 	signalled context.Context
 	timeUp    <-chan struct{} // nil without -d
+	failed    <-chan struct{} // a reason of the caller's to stop; may be nil
+	warned    bool
 	expired   bool
 	file      *output // nil once it is settled
 }
@@ -94,10 +99,16 @@ func record(parent context.Context, config session.Config, out outputFlags, dura
 	elapsed := progress.stop()
 	failure = cmp.Or(s.Close(), failure, r.settle())
 	if s.Command() != nil {
-		return r.finishCommand(failure, func() { summarise(os.Stderr, s, config, elapsed) })
+		return r.finishCommand(failure, func() error {
+			summarise(os.Stderr, s, config, elapsed)
+			return nil
+		})
 	}
 	if failure == nil {
 		summarise(os.Stderr, s, config, elapsed)
+	}
+	if failure == nil && len(config.Funcs) > 0 && !s.HookedFunctions() {
+		return fault.New("The recording holds the other probes' data", "no function of --func was timed")
 	}
 	return failure
 }
@@ -115,6 +126,8 @@ func (r *recording) collect() error {
 			return nil
 		case <-r.signalled.Done():
 			return nil
+		case <-r.failed:
+			return nil
 		case <-r.timeUp:
 			r.expired = true
 			return nil
@@ -122,8 +135,19 @@ func (r *recording) collect() error {
 			if err := cmp.Or(r.Writer().Err(), r.settle()); err != nil {
 				return err
 			}
+			r.warnOfFunctions()
 		case s := <-jobControl:
 			r.obey(s)
+		}
+	}
+}
+
+// warnOfFunctions spares the user the wait for the summary, when a name is misspelt.
+func (r *recording) warnOfFunctions() {
+	for _, status := range r.Statuses() {
+		if status.Name == recorder.FunctionProbe && status.State == recorder.ProbeDegraded && !r.warned {
+			say(os.Stderr, "%s", strings.TrimSuffix(status.Cause+". "+status.Remedy, ". "))
+			r.warned = true
 		}
 	}
 }
@@ -155,7 +179,7 @@ func (r *recording) obey(s os.Signal) {
 }
 
 // finishCommand deals with the started command once the recording is closed, and returns xtop's outcome.
-func (r *recording) finishCommand(failure error, summary func()) error {
+func (r *recording) finishCommand(failure error, summary func() error) error {
 	cmd := r.Command()
 	if failure != nil {
 		// The command is not to blame, and whoever started xtop is waiting for it.
@@ -180,8 +204,7 @@ func (r *recording) finishCommand(failure error, summary func()) error {
 	if failure != nil {
 		return exitStatus(cmp.Or(status, exitFailure))
 	}
-	summary()
-	return exitStatus(status)
+	return cmp.Or[error](summary(), exitStatus(status))
 }
 
 // awaitSignalled gives the command the time to act on a signal that it may have had together with xtop.

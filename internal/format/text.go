@@ -36,3 +36,12 @@ func Text(s string) string {
 func steersTerminal(r rune) bool {
 	return unicode.IsControl(r) || r > unicode.MaxLatin1 && unicode.In(r, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
+
+// SplitFunction reads [LIBRARY:]SYMBOL. A symbol may hold "::", and single colons after a bracket.
+func SplitFunction(text string) (library, name string) {
+	library, name, found := strings.Cut(text, ":")
+	if !found || strings.HasPrefix(name, ":") || strings.ContainsAny(library, "[(<") {
+		return "", text
+	}
+	return library, name
+}

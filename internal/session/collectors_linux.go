@@ -31,7 +31,9 @@ func (s *Session) collect() *collection {
 	var running, starting sync.WaitGroup
 	for _, probe := range collectors {
 		if !s.options.wants(probe.name) {
-			s.sink.Emit(s.offStatus(probe))
+			if !probe.unlisted {
+				s.sink.Emit(s.offStatus(probe))
+			}
 			continue
 		}
 		if probe.run == nil {
@@ -59,7 +61,7 @@ func (s *Session) collect() *collection {
 func (s *Session) offStatus(probe collector) *recorder.ProbeStatus {
 	status := &recorder.ProbeStatus{Time: recorder.Now(), Name: probe.name, State: recorder.ProbeOff, Cause: "not in --probes"}
 	if probe.injects && s.options.NoInject {
-		status.Cause = "--no-inject keeps the agent out of the target"
+		status.Cause = "--no-inject keeps xtop out of the target"
 	}
 	return status
 }
@@ -80,7 +82,8 @@ func (s *Session) Idle() error {
 	statuses := s.Statuses()
 	var first *recorder.ProbeStatus
 	for _, probe := range collectors {
-		if probe.run == nil || !s.options.wants(probe.name) {
+		idle := probe.name == recorder.FunctionProbe && len(s.options.Funcs) == 0
+		if probe.run == nil || idle || !s.options.wants(probe.name) {
 			continue
 		}
 		i := slices.IndexFunc(statuses, func(status recorder.ProbeStatus) bool { return status.Name == probe.name })

@@ -7,6 +7,7 @@ import (
 
 	"xtop/internal/session/command"
 	"xtop/internal/target"
+	"xtop/probes/funcs"
 )
 
 // killAfter is how long a started command has to end by itself after SIGTERM.
@@ -28,6 +29,10 @@ func (s *Session) Do(c command.Command) error {
 	case command.SetGPUDetail:
 		s.gpuFull.Store(c.Full)
 		s.gpuCountsOnly.Store(false)
+	case command.TimeFunction:
+		return s.timeFunction(funcs.Function(c))
+	case command.StopTiming:
+		return s.functions.Stop(c.Name)
 	default:
 		return fmt.Errorf("unknown command %T", c)
 	}

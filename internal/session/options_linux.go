@@ -1,6 +1,12 @@
 package session
 
-import "slices"
+import (
+	"slices"
+
+	"xtop/probes/funcs"
+	"xtop/probes/user"
+	"xtop/recorder"
+)
 
 // Options say what to collect.
 type Options struct {
@@ -12,6 +18,10 @@ type Options struct {
 	Budget        float64 // the share of the target's time that collectors may take: 0.03 is 3%
 	NoInject      bool
 	MaxSize       int64 // of the recording, in bytes; 0 for no limit
+
+	Funcs []funcs.Function
+	// Program is a user's eBPF object. With one, no probe runs by default.
+	Program *user.Probe
 }
 
 func (o Options) wants(probe string) bool {
@@ -22,13 +32,14 @@ func (o Options) wants(probe string) bool {
 	case c.askedFor != nil && c.askedFor(o):
 		return true
 	case len(o.Probes) == 0:
-		return !c.optIn
+		return !c.optIn && o.Program == nil
 	}
 	return slices.Contains(o.Probes, probe)
 }
 
-// budgetOf divides the one budget. CPU sampling has a third, unless it is alone, and the other collectors divide the
-// rest by weight. The CUDA collector is told the whole, and leaves room in it for the others and its own fixed costs.
+// budgetOf divides the one budget. CPU sampling has a third, unless it is alone, and so have timed functions; those
+// that are chosen later borrow what sampling leaves unused. The other collectors divide the rest by weight.
+// The CUDA collector is told the whole, and leaves room in it for the others and its own fixed costs.
 func (o Options) budgetOf(probe string) float64 {
 	var weights float64
 	for _, c := range collectors {
@@ -38,13 +49,23 @@ func (o Options) budgetOf(probe string) float64 {
 	}
 	var sampling float64
 	if o.wants(ProbeCPU) {
-		if sampling = o.Budget; weights > 0 || o.wants(ProbeCUDA) {
+		if sampling = o.Budget; weights > 0 || len(o.Funcs) > 0 || o.wants(ProbeCUDA) {
 			sampling /= 3
 		}
+	}
+	rest := o.Budget - sampling
+	if len(o.Funcs) > 0 && weights > 0 {
+		rest -= o.Budget / 3
 	}
 	switch {
 	case !o.wants(probe):
 		return 0
+	case o.Budget >= 1: // no limit
+		return o.Budget
+	case probe == recorder.FunctionProbe && weights == 0:
+		return max(rest, o.Budget/3)
+	case probe == recorder.FunctionProbe:
+		return o.Budget / 3
 	case probe == ProbeCUDA:
 		return o.Budget
 	case probe == ProbeCPU:
@@ -52,5 +73,5 @@ func (o Options) budgetOf(probe string) float64 {
 	case weights == 0:
 		return 0
 	}
-	return (o.Budget - sampling) * collectorNamed(probe).weight / weights
+	return rest * collectorNamed(probe).weight / weights
 }

@@ -20,9 +20,10 @@ const (
 
 // A collector is all that --probes, the budget, the statuses and doctor need to know of a probe.
 type collector struct {
-	name    string
-	optIn   bool // runs only when it is asked for
-	injects bool // ruled out by --no-inject
+	name     string
+	optIn    bool // runs only when it is asked for
+	unlisted bool // --probes does not know it, and it has no status while it is off
+	injects  bool // ruled out by --no-inject
 	// askedFor, if set, says whether the options ask for it without naming it.
 	askedFor func(Options) bool
 	// weight is its claim on the budget, against the other collectors' weights.
@@ -52,18 +53,22 @@ var collectors = []collector{
 	netCollector,
 	gpuCollector,
 	cudaCollector,
+	funcsCollector,
+	programCollector,
 }
 
 // Probes lists the name of every probe, in the order in which they are shown.
 var Probes = func() (names []string) {
 	for _, c := range collectors {
-		names = append(names, c.name)
+		if !c.unlisted {
+			names = append(names, c.name)
+		}
 	}
 	return names
 }()
 
 func collectorNamed(name string) collector {
-	if i := slices.Index(Probes, name); i >= 0 {
+	if i := slices.IndexFunc(collectors, func(c collector) bool { return c.name == name }); i >= 0 {
 		return collectors[i]
 	}
 	return collector{name: name, optIn: true}

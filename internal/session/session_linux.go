@@ -12,6 +12,7 @@ import (
 	"xtop/internal/launch"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
+	"xtop/probes/funcs"
 	"xtop/probes/procs"
 	"xtop/recorder"
 )
@@ -27,6 +28,8 @@ type Config struct {
 	// Output takes the recording, and is closed with it. If it is nil, a nameless file in SpillDir does.
 	Output   *os.File
 	SpillDir string // empty for FindSpill's
+	// Tap, if set, gets the collectors' events too.
+	Tap recorder.Sink
 }
 
 // A Session is a job being recorded. Its methods are safe for concurrent use.
@@ -41,6 +44,8 @@ type Session struct {
 	released      atomic.Bool     // the started command has begun
 	command       *launch.Command // nil when attached
 	launcher      *cuda.Launcher  // nil unless the command starts with the CUDA agent
+	functions     *funcs.Requests
+	program       string // the started command's file
 
 	stopWatching context.CancelFunc
 	sampling     <-chan struct{}
@@ -55,7 +60,7 @@ type Session struct {
 
 // Start attaches to the job, or starts it, and collects until the job ends or Close is called.
 func Start(ctx context.Context, config Config) (*Session, error) {
-	s := &Session{options: config.Options, done: make(chan struct{})}
+	s := &Session{options: config.Options, functions: funcs.NewRequests(config.Funcs), done: make(chan struct{})}
 	s.gpuFull.Store(config.GPUFull)
 	s.gpuCountsOnly.Store(config.GPUCountsOnly)
 	if err := s.open(config); err != nil {
@@ -72,7 +77,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 		watch.Held = func() bool { return !s.released.Load() }
 	}
 	watcher := procs.New(watch)
-	s.sink = newSink(s.writer, watcher)
+	s.sink = newSink(s.writer, config.Tap, watcher)
 	s.running = s.collect()
 	s.sampling = s.running.sampling
 	var watching context.Context
@@ -98,7 +103,7 @@ func (s *Session) open(config Config) (err error) {
 		if s.command, err = launch.Hold(*config.Command, s.agentEnvironment()); err != nil {
 			return err
 		}
-		pid = s.command.PID
+		pid, s.program = s.command.PID, config.Command.Path
 	}
 	if s.job, err = target.NewJob(pid); err != nil {
 		return err

@@ -10,14 +10,15 @@ import (
 // A sink stands between the collectors and the writer, to note their statuses and give workers their ranks.
 type sink struct {
 	next    recorder.Sink
+	tap     recorder.Sink // may be nil
 	watcher *procs.Watcher
 
 	mu       sync.Mutex
 	statuses map[string]recorder.ProbeStatus
 }
 
-func newSink(next recorder.Sink, watcher *procs.Watcher) *sink {
-	return &sink{next: next, watcher: watcher, statuses: map[string]recorder.ProbeStatus{}}
+func newSink(next, tap recorder.Sink, watcher *procs.Watcher) *sink {
+	return &sink{next: next, tap: tap, watcher: watcher, statuses: map[string]recorder.ProbeStatus{}}
 }
 
 func (s *sink) Emit(event recorder.Event) {
@@ -34,14 +35,17 @@ func (s *sink) Emit(event recorder.Event) {
 		s.mu.Unlock()
 	}
 	s.next.Emit(event)
+	if s.tap != nil {
+		s.tap.Emit(event)
+	}
 }
 
 func (s *sink) latest() []recorder.ProbeStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var statuses []recorder.ProbeStatus
-	for _, probe := range Probes {
-		if status, ok := s.statuses[probe]; ok {
+	for _, probe := range collectors {
+		if status, ok := s.statuses[probe.name]; ok {
 			statuses = append(statuses, status)
 		}
 	}

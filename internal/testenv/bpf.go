@@ -1,6 +1,9 @@
 package testenv
 
 import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
 	"os"
 	"os/exec"
 	"strings"
@@ -21,4 +24,24 @@ func BPFObject(tb testing.TB, name string, flags ...string) (string, []byte) {
 		tb.Fatal(err)
 	}
 	return path, data
+}
+
+// EmbeddedObject returns the eBPF object that a libbpf skeleton embeds in a program.
+func EmbeddedObject(tb testing.TB, path string) []byte {
+	tb.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	for {
+		at := bytes.Index(data[1:], []byte(elf.ELFMAG))
+		if at < 0 {
+			tb.Fatalf("%s embeds no object", path)
+		}
+		data = data[1+at:]
+		var header elf.Header64
+		if _, err := binary.Decode(data, binary.LittleEndian, &header); err == nil && elf.Machine(header.Machine) == elf.EM_BPF {
+			return data[:header.Shoff+uint64(header.Shnum)*uint64(header.Shentsize)]
+		}
+	}
 }

@@ -97,7 +97,9 @@ func TestPacerKeepsToTheBudget(t *testing.T) {
 	for name, cost := range map[string]func(time.Duration) float64{
 		"steady": func(time.Duration) float64 { return 0.06 },
 		"storm":  func(time.Duration) float64 { return 0.6 },
-		"bursts": func(at time.Duration) float64 { return 0.3 * float64(1-min(at%(2*time.Second)/(200*time.Millisecond), 1)) },
+		"bursts": func(at time.Duration) float64 {
+			return 0.3 * float64(1-min(at%(2*time.Second)/(200*time.Millisecond), 1))
+		},
 	} {
 		if spent, _ := simulate(budget, cost); spent > budget*1.05 || spent < budget/4 {
 			t.Errorf("%s: spent %.4f of a budget of %v", name, spent, budget)
