@@ -12,10 +12,11 @@ import (
 
 func TestWrongUsage(t *testing.T) {
 	s := newShell(t)
+	pid := s.sleeper() // so that a line which is taken after all reaches only a process of the test's
 	for line, want := range map[string]string{
-		"rekord 1":                             "record",
+		"rekord PID":                           "record",
 		"48213":                                "xtop attach 48213",
-		"causal --progress step 1":             "not in this version",
+		"causal --progress step PID":           "not in this version",
 		"bpf":                                  "exec",
 		"bpf compile a.o":                      "not in this version",
 		"bpf exec --backend llvm":              "interp, jit",
@@ -28,19 +29,19 @@ func TestWrongUsage(t *testing.T) {
 		"run":                                  "a command",
 		"record":                               "a pid or a process name",
 		"record python train.py":               "-- and a command",
-		"record 1 -- true":                     "-- and a command",
-		"record --nonsense 1":                  "--nonsense",
-		"record --func malloc 1":               "not in this version",
-		"record -F 0 1":                        "from 1 to",
-		"record -F 1000000 1":                  "from 1 to",
-		"record -d -5s 1":                      "above zero",
-		"record -d soon 1":                     "above zero",
-		"record --budget NaN 1":                "percentage",
-		"record --max-size 1 1":                "at least 1M",
-		"record --probes cpu,sched 1":          "not in this version",
-		"record --probes cuda --no-inject 1":   "--no-inject",
-		"record --cpu-source magic 1":          "ebpf, perf, stop",
-		"record -o - 1":                        "standard output",
+		"record PID -- true":                   "-- and a command",
+		"record --nonsense PID":                "--nonsense",
+		"record --func libc: PID":              "[LIBRARY:]SYMBOL",
+		"record -F 0 PID":                      "from 1 to",
+		"record -F 1000000 PID":                "from 1 to",
+		"record -d -5s PID":                    "above zero",
+		"record -d soon PID":                   "above zero",
+		"record --budget NaN PID":              "percentage",
+		"record --max-size 1 PID":              "at least 1M",
+		"record --probes cpu,sched PID":        "not in this version",
+		"record --probes cuda --no-inject PID": "--no-inject",
+		"record --cpu-source magic PID":        "ebpf, perf, stop",
+		"record -o - PID":                      "standard output",
 		"report":                               "recordings",
 		"report a --view warps":                "not in this version",
 		"report a --from 5 --to 2":             "after --from",
@@ -52,7 +53,7 @@ func TestWrongUsage(t *testing.T) {
 		"completion tcsh":                      "bash",
 		"version 2":                            "no arguments",
 	} {
-		s.refuses(s.command(strings.Fields(line)...), 2, want, "--help")
+		s.refuses(s.command(strings.Fields(strings.Replace(line, "PID", pid, 1))...), 2, want, "--help")
 	}
 	if left := s.files("*"); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
