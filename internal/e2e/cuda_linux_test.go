@@ -34,7 +34,7 @@ func (s shell) expectKernel(file, name string, count int) {
 	if !slices.ContainsFunc(view.Rows, func(row launchRow) bool {
 		return row.Name == name && row.Count == count && row.Timed == count && !row.Estimated && row.APIP50 != nil && row.RunP50 != nil
 	}) {
-		s.Errorf("want %d timed launches of %s in:\n%s", count, name, text)
+		s.Errorf("want %d timed launches of %s in:\n%s", count, name, s.ok("report", file))
 	}
 }
 
