@@ -55,7 +55,12 @@ func (s shell) cudaStatus(file string) (status recorder.ProbeStatus) {
 // recordKernels records pid while during runs, from the moment when its launches are timed.
 func (s shell) recordKernels(file string, pid int, during func()) {
 	s.Helper()
-	r := s.start(s.command("record", "--gpu-detail", "full", "-o", file, strconv.Itoa(pid)))
+	s.recordLaunches("full", file, pid, during)
+}
+
+func (s shell) recordLaunches(detail, file string, pid int, during func()) {
+	s.Helper()
+	r := s.start(s.command("record", "--gpu-detail", detail, "-o", file, strconv.Itoa(pid)))
 	s.awaitCUDA(file)
 	during()
 	_ = r.Process.Signal(syscall.SIGINT)
@@ -97,6 +102,8 @@ func TestCUDATargetSurvivesKilledXtops(t *testing.T) {
 				testenv.Eventually(t, "the lease to lapse", func() bool { return program.Ask(t, "tracing") == "0" })
 			}
 			if process < 2 {
+				// This one waits out the lease of the dead xtop's hooks, which leaves the next less to keep up with.
+				s.recordLaunches("counts", "counted "+loop, program.PID, func() {})
 				s.recordKernels(loop, program.PID, func() { program.Expect(t, "mix", "done") })
 				s.expectKernel(loop, "memset", 1)
 			}
