@@ -65,8 +65,8 @@ __asm__(".text\n"
         "tiny: ret; .size tiny, . - tiny\n"
         "looper: xor %eax, %eax; 1: inc %rax; cmp %rdi, %rax; jl 1b; ret; .size looper, . - looper\n"
         ".fill 200, 1, 0xc3\n"
-        // Eight bytes in, the flags and both ends of the red zone are live. It returns its argument plus overflow and sign.
-        "keeper: mov %rdi, %rax; nopl 0(%rax, %rax, 1)\n"
+        // 16 bytes in, the flags and both ends of the red zone are live. It returns its argument plus overflow and sign.
+        "keeper: mov %rdi, %rax\n"
         "  mov %rdi, -8(%rsp); mov %rdi, -128(%rsp); add %rdi, %rax\n"
         "  mov $0, %eax; mov $0, %ecx; seto %al; sets %cl; add %rcx, %rax\n"
         "  add -8(%rsp), %rax; add -128(%rsp), %rax; sub %rdi, %rax; ret; .size keeper, . - keeper\n");
@@ -103,6 +103,9 @@ static void *wait_for_ever(void *by_epoll) {
     pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_cond_t never = PTHREAD_COND_INITIALIZER;
     struct epoll_event event;
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
     pthread_mutex_lock(&lock);
     by_epoll ? epoll_wait(epoll_create1(0), &event, 1, -1) : pthread_cond_wait(&never, &lock);
     CHECK(!"woken");
@@ -121,7 +124,9 @@ static void *read_for_ever(void *unused) {
 static volatile long alarms, leaving;
 
 static void on_alarm(int signal) {
+    long saved = sink;
     alarms += work(signal) == signal;
+    sink = saved;
     if (leaving) {
         siglongjmp(escape, 1);
     }

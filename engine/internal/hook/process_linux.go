@@ -42,6 +42,7 @@ type process struct {
 	hub         *hub
 	allowed     map[int]bool // system calls, by its seccomp filter
 	awaitLoader bool         // something that is wanted may be in a library to come
+	command     bool         // xtop has started it
 	locksAll    bool
 }
 
@@ -239,7 +240,7 @@ func (p *process) atExec(t *target.Stopped) func() {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if g.processes[p.target.PID] == p && p.open() == nil {
-			p.awaitLoader = true
+			p.awaitLoader, p.command = true, true
 			p.update(limit)
 		}
 	}

@@ -69,7 +69,7 @@ func (w *wishes) table(p *process) table {
 
 func (x *wish) action(g *group) action {
 	if x.link == nil {
-		return action{Generation: g.token, Link: loaderLink}
+		return action{Generation: g.token, Link: loaderLink, Cookie: x.cookie}
 	}
 	a := action{
 		Generation: x.link.generation, Link: x.link.index, Cookie: x.cookie, Function: x.addr,

@@ -66,6 +66,10 @@ func (p *process) newWish(f finding, m *module, l *Link, index int) *wish {
 
 // addLoader hooks the empty function that a dynamic loader calls for debuggers, whenever its libraries change.
 func (w *wishes) addLoader(p *process) {
+	naps := uint64(25) // of 10 ms
+	if p.command {
+		naps = 150
+	}
 	for _, m := range p.modules {
 		if !strings.HasPrefix(path.Base(m.mapping.Path), "ld-") && !m.is("libc.musl") && !m.is("libc.so") {
 			continue
@@ -79,7 +83,7 @@ func (w *wishes) addLoader(p *process) {
 		for _, f := range m.find(query{kind: Entry, name: "_dl_debug_state"}, false) {
 			if f.err == nil {
 				f.steps = []step{{m, f.steps[0].point, awaitXtop}}
-				w.all = append(w.all, &wish{finding: f, module: m})
+				w.all = append(w.all, &wish{finding: f, module: m, cookie: naps})
 			}
 		}
 	}

@@ -112,13 +112,15 @@ func TestCommandsAreHookedFromTheirStart(t *testing.T) {
 		objectPath(t)
 		command := must(launch.Hold(launch.Spec{Path: path, Args: []string{path, "1000"}, Stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr}}, nil))
 		r := attach(t, command.PID)
-		must(r.Hook(append(r.around("work", 0), r.at("count", engine.Entry, "__libc_start_main", 2), r.at("system_call", engine.SyscallEnter, "set_tid_address", 3))...))
+		link := must(r.Hook(append(r.around("work", 0), r.at("count", engine.Entry, "__libc_start_main", 2), r.at("system_call", engine.SyscallEnter, "set_tid_address", 3))...))
 		if err := command.Release(); err != nil || command.Status() != 0 {
 			t.Fatalf("%s: %v, status %d", name, err, command.Status())
 		}
 		r.expect(t, 1, 1001) // one is a constructor's
 		r.expect(t, 2, 1)
-		r.expect(t, 3, 1)
+		if r.expect(t, 3, 1); !placedIn(link, command.PID) || t.Failed() {
+			t.Fatalf("%s has the places %v", name, link.Places())
+		}
 	}
 }
 

@@ -68,17 +68,22 @@ func TestIDsFollowNewThreadsAndForks(t *testing.T) {
 func TestSystemCalls(t *testing.T) {
 	onEachLibc(t, func(t *testing.T, s *subject, r rig) {
 		s.do("idle", 2, 1) // blocked in a call whose site is patched
-		r.hook(t, r.at("system_call", engine.SyscallEnter, "getppid", 0), r.at("system_call", engine.SyscallExit, "getppid", 1),
+		link := r.hook(t, r.at("system_call", engine.SyscallEnter, "getppid", 0), r.at("system_call", engine.SyscallExit, "getppid", 1),
 			r.at("system_call", engine.SyscallEnter, "close", 2), r.at("system_call", engine.SyscallExit, "close", 3),
 			r.at("system_call", engine.SyscallEnter, "", 4), r.at("system_call", engine.SyscallExit, "", 5))
 		s.do("syscall", 100)
 		r.expect(t, 0, 200)
 		r.expect(t, 1, 200)
-		if argument, result := int32(r.tally(2).sum), int64(r.tally(3).sum); argument != 100*-5 || result != 100*-int64(unix.EBADF) {
+		argument, result := int32(r.tally(2).sum), int64(r.tally(3).sum)
+		switch entries, exits := r.tally(4).hits, r.tally(5).hits; {
+		case strings.Contains(t.Name(), "musl") && argument == 0: // its one site for calls that can be cancelled
+			if !slices.ContainsFunc(link.Places(), func(p engine.Place) bool { return p.Hook == 2 && p.Err != nil }) {
+				t.Error("close is missed, and no site is listed")
+			}
+		case argument != 100*-5 || result != 100*-int64(unix.EBADF):
 			t.Errorf("close's arguments add up to %d, and its results to %d", argument, result)
-		}
-		if entries, exits := r.tally(4).hits, r.tally(5).hits; entries < 400 || entries > 402 || exits < 400 || exits > 402 {
-			t.Errorf("%d entries and %d exits, want 400 and the read and write of a command", entries, exits)
+		case entries < 400 || entries > 403 || exits < 400 || exits > 403:
+			t.Errorf("%d entries and %d exits, want 400 and the reads and the write of a command", entries, exits)
 		}
 		s.do("identify", 5)
 		s.do("system", 5)
@@ -109,7 +114,7 @@ func TestFlagsAndRedZoneAreKept(t *testing.T) {
 	s := start(t, "glibc")
 	r := attach(t, s.PID)
 	h := r.at("count", engine.Entry, "keeper", 0)
-	h.Site.Offset = 21
+	h.Site.Offset = 16
 	r.hook(t, h)
 	s.do("keep", 10)
 	r.expect(t, 0, 30)

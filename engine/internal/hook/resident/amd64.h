@@ -8,11 +8,13 @@ enum {
     SYS_FUTEX = 202,
 };
 
+#define MARK 0x7469682d706f7478
+
 // A hit starts with the kernel's struct pt_regs.
 struct hit {
     u64 r15, r14, r13, r12, rbp, rbx, r11, r10, r9, r8, rax, rcx, rdx, rsi, rdi, call, ip, cs, flags, sp, ss;
     // For unwinders, which look for the mark: what a return from here would make of the two.
-    u64 mark;
+    u64 mark; // MARK ^ the address of the hit
     const u8 *resume;
     u64 resume_sp;
     u64 taken; // a stack for Go's hits is in use
@@ -82,7 +84,7 @@ __asm__(".macro depth bytes\n"
         "  lea \\pushed+8(%rsp), %rax; mov %rax, 184(\\base)\n"
         "  add $\\red_zone, %rax; mov %rax, 152(\\base)\n"
         "  movq $0x33, 136(\\base); movq $0x2b, 160(\\base)\n"
-        "  movabs $0x7469682d706f7478, %rax; xor \\base, %rax; mov %rax, 168(\\base)\n"
+        "  movabs $" TEXT(MARK) ", %rax; xor \\base, %rax; mov %rax, 168(\\base)\n"
         ".endm\n"
         ".macro restore base\n"
         "  mov 40(\\base), %rbx; mov 48(\\base), %r11; mov 56(\\base), %r10; mov 64(\\base), %r9; mov 72(\\base), %r8\n"

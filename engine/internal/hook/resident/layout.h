@@ -49,7 +49,7 @@ struct control {
 
 // A slot is held for the length of a hit. A thread finds the same one again, so that its id is still there.
 struct slot {
-    volatile u64 holder; // the hit's stack pointer, or 0
+    volatile u64 holder; // the address of the hit, or 0
     u64 hits;
     volatile u64 thread_pointer;
     u32 tid;

@@ -26,7 +26,7 @@ static inline struct thread *thread_of(const struct slot *s) {
     return (struct thread *)(hub + BLOCKS_AT + (u64)(s - slot_at(0) + 1) * BLOCK_SIZE - THREAD_ROOM);
 }
 
-static inline int take(struct slot *s, u64 from, u64 sp) { return __sync_bool_compare_and_swap(&s->holder, from, sp); }
+static inline int take(struct slot *s, u64 from, u64 to) { return __sync_bool_compare_and_swap(&s->holder, from, to); }
 
 static struct slot *assign(struct slot *s, u64 pointer) {
     if (s->thread_pointer != pointer) {
@@ -37,43 +37,51 @@ static struct slot *assign(struct slot *s, u64 pointer) {
     return s;
 }
 
-// A hit that this thread began at or below its present depth has been left, by longjmp from a signal handler.
-static struct slot *take_abandoned(u64 first, u64 pointer, u64 sp) {
+// The kernel reads the set before it refuses the request.
+static int readable(u64 address) { return system_call(SYS_SIGPROCMASK, -1, address & -PAGE, 0, 8) != -EFAULT; }
+
+// A hit of this thread's has been left, by longjmp from a signal handler, if it began at or below the present depth,
+// or if its mark has been overwritten.
+static struct slot *take_abandoned(u64 first, u64 pointer, u64 hit) {
     enum { ON_STACK = 1 };
     u64 alternate[3] = {0, ON_STACK, 0};
     system_call(SYS_SIGALTSTACK, 0, (u64)alternate, 0, 0);
-    for (u64 i = first; i < first + SLOT_PROBES && !(alternate[1] & ON_STACK); i++) {
+    struct slot *taken = 0;
+    for (u64 i = first; i < first + SLOT_PROBES; i++) {
         struct slot *s = slot_at(i);
         u64 holder = s->holder;
-        if (s->thread_pointer == pointer && holder <= sp && take(s, holder, sp)) {
-            return s;
+        const u64 *mark = &((const struct hit *)holder)->mark;
+        if (s->thread_pointer != pointer || !holder) {
+            continue;
+        }
+        int below = holder <= hit && !(alternate[1] & ON_STACK);
+        if ((below || !readable((u64)mark) || *mark != (MARK ^ holder)) && take(s, holder, taken ? 0 : hit)) {
+            s->hits++;
+            taken = taken ? taken : s;
         }
     }
-    return 0;
+    return taken;
 }
 
-static __attribute__((noinline)) struct slot *take_other(u64 first, u64 pointer, u64 sp) {
+static __attribute__((noinline)) struct slot *take_other(u64 first, u64 pointer, u64 hit) {
     const u64 wanted[] = {pointer, 0};
     for (int pass = 0; pass < 3; pass++) { // its own, a new one, and then any
         for (u64 i = first; i < first + SLOT_PROBES; i++) {
             struct slot *s = slot_at(i);
-            if ((pass == 2 || s->thread_pointer == wanted[pass]) && !s->holder && take(s, 0, sp)) {
+            if ((pass == 2 || s->thread_pointer == wanted[pass]) && !s->holder && take(s, 0, hit)) {
                 return assign(s, pointer);
             }
         }
     }
-    return take_abandoned(first, pointer, sp);
+    return take_abandoned(first, pointer, hit);
 }
 
-static inline struct slot *take_slot(u64 sp) {
+static inline struct slot *take_slot(u64 hit) {
     u64 pointer = thread_pointer(HEADER) | 1; // never 0
     u64 first = mix(pointer) >> 40;
     struct slot *s = slot_at(first);
-    return likely(s->thread_pointer == pointer && take(s, 0, sp)) ? assign(s, pointer) : take_other(first, pointer, sp);
+    return likely(s->thread_pointer == pointer && take(s, 0, hit)) ? assign(s, pointer) : take_other(first, pointer, hit);
 }
-
-// The kernel reads the set before it refuses the request.
-static int readable(u64 address) { return system_call(SYS_SIGPROCMASK, -1, address & -PAGE, 0, 8) != -EFAULT; }
 
 static __attribute__((noinline)) void learn_id(struct slot *s) {
     enum { GO_WORDS = 24, KNOWN = sizeof tid_places / sizeof *tid_places };
@@ -135,13 +143,16 @@ static int recall(u64 hash) {
     return -1;
 }
 
-// After the loader has changed its libraries, xtop gets a quarter of a second to hook them.
-static __attribute__((noinline)) void await_xtop(void) {
-    enum { WAIT, WAKE, NAPS = 25 };
+// A second either way, since the clock counts whole ones, and may be set back.
+static inline int lease_holds(void) { return (u64)(HEADER->time(0) - CONTROL->lease + 1) <= 2; }
+
+// After the loader has changed its libraries, xtop gets some naps of 10 ms to hook them.
+static __attribute__((noinline)) void await_xtop(u64 naps) {
+    enum { WAIT, WAKE };
     struct control *c = CONTROL;
     u32 ticket = __sync_add_and_fetch(&c->asked, 1);
     system_call(SYS_FUTEX, (u64)&c->asked, WAKE, 1, 0);
-    for (int i = 0; i < NAPS; i++) {
+    for (u64 i = 0; i < naps && lease_holds(); i++) {
         u32 served = c->served;
         if ((int)(served - ticket) >= 0) {
             return;
@@ -218,7 +229,7 @@ static inline void act(struct hit *hit, struct slot *s, const struct table *t, c
             continue;
         }
         if (a->verb == AWAIT_XTOP) {
-            await_xtop();
+            await_xtop(a->cookie);
             continue;
         }
         u64 event[8];
@@ -241,12 +252,11 @@ static inline void act(struct hit *hit, struct slot *s, const struct table *t, c
 }
 
 __attribute__((used)) static void dispatch(struct hit *hit) {
-    // A second either way, since the clock counts whole ones, and may be set back.
-    if ((u64)(HEADER->time(0) - CONTROL->lease + 1) > 2) {
+    if (!lease_holds()) {
         return;
     }
     // xtop reuses a table's memory only after every slot that was held has been given back.
-    struct slot *s = take_slot(hit->sp);
+    struct slot *s = take_slot((u64)hit);
     if (!s) {
         __sync_add_and_fetch(&CONTROL->stackless, 1);
         return;
