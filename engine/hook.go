@@ -94,7 +94,7 @@ func (j *Job) LongestStop() (running, waiting time.Duration) {
 	return stop.Running, stop.Waiting
 }
 
-// Close closes the job's links, and gives up its arena.
+// Close closes the job's links, takes out any hooks that a dead program has left, and gives up the arena.
 func (j *Job) Close() error { return j.job.Close() }
 
 // A Link is hooks that are switched on and off together. It is safe for concurrent use.

@@ -5,6 +5,7 @@ import (
 	"path"
 	"slices"
 	"sort"
+	"strings"
 	"sync"
 
 	"xtop/internal/target"
@@ -85,6 +86,9 @@ func (s *space) loadedAt(pc uint64) *region {
 func (s *space) load(r *region) {
 	m, t := r.mapping, s.process.target
 	r.Start, r.End = m.Start, m.End
+	if t != nil && r.loadHooks(t) {
+		return
+	}
 	if found := s.process.resolver.modules.find(origin{t, m}, s.mappings); found != nil {
 		if bias, ok := found.elf.Bias(m.Start, m.Offset); ok {
 			r.module, r.Table, r.Bias = found, found.table, bias
@@ -95,6 +99,20 @@ func (s *space) load(r *region) {
 		r.Table = unwind.NewGeneratedTable(t)
 	}
 	r.label = &recorder.Symbol{Kind: recorder.FrameNative, Name: labelOf(m)}
+}
+
+// loadHooks reports whether the region is code of the engine's hooks.
+func (r *region) loadHooks(t *target.Process) bool {
+	r.label = &recorder.Symbol{Kind: recorder.FrameNative}
+	switch m := r.mapping; {
+	case strings.HasPrefix(m.Path, "/memfd:xtop-hooks"):
+		r.Table, r.label.Name = unwind.NewHubTable(t, m.Start), "[xtop hook]"
+	case strings.HasPrefix(m.Path, "/memfd:xtop-trampolines"):
+		r.Table, r.label.Name = unwind.NewTrampolineTable(t, m.Start), "[xtop trampoline]"
+	default:
+		r.label = nil
+	}
+	return r.label != nil
 }
 
 func labelOf(m target.Mapping) string {

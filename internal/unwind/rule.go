@@ -14,6 +14,8 @@ const (
 	ruleGoCallback    // runtime.cgocallback
 	ruleGoCall        // runtime.asmcgocall
 	ruleGoGrow        // runtime.morestack
+	ruleHit           // in the program of a hook
+	ruleMoved         // in a trampoline: as at the address cfaOffset away, with count more words on the stack
 )
 
 type ruleFlags uint8

@@ -20,9 +20,10 @@ const (
 // A Table finds the unwind rules of one file, or of one region of generated code. It reads only what is asked for,
 // and is safe for concurrent use.
 type Table struct {
-	id   uint64        // never 0
-	file *elffile.File // nil for generated code
-	read cfi.Reader
+	id    uint64        // never 0
+	file  *elffile.File // nil for generated code
+	read  cfi.Reader
+	hooks func(addr uint64) rule // for the code of the engine's hooks
 
 	cacheMu       sync.RWMutex
 	recent, older map[site]rule
@@ -63,7 +64,7 @@ func readerOf(m Memory) cfi.Reader {
 }
 
 func (t *Table) rule(addr uint64, returned bool) rule {
-	if t.file == nil && !returned {
+	if t.file == nil && t.hooks == nil && !returned {
 		return rule{} // generated code is too large and too short-lived to read at every address that runs
 	}
 	key := siteOf(addr, returned)
@@ -89,6 +90,9 @@ func (t *Table) rule(addr uint64, returned bool) rule {
 }
 
 func (t *Table) derive(addr uint64, returned bool) rule {
+	if t.hooks != nil {
+		return t.hooks(addr)
+	}
 	if t.file == nil {
 		return generatedRule(t.read, addr)
 	}

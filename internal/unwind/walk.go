@@ -191,6 +191,14 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 		cut = w.leaveC(r)
 	case ruleGoGrow:
 		root, cut = w.leaveMorestack()
+	case ruleHit:
+		w.returned = true
+		return false, w.leaveHit()
+	case ruleMoved:
+		w.regs[regPC] += uint64(r.cfaOffset)
+		w.regs[regSP] += uint64(r.count) * wordSize
+		w.returned = false
+		return false, recorder.Complete
 	}
 	w.returned = !r.has(interrupter)
 	w.guessed = w.guessed || r.has(inferred)

@@ -50,6 +50,8 @@ SEC("uprobe") int count(struct pt_regs *ctx) { return tally(bpf_get_attach_cooki
 
 SEC("uprobe") int count_result(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), ctx->rax, false); }
 
+SEC("uprobe") int time_call(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), bpf_ktime_get_ns(), false); }
+
 // The function is given its caller's process and thread.
 SEC("uprobe") int check_id(struct pt_regs *ctx) {
     return tally(bpf_get_attach_cookie(ctx), 0, ctx->rdi != bpf_get_current_pid_tgid());

@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +31,11 @@ const (
 	regionEnterGoAt = 16
 	firstCellAt     = 32
 )
+
+// regionFile is empty. It gives regions the name by which unwinders know them.
+var regionFile = sync.OnceValues(func() (*os.File, error) {
+	return memoryFile("xtop-trampolines", regionSize, nil, unix.F_SEAL_WRITE)
+})
 
 // A cell is a trampoline, the rows that unwind it, and the journal that undoes its patch. It never changes, since
 // a thread may be in it at any time, and is used again by whoever needs the same patch.
@@ -208,8 +215,11 @@ func (h *hub) addRegion(window site.Range, near uint64) (err error) {
 	if r.addr == 0 || len(h.regions) == maxRegions {
 		return unreachable("there is no free memory within a jump of it")
 	}
-	err = p.mapMemory(inject.Region{Addr: r.addr, Size: regionSize, Prot: unix.PROT_READ | unix.PROT_EXEC, Flags: unix.MAP_PRIVATE | unix.MAP_ANONYMOUS})
+	file, err := regionFile()
 	if err != nil {
+		return err
+	}
+	if err := p.mapMemory(inject.Region{Addr: r.addr, Size: regionSize, Prot: readExecute, Flags: unix.MAP_PRIVATE, File: file}); err != nil {
 		return err
 	}
 	if err := p.write(r.addr, encode([]uint64{regionMagic, h.addr + enterAt, h.addr + enterGoAt})); err != nil {
@@ -254,7 +264,7 @@ func (h *hub) readRegions() {
 		r := &region{addr: order.Uint64(entry)}
 		h.regions = append(h.regions, r)
 		var cells []*cell
-		cells, r.used = parseRegion(p.read(r.addr, regionSize), r.addr)
+		cells, r.used = parseRegion(p.readRegion(r.addr), r.addr)
 		for _, c := range cells {
 			h.cells[c.Keys[0]] = append(h.cells[c.Keys[0]], c)
 			if h.present(c) > 0 {
@@ -262,6 +272,18 @@ func (h *hub) readRegions() {
 			}
 		}
 	}
+}
+
+// readRegion reads little more than what has been written, since reading a page of a memory file allocates it.
+func (p *process) readRegion(addr uint64) (data []byte) {
+	const piece = 4 * pageSize
+	for len(data) < regionSize {
+		next := p.read(addr+uint64(len(data)), piece)
+		if data = append(data, next...); len(next) < piece || slices.Max(next[piece-pageSize:]) == 0 {
+			break
+		}
+	}
+	return data
 }
 
 // parseRegion returns a region's cells and where they end. One that is damaged counts as full.

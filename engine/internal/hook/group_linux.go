@@ -83,9 +83,12 @@ func memoryFile(name string, size int64, content []byte, seals int) (*os.File, e
 
 func (g *group) close() error {
 	g.stop()
+	atomic.AddUint32(&g.control.asked, 1)
 	futex(&g.control.asked, futexWake, 1, nil)
 	g.running.Wait()
 	atomic.StoreInt64(&g.control.lease, 0)
+	// Targets keep the arena mapped, and would keep its pages for as long as they live.
+	_ = unix.Fallocate(int(g.arena.File().Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, int64(g.arena.Size()))
 	return errors.Join(unix.Munmap(g.shared), g.controlFile.Close(), g.arena.Close())
 }
 

@@ -152,7 +152,7 @@ func (h *hub) findClocks() error {
 	return fmt.Errorf("pid %d has no 64-bit vDSO, whose clock hooks need: %w", p.target.PID, errors.ErrUnsupported)
 }
 
-const readWrite = unix.PROT_READ | unix.PROT_WRITE
+const readWrite, readExecute = unix.PROT_READ | unix.PROT_WRITE, unix.PROT_READ | unix.PROT_EXEC
 
 func (p *process) mapMemory(regions ...inject.Region) error {
 	const patience = time.Second
@@ -204,7 +204,7 @@ func (p *process) install(addr uint64) error {
 		inject.Region{Addr: addr + controlAt, Size: slotsAt - controlAt, Prot: readWrite, Flags: private},
 		inject.Region{Addr: addr + slotsAt, Size: pendingAt - slotsAt, Prot: readWrite, Flags: private, Advice: unix.MADV_WIPEONFORK},
 		inject.Region{Addr: addr + pendingAt, Size: stateEnd - pendingAt, Prot: readWrite, Flags: private, Advice: unix.MADV_NOHUGEPAGE},
-		inject.Region{Addr: addr, Size: controlAt, Prot: unix.PROT_READ | unix.PROT_EXEC, Flags: unix.MAP_PRIVATE, File: file},
+		inject.Region{Addr: addr, Size: controlAt, Prot: readExecute, Flags: unix.MAP_PRIVATE, File: file},
 	)
 	if err != nil {
 		return err

@@ -97,7 +97,7 @@ func (j *Job) LongestStop() Stop {
 	return j.group.longest
 }
 
-// Close removes the job's links.
+// Close removes the job's links, and any hooks that a dead xtop has left.
 func (j *Job) Close() error {
 	g := j.group
 	g.mu.Lock()
@@ -229,7 +229,6 @@ func (l *Link) Close() error {
 }
 
 func (g *group) remove(which func(*Link) bool) error {
-	before := len(g.links)
 	g.links = slices.DeleteFunc(g.links, func(l *Link) bool {
 		if which(l) {
 			atomic.StoreUint64(&g.control.links[l.index].generation, 0)
@@ -240,9 +239,7 @@ func (g *group) remove(which func(*Link) bool) error {
 		}
 		return which(l)
 	})
-	if len(g.links) < before || g.trouble(func(*process) bool { return true }) != nil {
-		g.updateAll()
-	}
+	g.updateAll()
 	return g.trouble(func(p *process) bool { return len(p.hub.installed) > 0 })
 }
 

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -163,30 +164,48 @@ func TestLeaseLapsesAndIsRenewed(t *testing.T) {
 	}
 }
 
-var spinning = []string{"work", "tail", "recurse", "blend", "sys_getppid"}
+var spinning = []string{"glibc!work", "glibc!tail", "glibc!recurse", "glibc!blend"}
 
-func mappedSize(pid int) string { return must(must(target.Open(pid)).Status(pid)).Field("VmSize") }
+// footprint returns the address space that xtop takes up in a process, and the bytes of code that it has written there.
+func footprint(pid int) (total [2]int) {
+	var ours bool
+	for line := range strings.Lines(string(must(os.ReadFile(fmt.Sprint("/proc/", pid, "/smaps"))))) {
+		switch words := strings.Fields(line); {
+		case !strings.HasSuffix(words[0], ":"):
+			ours = strings.Contains(line, "/memfd:xtop-")
+		case ours && words[0] == "Size:":
+			total[0] += must(strconv.Atoi(words[1])) << 10
+		case ours && words[0] == "Anonymous:":
+			total[1] += must(strconv.Atoi(words[1])) << 10
+		}
+	}
+	return total
+}
 
-// rounds hooks and unhooks functions, every tenth time as a new xtop would, and checks that the process stays its size.
-func rounds(t *testing.T, pid, n int, names []string, steadySize bool) {
+// rounds hooks and unhooks functions, in four sessions, and checks that the process does not keep growing.
+func rounds(t *testing.T, pid, n int, names []string) {
 	t.Helper()
-	var size string
-	for round := 0; round < n; round += 10 {
+	const sessions, slack = 4, 64 << 10
+	var first [2]int
+	for session := range sessions {
 		r := attach(t, pid)
-		for i := range 10 {
-			from := (round + i) % len(names) // patches change shape as other hooks join them
-			first, rest := r.hook(t, r.everything(names[from:])[0]), r.hook(t, r.everything(names)...)
+		for i := range n / sessions {
+			one := r.hook(t, r.everything(names[i%len(names):])[0]) // its patch changes shape as the others join it
+			all := r.hook(t, r.everything(names)...)
 			if i == 0 {
 				testenv.Eventually(t, "a hit", func() bool { return r.tally(1).hits > 0 })
 			}
-			closeOrFail(t, first)
-			closeOrFail(t, rest)
+			closeOrFail(t, one)
+			closeOrFail(t, all)
 		}
 		closeOrFail(t, r)
-		if now := mappedSize(pid); round > 0 && steadySize && now != size {
-			t.Errorf("after %d rounds the target has grown from %s to %s", round+10, size, now)
+		if session == 0 {
+			first = footprint(pid)
 		}
-		size = mappedSize(pid)
+	}
+	// A hit that is slow to leave may keep one arena from being replaced.
+	if last := footprint(pid); first[1] == 0 || last[0] > 2*first[0] || last[1] > first[1]+slack {
+		t.Errorf("the address space and the code have grown from %d to %d bytes", first, last)
 	}
 	expectPristine(t, pid)
 }
@@ -197,7 +216,7 @@ func TestRoundsUnderLoad(t *testing.T) {
 	s.do("idle", 20, 0)
 	s.do("idle", 2, 1)
 	s.do("spin", 2)
-	rounds(t, s.PID, 20, spinning, false)
+	rounds(t, s.PID, 16, spinning)
 	s.expectRunning()
 }
 

@@ -104,7 +104,7 @@ func (prog *program) judge(s *target.Stopped, status target.Status) error {
 			return stale
 		case f.Signal:
 			return inHandler
-		case f.PC >= m.codeEnd:
+		case f.PC >= m.codeEnd || strings.HasPrefix(m.mapping.Path, "/memfd:xtop-") && m.elf == nil:
 			return inStub
 		}
 	}

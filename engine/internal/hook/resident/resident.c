@@ -68,7 +68,8 @@ static __attribute__((noinline)) struct slot *take_other(u64 first, u64 pointer,
     for (int pass = 0; pass < 3; pass++) { // its own, a new one, and then any
         for (u64 i = first; i < first + SLOT_PROBES; i++) {
             struct slot *s = slot_at(i);
-            if ((pass == 2 || s->thread_pointer == wanted[pass]) && !s->holder && take(s, 0, hit)) {
+            u64 holder = s->holder; // two hits at one address cannot both be in progress
+            if ((pass == 2 || s->thread_pointer == wanted[pass]) && (!holder || holder == hit) && take(s, holder, hit)) {
                 return assign(s, pointer);
             }
         }

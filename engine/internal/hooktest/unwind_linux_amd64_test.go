@@ -1,0 +1,74 @@
+package hooktest
+
+import (
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/engine"
+	"xtop/internal/stacks"
+	"xtop/internal/target"
+	"xtop/internal/unwind"
+	"xtop/recorder"
+)
+
+// eachStep single-steps the busy thread of a process, and gives its stack at every instruction.
+func eachStep(t *testing.T, pid, steps int, each func(stack recorder.Stack, labels []string)) {
+	p := must(target.Open(pid))
+	resolver := stacks.NewResolver()
+	defer resolver.Close()
+	for steps > 0 {
+		for _, tid := range must(p.Threads()) {
+			if b, _ := p.Blocked(tid); b.PC != 0 {
+				continue
+			}
+			_ = p.Stop(tid, func(s *target.Stopped) error {
+				for left := 500; left > 0 && !s.Signalled; left, steps = left-1, steps-1 {
+					in := stacks.Input{TID: tid, Snapshot: unwind.Snapshot{Regs: must(s.Regs()), Live: p, Stopped: true}}
+					stack := resolver.Process(p).Stack(&in, nil)
+					var labels []string
+					for _, f := range stack.Frames {
+						if f.Symbol != nil {
+							labels = append(labels, f.Symbol.Name)
+						}
+					}
+					each(stack, labels)
+					var word [2]byte
+					if _, _ = p.ReadMemory(word[:], s.Raw.Rip); word == [2]byte{0x0f, 0x05} || word[0] == 0x9c || int64(s.Raw.Orig_rax) >= 0 {
+						break // a step over a system call may block, and one over pushf shows the trap flag
+					}
+					var status unix.WaitStatus
+					must(0, unix.PtraceSingleStep(tid))
+					must(unix.Wait4(tid, &status, unix.WALL, nil))
+					if must(0, unix.PtraceGetRegs(tid, &s.Raw)); status.StopSignal() != unix.SIGTRAP {
+						t.Errorf("a step ended with status %#x", status)
+					}
+				}
+				return nil
+			})
+		}
+	}
+}
+
+func TestStacksReachTheRootFromInsideHooks(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	r.hook(t, slices.Concat(r.around("work", 0), r.around("tail", 2), r.around("recurse", 4), []engine.Hook{r.at("time_call", engine.Entry, "blend", 6)})...)
+	s.do("spin", 1)
+	s.expectRunning()
+	seen, cut := map[string]int{}, 0
+	eachStep(t, s.PID, 3000, func(stack recorder.Stack, labels []string) {
+		if stack.Cut != recorder.Complete {
+			cut++
+			t.Logf("cut (%v) in %v at %v", stack.Cut, labels, stack.Frames[0])
+		}
+		if len(labels) > 0 {
+			seen[labels[0]]++
+		}
+	})
+	if cut > 0 || seen["[xtop hook]"] == 0 || seen["[xtop trampoline]"] == 0 {
+		t.Errorf("%d stacks are cut; the leaves were in %v", cut, seen)
+	}
+}
