@@ -40,6 +40,10 @@ type Hook struct {
 	Program *Program
 	Site    Site
 	Cookie  uint64 // for bpf_get_attach_cookie, or bpf_usdt_cookie
+	// Where code cannot be patched and the rights allow, a kernel uprobe passes each hit to this process, which runs
+	// the program a moment later. Reading the target's memory fails there, so a program that may read it is refused
+	// unless it is declared Blind: able to do without.
+	Blind bool
 }
 
 // A Place is where a hook is in force, or has been refused.
@@ -49,6 +53,7 @@ type Place struct {
 	Path, Name string
 	Addr       uint64 // 0 if it stands for all the system calls of a file, or for the whole process
 	Err        error  // nil if the hook is in force
+	InKernel   bool   // as a kernel uprobe, which costs microseconds a hit
 }
 
 // A Job is processes that can be hooked. It is safe for concurrent use.
@@ -128,7 +133,7 @@ func (k SiteKind) isSyscall() bool { return k == SyscallEnter || k == SyscallExi
 
 func (h Hook) request() (hook.Request, error) {
 	s := h.Site
-	r := hook.Request{Kind: hook.Kind(s.Kind), Library: s.Library, Name: s.Name, Offset: s.Offset, Number: -1, Cookie: h.Cookie}
+	r := hook.Request{Kind: hook.Kind(s.Kind), Library: s.Library, Name: s.Name, Offset: s.Offset, Number: -1, Cookie: h.Cookie, Blind: h.Blind}
 	switch {
 	case s.Kind < Entry || s.Kind > SyscallExit:
 		return r, errors.New("a site needs a kind")

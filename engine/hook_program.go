@@ -19,6 +19,12 @@ func (j *Job) program(p *Program, kind SiteKind) (hook.Program, error) {
 	if p == nil {
 		return nil, errors.New("a hook needs a program")
 	}
+	if p.inKernel != nil {
+		if kind.isSyscall() {
+			return nil, fmt.Errorf("the program %s is in the kernel, where system calls are hooked by AttachBySection", p.name)
+		}
+		return hookProgram{p}, p.Refusal()
+	}
 	if _, err := p.image(); err != nil {
 		return nil, err
 	}

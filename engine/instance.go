@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"xtop/engine/internal/abi"
+	"xtop/engine/internal/kernel"
 	"xtop/engine/internal/link"
 	"xtop/engine/internal/maps"
 	"xtop/engine/internal/object"
@@ -23,6 +24,7 @@ type Instance struct {
 	programs []*Program
 	prints   *Map
 	closing  sync.Once
+	inKernel *kernel.Object // in place of arena and prints
 }
 
 // ErrLayoutChanged means that a map cannot be kept, because its definition is not what it was.
@@ -103,6 +105,9 @@ func (in *Instance) link(unit *link.Unit, programs []*object.Program) {
 // Close frees the maps that no other instance shares. Its programs must no longer be hooked to anything.
 func (in *Instance) Close() {
 	in.closing.Do(func() {
+		if in.inKernel != nil {
+			defer in.inKernel.Close()
+		}
 		for _, m := range append(slices.Clone(in.maps), in.prints) {
 			if m != nil {
 				m.close()
@@ -132,7 +137,7 @@ func (in *Instance) Program(name string) (*Program, error) {
 	if i < 0 {
 		return nil, fmt.Errorf("the object has no program for the CPU called %q", name)
 	}
-	if err := in.programs[i].refusal; err != nil {
+	if err := in.programs[i].Refusal(); err != nil {
 		return nil, fmt.Errorf("the program %s is refused: %w", name, err)
 	}
 	return in.programs[i], nil
@@ -140,4 +145,9 @@ func (in *Instance) Program(name string) (*Program, error) {
 
 // Missed returns how many runs, of any program in the arena, were given up because threads that did not go on held all
 // the slots of per-CPU maps.
-func (in *Instance) Missed() uint64 { return in.arena.memory.Missed() }
+func (in *Instance) Missed() uint64 {
+	if in.inKernel != nil {
+		return 0
+	}
+	return in.arena.memory.Missed()
+}

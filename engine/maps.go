@@ -16,6 +16,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"xtop/engine/internal/interp"
+	"xtop/engine/internal/kernel"
 	"xtop/engine/internal/link"
 	"xtop/engine/internal/maps"
 	"xtop/engine/internal/object"
@@ -27,6 +28,7 @@ type Map struct {
 	instance *Instance
 	spec     *ebpf.MapSpec
 	closed   atomic.Bool
+	inKernel *kernel.Map // in place of storage
 }
 
 // A storage is a map's memory, which instances may share.
@@ -102,7 +104,7 @@ func (in *Instance) newMap(declared *object.Map, layout maps.Layout, earlier *Ma
 }
 
 func (m *Map) close() {
-	if m.closed.Store(true); m.users.Add(-1) == 0 {
+	if m.closed.Store(true); m.inKernel == nil && m.users.Add(-1) == 0 {
 		m.memory.Arena.Free(m.memory.Extent)
 	}
 }
@@ -115,9 +117,9 @@ func (m *Map) checkKey(key []byte) error {
 	switch {
 	case m.closed.Load():
 		return os.ErrClosed
-	case m.reader != nil:
+	case m.spec.Type == ebpf.RingBuf || m.spec.Type == ebpf.PerfEventArray:
 		return fmt.Errorf("%s has records, and no keys", m.spec.Name)
-	case len(key) != m.memory.KeySize:
+	case m.inKernel == nil && len(key) != m.memory.KeySize:
 		return fmt.Errorf("a key of %s has %d bytes, not %d", m.spec.Name, m.memory.KeySize, len(key))
 	}
 	return nil
@@ -128,6 +130,10 @@ func (m *Map) Lookup(key []byte) (Values, error) {
 	defer runtime.KeepAlive(m)
 	if err := m.checkKey(key); err != nil {
 		return nil, err
+	}
+	if m.inKernel != nil {
+		values, err := m.inKernel.Values(key)
+		return values, entryError(err)
 	}
 	if m.memory.Kind != maps.Hash {
 		index := int(binary.LittleEndian.Uint32(key))
@@ -166,6 +172,8 @@ func (m *Map) Update(key, value []byte) error {
 	switch err := m.checkKey(key); {
 	case err != nil:
 		return err
+	case m.inKernel != nil:
+		return entryError(m.inKernel.Set(key, value))
 	case m.place.Frozen != nil || m.memory.Kind == maps.Stacks || m.memory.Kind == maps.Programs:
 		return fmt.Errorf("the values of %s cannot be set", m.spec.Name)
 	case len(value) != m.memory.ValueSize:
@@ -194,6 +202,8 @@ func (m *Map) Delete(key []byte) error {
 	switch err := m.checkKey(key); {
 	case err != nil:
 		return err
+	case m.inKernel != nil:
+		return entryError(m.inKernel.Delete(key))
 	case m.memory.Kind == maps.Array:
 		return fmt.Errorf("%s is an array, whose keys cannot be deleted", m.spec.Name)
 	case m.memory.Kind == maps.Hash:
@@ -213,7 +223,10 @@ func (m *Map) All() iter.Seq2[[]byte, Values] {
 	return func(yield func([]byte, Values) bool) {
 		defer runtime.KeepAlive(m)
 		switch {
-		case m.closed.Load() || m.reader != nil:
+		case m.closed.Load():
+		case m.inKernel != nil:
+			m.inKernel.All()(func(key []byte, values [][]byte) bool { return yield(key, values) })
+		case m.reader != nil:
 		case m.place.Frozen != nil:
 			yield(make([]byte, 4), Values{slices.Clone(m.place.Frozen)})
 		default:
@@ -229,12 +242,14 @@ func (m *Map) SetProgram(index int, p *Program) error {
 	switch {
 	case m.closed.Load():
 		return os.ErrClosed
-	case m.memory.Kind != maps.Programs:
+	case m.spec.Type != ebpf.ProgramArray:
 		return fmt.Errorf("%s is not a program array", m.spec.Name)
-	case index < 0 || index >= m.memory.MaxEntries:
+	case index < 0 || index >= int(m.spec.MaxEntries):
 		return fmt.Errorf("%s has no index %d", m.spec.Name, index)
 	case number == 0:
 		return errors.New("the program is not of the same instance")
+	case m.inKernel != nil:
+		return m.setKernelProgram(index, p)
 	case p.refusal != nil:
 		return fmt.Errorf("the program %s is refused: %w", p.name, p.refusal)
 	}
@@ -244,7 +259,7 @@ func (m *Map) SetProgram(index int, p *Program) error {
 
 // fillPrograms gives a program array the contents that it is declared with.
 func (m *Map) fillPrograms() error {
-	if m.memory.Kind != maps.Programs {
+	if m.spec.Type != ebpf.ProgramArray {
 		return nil
 	}
 	for _, declared := range m.spec.Contents {
@@ -264,7 +279,11 @@ func (m *Map) fillPrograms() error {
 // reservations, and does not wait for more. A record is valid until each returns, which must not read the same map.
 func (m *Map) Read(each func(record []byte)) {
 	defer runtime.KeepAlive(m)
-	if m.reader != nil && !m.closed.Load() {
+	switch {
+	case m.closed.Load():
+	case m.inKernel != nil:
+		m.inKernel.Read(each)
+	case m.reader != nil:
 		m.reader.Read(time.Now(), each)
 	}
 }
@@ -272,6 +291,9 @@ func (m *Map) Read(each func(record []byte)) {
 // Lost returns how many records found the ring full, or were left unfinished for a second.
 func (m *Map) Lost() uint64 {
 	defer runtime.KeepAlive(m)
+	if m.inKernel != nil {
+		return m.inKernel.Lost()
+	}
 	if m.reader == nil || m.closed.Load() {
 		return 0
 	}

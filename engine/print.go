@@ -17,6 +17,10 @@ type Print struct {
 
 // ReadPrints calls each with what programs have printed since the last call, and returns how many prints have been lost in all.
 func (in *Instance) ReadPrints(each func(Print)) (lost uint64) {
+	if in.inKernel != nil {
+		in.readKernelPrints(each)
+		return 0
+	}
 	in.prints.Read(func(record []byte) {
 		if p, ok := parsePrint(record); ok {
 			each(p)

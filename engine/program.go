@@ -11,6 +11,7 @@ import (
 
 	"xtop/engine/internal/host"
 	"xtop/engine/internal/interp"
+	"xtop/engine/internal/kernel"
 	"xtop/engine/internal/link"
 )
 
@@ -21,6 +22,7 @@ type Program struct {
 	refusal       error
 	contextSize   int
 	linked        *link.Program
+	inKernel      *kernel.Program
 
 	compiling, loading     sync.Once
 	compiled               *link.Image
@@ -36,7 +38,13 @@ func (p *Program) Section() string { return p.section }
 
 // Refusal returns why the program may not run, or nil. If the engine only lacks something that the program needs,
 // the error is an errors.ErrUnsupported.
-func (p *Program) Refusal() error { return p.refusal }
+func (p *Program) Refusal() error {
+	if p.inKernel != nil {
+		_, err := p.inKernel.Load()
+		return err
+	}
+	return p.refusal
+}
 
 func (p *Program) arena() *Arena { return p.instance.arena }
 

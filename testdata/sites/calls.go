@@ -1,9 +1,10 @@
 // Calls functions of each shape a known number of times, on stacks that grow, while the collector preempts them.
+// Each line of input asks for another round.
 package main
 
 import (
+	"bufio"
 	"fmt"
-	"io"
 	"os"
 	"runtime"
 	"sync"
@@ -50,7 +51,7 @@ func first[T any](items []T) T {
 	return item
 }
 
-func main() {
+func round() []int {
 	var group sync.WaitGroup
 	sums := make([]int, 10)
 	for i := range sums {
@@ -62,6 +63,12 @@ func main() {
 		}()
 	}
 	group.Wait()
-	fmt.Printf("ready\n%v\n", sums)
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	return sums
+}
+
+func main() {
+	fmt.Printf("ready\n%v\n", round())
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
+		fmt.Println(round())
+	}
 }

@@ -1,9 +1,10 @@
 // Calls the functions that the arguments name with 0 to 3, prints a digest of the results, and waits for its input to end.
+// Each line of that names one more.
 #include <cstdio>
 #include <dlfcn.h>
 #include <stdexcept>
+#define _SDT_HAS_SEMAPHORES 1
 #include <sys/sdt.h>
-#include <unistd.h>
 
 namespace shop {
 struct Cart {
@@ -35,21 +36,28 @@ extern "C" long shops(long n) {
 	return cart.total(n) + cart.total(double(n)) + cart[n] + shop::twice(n) + shop::twice(int(n));
 }
 
+__attribute__((section(".probes"))) volatile unsigned short shop_sale_semaphore;
+
 extern "C" long announces(long n) {
-	DTRACE_PROBE2(shop, sale, n, 42);
+	if (shop_sale_semaphore || n == 0)
+		DTRACE_PROBE2(shop, sale, n, 42);
 	return n;
+}
+
+static unsigned long call(const char *name, unsigned long digest) {
+	// A variadic call clears al, so a function that only returns has a result too.
+	auto function = reinterpret_cast<long (*)(long, ...)>(dlsym(RTLD_DEFAULT, name));
+	for (long n = 0; n < 4; n++)
+		digest = digest * 31 + static_cast<unsigned char>(function(n));
+	return digest;
 }
 
 int main(int argc, char **argv) {
 	unsigned long digest = 0;
-	for (int i = 1; i < argc; i++) {
-		// A variadic call clears al, so a function that only returns has a result too.
-		auto function = reinterpret_cast<long (*)(long, ...)>(dlsym(RTLD_DEFAULT, argv[i]));
-		for (long n = 0; n < 4; n++)
-			digest = digest * 31 + static_cast<unsigned char>(function(n));
-	}
+	for (int i = 1; i < argc; i++)
+		digest = call(argv[i], digest);
+	setlinebuf(stdout);
 	printf("ready\n%lu\n", digest);
-	fflush(stdout);
-	for (char c; read(0, &c, 1) > 0;) {
-	}
+	for (char name[64]; scanf("%63s", name) == 1;)
+		printf("%lu\n", call(name, 0));
 }

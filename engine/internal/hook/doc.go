@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"xtop/engine/internal/kernel"
 	"xtop/engine/internal/link"
 )
 
@@ -41,6 +42,10 @@ type Program interface {
 	Image() (*link.Image, error)
 	// Marker tells the program of a USDT site at an address, and returns the cookie that its hits are to have.
 	Marker(spec func(size int) ([]byte, error), addr, cookie uint64) (uint64, error)
+	// InKernel returns nil unless the kernel runs the program, which then has no Image.
+	InKernel() *kernel.Program
+	// Replayer returns what runs the program in this process, on the hits of a uprobe in a function.
+	Replayer(cookie, function uint64, atEntry bool) func(*kernel.Hit) error
 }
 
 // A Request asks for a program to run at every site that has a name.
@@ -51,6 +56,7 @@ type Request struct {
 	Offset        uint64
 	Number        int // of a system call, or -1 for all
 	Cookie        uint64
+	Blind         bool // the program can do without the target's memory
 }
 
 // A Place is where a request has been met, or refused.
@@ -59,4 +65,5 @@ type Place struct {
 	Path, Name string
 	Addr       uint64
 	Err        error
+	InKernel   bool
 }

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"xtop/engine/internal/kernel"
 	"xtop/internal/target"
 )
 
@@ -40,6 +41,7 @@ type group struct {
 	processes map[int]*process
 	files     map[fileID]*file
 	longest   Stop
+	relay     *kernel.Relay // nil until a site needs it
 }
 
 func newGroup(newArena func() (Arena, error)) (_ *group, err error) {
@@ -86,6 +88,9 @@ func (g *group) close() error {
 	atomic.AddUint32(&g.control.asked, 1)
 	futex(&g.control.asked, futexWake, 1, nil)
 	g.running.Wait()
+	if g.relay != nil {
+		g.relay.Close()
+	}
 	atomic.StoreInt64(&g.control.lease, 0)
 	// Targets keep the arena mapped, and would keep its pages for as long as they live.
 	_ = unix.Fallocate(int(g.arena.File().Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, 0, int64(g.arena.Size()))

@@ -142,7 +142,7 @@ type Link struct {
 // Hook meets the requests in every process of the job, and then switches them on.
 func (j *Job) Hook(requests []Request) (*Link, error) {
 	for _, r := range requests {
-		if _, err := r.Program.Image(); err != nil {
+		if _, err := r.Program.Image(); err != nil && r.Program.InKernel() == nil {
 			return nil, err
 		}
 	}
@@ -203,7 +203,7 @@ func (l *Link) Swap(programs []Program) error {
 		return fmt.Errorf("%d programs cannot replace %d", len(programs), len(l.requests))
 	}
 	for _, p := range programs {
-		if _, err := p.Image(); err != nil {
+		if _, err := p.Image(); err != nil && p.InKernel() == nil {
 			return err
 		}
 	}

@@ -44,6 +44,7 @@ type process struct {
 	awaitLoader bool         // something that is wanted may be in a library to come
 	command     bool         // xtop has started it
 	locksAll    bool
+	probes      map[probeKey]io.Closer
 }
 
 // open takes the process for this xtop.
@@ -106,6 +107,7 @@ func (p *process) replaced() bool {
 }
 
 func (p *process) close() {
+	p.closeProbes(func(probeKey) bool { return true })
 	if p.memory != nil {
 		_ = unix.Flock(int(p.memory.Fd()), unix.LOCK_UN) // a child of ours may hold the descriptor until its exec
 		p.memory.Close()
@@ -184,6 +186,7 @@ func (p *process) attempt(try int) (w *wishes, err error) {
 			err = errMoved
 		}
 	}()
+	p.closeProbes(func(k probeKey) bool { return !slices.Contains(p.links(), k.link) })
 	if err := p.open(); err != nil {
 		if len(p.links()) == 0 && !errors.Is(err, errShared) {
 			return nil, nil // it was only to be rid of what it may have inherited
@@ -197,20 +200,31 @@ func (p *process) attempt(try int) (w *wishes, err error) {
 		return nil, err
 	}
 	w = p.wishes()
+	w.handOver((*wish).inKernel)
 	if p.hub == nil && !w.any() {
+		w.dropProbes(p)
+		w.addProbes(p)
 		return w, nil
 	}
 	if err := p.settle(w.any()); err != nil {
 		return w, err
 	}
 	cells, err := w.plan(p)
+	for err == nil && w.fallBack(p) {
+		cells, err = w.plan(p)
+	}
 	if err != nil {
 		return w, err
 	}
+	w.dropProbes(p)
 	if err := p.hub.publish(w.table(p)); err != nil {
 		return w, err
 	}
-	return w, p.hub.patch(cells, try)
+	if err := p.hub.patch(cells, try); err != nil {
+		return w, err
+	}
+	w.addProbes(p)
+	return w, nil
 }
 
 // allows checks system calls against the process's seccomp filter.

@@ -19,10 +19,15 @@ type wish struct {
 	index  int   // of the request
 	image  *link.Image
 	cookie uint64
+	// unpatchable says that err is the plan's, and so a uprobe may yet do.
+	unpatchable bool
 }
 
 // wishes is all that the links want of one process, oldest first.
-type wishes struct{ all []*wish }
+type wishes struct {
+	all    []*wish
+	probed []*wish // taken out of all, for kernel uprobes
+}
 
 func (p *process) wishes() *wishes {
 	w, links := new(wishes), p.links()
@@ -52,10 +57,10 @@ func (p *process) wishes() *wishes {
 func (p *process) newWish(f finding, m *module, l *Link, index int) *wish {
 	r := l.requests[index]
 	w := &wish{finding: f, module: m, link: l, index: index, cookie: r.Cookie}
-	if w.err == nil {
+	if w.err == nil && !w.inKernel() {
 		w.image, w.err = r.Program.Image()
 	}
-	if w.err == nil {
+	if w.err == nil && !w.inKernel() {
 		w.err = p.allows(w.image.Syscalls)
 	}
 	if w.err == nil && f.marker != nil {
@@ -149,7 +154,7 @@ func (w *wishes) refuse(refused map[step]error) (any bool) {
 	for _, x := range w.all {
 		for _, s := range x.steps {
 			if s.verb = run; x.err == nil && refused[s] != nil {
-				x.err, any = refused[s], true
+				x.err, x.unpatchable, any = refused[s], true, true
 			}
 		}
 	}
@@ -174,12 +179,14 @@ func (w *wishes) report(p *process) {
 		module *module
 	}
 	places, summarised := map[*Link][]Place{}, map[summary]bool{}
-	for _, x := range cmp.Or(w, new(wishes)).all {
+	met := cmp.Or(w, new(wishes))
+	for _, x := range slices.Concat(met.all, met.probed) {
 		if x.link == nil {
 			continue
 		}
 		place := Place{Hook: x.index, PID: p.target.PID, Path: x.module.mapping.Path, Name: x.name, Addr: x.addr, Err: x.err}
-		if place.Err == nil && p.err != nil && !x.inPlace(p) {
+		place.InKernel = x.err == nil && p.probes[x.probeKey()] != nil
+		if place.Err == nil && p.err != nil && !place.InKernel && !x.inPlace(p) {
 			place.Err = p.err
 		}
 		if kind := x.link.requests[x.index].Kind; x.err == nil && (kind == SyscallEnter || kind == SyscallExit) {

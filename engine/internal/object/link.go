@@ -26,6 +26,8 @@ type linker struct {
 	externals map[site]external
 	maps      map[string]int
 	options   map[string]option
+	// optionLoads becomes the Options of the program that is being linked.
+	optionLoads []int
 }
 
 // An option is a variable in .kconfig.
@@ -163,8 +165,10 @@ func (l *linker) external(ins asm.Instruction, symbol external) (asm.Instruction
 	option, isOption := l.options[symbol.name]
 	switch isAddress := ins.OpCode.IsDWordLoad(); {
 	case isAddress && isOption && (option.known || symbol.weak):
+		l.optionLoads = append(l.optionLoads, int(option.offset))
 		return loadMap(ins.Dst, insn.RefMapIndexValue, l.maps[optionsSection], option.offset), nil
 	case isOption:
+		l.optionLoads = append(l.optionLoads, -1)
 		return placeholder(ins), fmt.Errorf("this machine's kernel gives %s no value of the declared type", symbol.name)
 	case isAddress && symbol.weak:
 		return asm.LoadImm(ins.Dst, 0, asm.DWord), nil

@@ -18,6 +18,7 @@ import (
 
 // An Object is a set of programs and the maps that they share, each sorted by name.
 type Object struct {
+	File      []byte // as cilium/ebpf can read it
 	Programs  []*Program
 	Maps      []*Map
 	variables map[string]variable
@@ -50,7 +51,9 @@ type Program struct {
 	Maps          []*Map
 	Unresolved    map[int]error // instructions that could not be linked and must not be reached
 	Globals       map[int][]int // by first instruction: the bytes that each parameter points to, or 0 for a number
-	lines         []line
+	// Options has, for each load of a .kconfig variable's address in turn, its offset, or -1 if it has no value.
+	Options []int
+	lines   []line
 }
 
 type line struct {
@@ -87,7 +90,7 @@ func Load(data []byte, kernel Kernel) (o *Object, err error) {
 	if len(spec.Programs) == 0 {
 		return nil, errors.New("it has no program in a named section")
 	}
-	o = &Object{variables: map[string]variable{}}
+	o = &Object{File: im.data, variables: map[string]variable{}}
 	l := &linker{spec: spec, kernel: kernel, externals: im.externals(), maps: map[string]int{}}
 	l.target = sync.OnceValues(l.relocationTarget)
 	for _, name := range slices.Sorted(maps.Keys(spec.Maps)) {
@@ -107,6 +110,7 @@ func Load(data []byte, kernel Kernel) (o *Object, err error) {
 	for _, name := range slices.Sorted(maps.Keys(spec.Programs)) {
 		p := &Program{Name: name, Section: spec.Programs[name].SectionName, Maps: o.Maps, Unresolved: map[int]error{}, Globals: map[int][]int{}}
 		p.Invalid = l.link(p, spec.Programs[name].Instructions)
+		p.Options, l.optionLoads = l.optionLoads, nil
 		o.Programs = append(o.Programs, p)
 	}
 	return o, nil

@@ -152,6 +152,20 @@ func (f *File) Entry(fn Func) (Point, error) {
 	return l.point(Entry, i), nil
 }
 
+// CanTrap says why a breakpoint at the point's address, such as a kernel uprobe, would not see just what a hook does.
+func (f *File) CanTrap(p Point) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch l, i, err := f.locate(p.Addr); {
+	case err != nil: // its symbol says that a function starts there
+	case p.Kind == Entry && l.branchesTo(p.Addr):
+		return &Refusal{p, "a loop returns to the function's first instruction, and a uprobe would take that for a call"}
+	case p.Kind == TailCall && l.insts[i].Flow == x86.Branch:
+		return &Refusal{p, "the function may leave by a conditional jump, and a uprobe would not know if it does"}
+	}
+	return nil
+}
+
 func (l *listing) branchesTo(addr uint64) bool {
 	return slices.ContainsFunc(l.insts, func(in instruction) bool { return in.Direct() && !in.Calls() && in.target() == addr })
 }

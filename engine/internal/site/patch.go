@@ -48,6 +48,11 @@ func (p *Patch) Equal(q *Patch) bool {
 	return slices.Equal(p.Points, q.Points) && slices.Equal(p.steps, q.steps) && slices.Equal(p.changes, q.changes) && p.late == q.late
 }
 
+// Displaces reports whether the instruction at addr no longer runs where it is.
+func (p *Patch) Displaces(addr uint64) bool {
+	return slices.ContainsFunc(p.steps, func(s step) bool { return s.fate == copied && p.insts[s.inst].addr == addr })
+}
+
 // Window returns the addresses within which the whole trampoline must lie, in a process that adds bias to the file's.
 func (p *Patch) Window(bias uint64) Range {
 	const reach, punReach = 1<<31 - 1<<12, 1 << 24

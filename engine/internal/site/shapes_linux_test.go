@@ -155,8 +155,8 @@ func TestShapes(t *testing.T) {
 		got := start(t, exec.Command(patched.path, "announces", "asks_kernel"))
 		passed := patched.counts(t, got)
 		counts := []uint64{passed(points[0]), passed(markers[0].Point), passed(calls[0].Enter), passed(calls[0].Exit)}
-		if want := start(t, exec.Command(path, "announces", "asks_kernel")); got.result != want.result || !slices.Equal(counts, []uint64{4, 4, 3, 3}) {
-			t.Errorf("result %s, counts %v; want %s, [4 4 3 3]", got.result, counts, want.result)
+		if want := start(t, exec.Command(path, "announces", "asks_kernel")); got.result != want.result || !slices.Equal(counts, []uint64{4, 1, 3, 3}) {
+			t.Errorf("result %s, counts %v; want %s, [4 1 3 3]", got.result, counts, want.result)
 		}
 	})
 }
