@@ -185,12 +185,16 @@ func TestUprobes(t *testing.T) {
 		r.must(err)
 		defer patching.instance.Close()
 		want := r.Ask(t, "relative")
-		places := r.during(func() {
-			patching.inKernel(patching.during(func() { r.Expect(t, "relative", want) }, patching.timed("relative", 0)...), false)
-			r.Expect(t, "relative", want)
-		}, r.timed("relative", 0)...)
-		if r.inKernel(places, true); r.totals(0).Returns != 4 || patching.totals(0).Returns != 4 {
-			t.Errorf("the uprobe saw %+v, and the patch %+v", r.totals(0), patching.totals(0))
+		work := func() { r.Expect(t, "relative", want) }
+		// After the uprobe, the engine's program is relayed too. Before it, the uprobe is refused.
+		r.inKernel(r.during(func() { r.inKernel(patching.during(work, patching.timed("relative", 0)...), true) }, r.timed("relative", 0)...), true)
+		r.inKernel(patching.during(func() {
+			if places := r.during(work, r.timed("relative", 0)...); !strings.Contains(fmt.Sprint(places), "another hook has moved") {
+				t.Errorf("places %+v, want refusals", places)
+			}
+		}, patching.timed("relative", 0)...), false)
+		if r.totals(0).Returns != 4 || patching.totals(0).Returns != 8 {
+			t.Errorf("the kernel's program saw %+v, and the engine's %+v", r.totals(0), patching.totals(0))
 		}
 	})
 }

@@ -6,6 +6,7 @@ package kernel
 
 import (
 	"bytes"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,6 +41,7 @@ func Load(o *object.Object, kept func(*object.Map) *Map, prints *Map) (_ *Object
 	if err != nil {
 		return nil, err
 	}
+	unexport(spec, o.File)
 	loaded := &Object{Maps: map[string]*Map{}, Programs: map[string]*Program{}}
 	defer func() {
 		if err != nil {
@@ -72,6 +74,24 @@ func Load(o *object.Object, kept func(*object.Map) *Map, prints *Map) (_ *Object
 	return loaded, nil
 }
 
+// unexport has the kernel verify hidden functions with their callers, as libbpf does and its usdt.bpf.h counts on.
+func unexport(spec *ebpf.CollectionSpec, file []byte) {
+	hidden := map[string]bool{}
+	if f, err := elf.NewFile(bytes.NewReader(file)); err == nil {
+		symbols, _ := f.Symbols() // it has been read once already
+		for _, s := range symbols {
+			hidden[s.Name] = hidden[s.Name] || elf.ST_VISIBILITY(s.Other) == elf.STV_HIDDEN
+		}
+	}
+	for _, p := range spec.Programs {
+		for i := 1; i < len(p.Instructions); i++ {
+			if function := btf.FuncMetadata(&p.Instructions[i]); function != nil && hidden[function.Name] {
+				function.Linkage = btf.StaticFunc
+			}
+		}
+	}
+}
+
 func makeMap(declared *object.Map) (*Map, error) {
 	spec := declared.Copy()
 	switch spec.Pinning = ebpf.PinNone; {
@@ -80,7 +100,7 @@ func makeMap(declared *object.Map) (*Map, error) {
 	case declared.Data != nil:
 		spec.Contents = []ebpf.MapKV{{Key: uint32(0), Value: declared.Data}}
 	}
-	if declared.Frozen { // so that the kernel prunes branches on it
+	if declared.Frozen { // the library then freezes it, and the kernel prunes branches on it
 		spec.Flags |= readOnly
 	}
 	if declared.Name == optionsSection {
@@ -89,11 +109,6 @@ func makeMap(declared *object.Map) (*Map, error) {
 	raw, err := ebpf.NewMap(spec)
 	if err != nil {
 		return nil, err
-	}
-	if declared.Frozen {
-		if err := raw.Freeze(); err != nil {
-			return nil, errors.Join(err, raw.Close())
-		}
 	}
 	return newMap(raw)
 }
