@@ -73,7 +73,7 @@ share_read_only() {
             mkdir -p "$dir/export$folder"
             mount --bind -o ro "$folder" "$dir/export$folder"
         done
-        exec /usr/lib/qemu/virtiofsd --socket-path="$dir/host.sock" -o source="$dir/export",cache=always,sandbox=chroot,log_level=err
+        exec /usr/lib/qemu/virtiofsd --socket-path="$dir/host.sock" -o source="$dir/export",cache=always,sandbox=chroot,log_level=err 2>"$dir/host.errors"
     ' - "$work/$1" "${shared[@]}"
 }
 
@@ -107,7 +107,7 @@ boot() {
 
     share_read_only "$1" &
     servers+=($!)
-    /usr/lib/qemu/virtiofsd --socket-path="$dir/exchange.sock" -o source="$dir/exchange",cache=none,sandbox=chroot,log_level=err &
+    /usr/lib/qemu/virtiofsd --socket-path="$dir/exchange.sock" -o source="$dir/exchange",cache=none,sandbox=chroot,log_level=err 2>"$dir/exchange.errors" &
     servers+=($!)
     serve_compilers "$dir/exchange" &
     servers+=($!)
@@ -133,7 +133,7 @@ verdict() {
     echo "-- Linux $(cat "$exchange/release" 2>/dev/null || echo "$1")"
     if [ ! -e "$exchange/finished" ]; then
         echo "The guest did not finish. Its console ends:"
-        tail -n 40 "$work/$1/console"
+        tail -n 40 "$work/$1/console" "$work/$1"/*.errors
         return 1
     fi
     [ -z "${XTOP_VM_VERBOSE:-}" ] || tr -d '\026' < <(cat "$exchange"/*.log)

@@ -30,16 +30,16 @@ struct {
 
 // The cost of reaching a program, which its own clock readings cannot see.
 #define ENTRY_COST 60
-#define MAX_COST 20000 // more is an interrupt or a stolen CPU
+#define MAX_COST 10000 // more is an interrupt or a stolen CPU
 #define COST_SAMPLE 32
 
 // cost_begin starts timing one run in COST_SAMPLE.
 static __always_inline __u64 cost_begin(void) { return bpf_get_prandom_u32() % COST_SAMPLE ? 0 : bpf_ktime_get_ns(); }
 
 static __always_inline int cost_end(__u64 began) {
-    __u64 cost = began ? bpf_ktime_get_ns() - began : MAX_COST;
-    if (cost < MAX_COST) {
-        __sync_fetch_and_add(&control.spent, (cost + ENTRY_COST) * COST_SAMPLE);
+    if (began) {
+        __u64 cost = bpf_ktime_get_ns() - began;
+        __sync_fetch_and_add(&control.spent, ((cost < MAX_COST ? cost : MAX_COST) + ENTRY_COST) * COST_SAMPLE);
     }
     return 0;
 }
@@ -88,11 +88,11 @@ __noinline int count(const struct key *row, __u64 duration, __u64 bytes) {
         return 0;
     }
     void *table = control.table ? (void *)&odd : (void *)&even;
-    if (add_to(table, row, duration, bytes)) {
+    struct key key = *row; // older kernels want a key on the stack
+    if (add_to(table, &key, duration, bytes)) {
         return 0;
     }
     // What is left of a table that fills up is kept for totals.
-    struct key key = *row;
     if (control.filled > MAX_CELLS / 2 && key.object) {
         key.object = OTHER_OBJECTS;
     }

@@ -64,6 +64,14 @@ func (p *Pacer) Duty() float64 {
 	return duty
 }
 
+// Scale returns how many cases of an interval each one in its window stands for. In the window the job also paid for
+// the probe, and so did less than outside it.
+func (p *Pacer) Scale(interval, window, spent time.Duration) float64 {
+	const mostLost = 0.75
+	lost := min(float64(spent)/float64(window)/max(p.load, 1), mostLost)
+	return 1 + float64(max(interval-window, 0))/float64(window)/(1-lost)
+}
+
 // StackGap returns the average time between stacks.
 func (p *Pacer) StackGap() time.Duration {
 	const shortest, longest = time.Millisecond, 200 * time.Millisecond

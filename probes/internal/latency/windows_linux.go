@@ -104,14 +104,15 @@ func (w *windows) nextStep(now recorder.Time) recorder.Time {
 	return w.until
 }
 
-func (w *windows) observe(now recorder.Time) {
+func (w *windows) observe(now recorder.Time) (spent time.Duration) {
 	elapsed := now.Sub(w.observed)
 	open := elapsed
 	if w.window != 0 {
 		open = w.window
 	}
-	w.pacer.Observe(elapsed, open, time.Duration(w.control.spent.Swap(0)))
-	w.observed = now
+	spent, w.observed = time.Duration(w.control.spent.Swap(0)), now
+	w.pacer.Observe(elapsed, open, spent)
+	return spent
 }
 
 func (w *windows) endInterval(now recorder.Time) {
@@ -122,8 +123,7 @@ func (w *windows) endInterval(now recorder.Time) {
 		w.pacer.SetLoad(cores)
 	}
 	if w.window != 0 {
-		w.finished.scale = float64(now.Sub(w.from)) / float64(max(min(w.window, now.Sub(w.opened)), shortestWindow))
-		w.observe(now)
+		w.finished.scale = w.pacer.Scale(now.Sub(w.from), max(min(w.window, now.Sub(w.opened)), shortestWindow), w.observe(now))
 	}
 }
 
