@@ -11,6 +11,12 @@ const (
 	SelfRSS Metric = "xtop.rss.bytes"
 )
 
+// Metrics of the job's busiest threads, from the processor's counters.
+const (
+	JobIPC         Metric = "job.ipc.thousandths"          // instructions per cycle
+	JobCacheMisses Metric = "job.cache.misses.thousandths" // of the last level, per 1,000 instructions
+)
+
 // Metrics of one GPU. GPUBusy and GPUMemoryUsed are also read for each of the job's processes on it.
 const (
 	GPUBusy         Metric = "gpu.busy.percent"

@@ -6,6 +6,7 @@ import (
 
 	"xtop/internal/target"
 	"xtop/probes/blockio"
+	"xtop/probes/counters"
 	"xtop/probes/faults"
 	"xtop/probes/syscalls"
 	"xtop/probes/tcp"
@@ -20,6 +21,13 @@ var (
 	ioCollector       = kernelCollector("io", 0.5, blockio.Run, blockio.Check, "requests to block devices")
 	netCollector      = kernelCollector("net", 0.5, tcp.Run, tcp.Check, "TCP retransmits")
 )
+
+var countersCollector = collector{
+	name: "counters", weight: 0.25, check: counters.Check,
+	run: func(ctx context.Context, r run) error {
+		return counters.Run(ctx, counters.Config{Job: r.job, Sink: r.sink, Budget: r.budget})
+	},
+}
 
 func kernelCollector(
 	name string, weight float64, collect func(context.Context, syscalls.Config) error, check func(*target.Process) error, detail string,

@@ -51,6 +51,7 @@ var collectors = []collector{
 	faultsCollector,
 	ioCollector,
 	netCollector,
+	countersCollector,
 	gpuCollector,
 	cudaCollector,
 	funcsCollector,

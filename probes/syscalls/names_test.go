@@ -3,6 +3,8 @@ package syscalls
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -36,6 +38,13 @@ func TestDescribe(t *testing.T) {
 	} {
 		if o := describe(c.op, c.request, c.object); o.Name+": "+o.Detail != c.want {
 			t.Errorf("got %+v, want %s", o, c.want)
+		}
+	}
+	for _, list := range callsWith {
+		for name := range strings.FieldsSeq(list) {
+			if !slices.Contains(names(), name) {
+				t.Errorf("there is no call %s", name)
+			}
 		}
 	}
 	if got := traits()[0]; got != fdFirst|returnsBytes {

@@ -1,13 +1,11 @@
 package syscalls
 
 import (
-	_ "embed" // for the names
 	"fmt"
-	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
+	"xtop/internal/syscalls"
 	"xtop/recorder"
 )
 
@@ -51,14 +49,10 @@ var callsWith = map[uint16]string{
 	neverFails:    "rt_sigreturn",
 }
 
-//go:embed numbers.txt
-var numbers string
-
 var names = sync.OnceValue(func() []string {
 	names := make([]string, calls)
-	for line := range strings.Lines(numbers) {
-		text, name, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if number, err := strconv.Atoi(text); err == nil && number < calls {
+	for name, number := range syscalls.Numbers() {
+		if number < calls {
 			names[number] = name
 		}
 	}
@@ -68,7 +62,7 @@ var names = sync.OnceValue(func() []string {
 func traits() (table [calls]uint16) {
 	for trait, list := range callsWith {
 		for name := range strings.FieldsSeq(list) {
-			table[slices.Index(names(), name)] |= trait
+			table[syscalls.Numbers()[name]] |= trait
 		}
 	}
 	return table
@@ -83,7 +77,7 @@ func describe(op uint16, request uint32, object string) recorder.Operation {
 	switch {
 	case op >= compat:
 		o.Name = fmt.Sprintf("32-bit call %d", op-compat)
-	case op == calls:
+	case op >= calls:
 		o.Name = "unknown call"
 	case names()[op] == "":
 		o.Name = fmt.Sprintf("call %d", op)

@@ -85,6 +85,8 @@ func inUnit(v int64, unit string) string {
 		return format.Bytes(v)
 	case "bytes_per_second":
 		return format.Bytes(v) + "/s"
+	case "thousandths":
+		return fmt.Sprintf("%.2f", float64(v)/1000)
 	case "milliwatts":
 		return format.Count((v+500)/1000) + " W"
 	case "celsius":

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"xtop/internal/format"
+	"xtop/recorder"
 	"xtop/recorder/query"
 )
 
@@ -26,6 +28,9 @@ type summary struct {
 	CutStacks      map[string]int64 `json:"cut_stacks"`
 	CPUTime        *time.Duration   `json:"cpu_ns"`
 	NoSamples      *string          `json:"no_samples"` // why
+
+	IPC         *float64 `json:"ipc"`
+	CacheMisses *float64 `json:"cache_misses_per_1000_instructions"`
 
 	LaunchCount *int64         `json:"launch_count"`
 	TimedCount  int64          `json:"launches_timed"`
@@ -86,6 +91,8 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 		Lost: o.Lost, Trimmed: o.Trimmed, Truncated: o.Truncated, Damaged: o.Damaged,
 		Losses: []loss{}, Probes: []probe{}, GPUs: []device{}, Notices: []notice{},
 	}
+	meters := session.Meters(query.Filter{From: f.From, To: f.To, Hosts: f.Hosts})
+	s.IPC, s.CacheMisses = meanRatio(meters, recorder.JobIPC), meanRatio(meters, recorder.JobCacheMisses)
 	if s.Samples == 0 {
 		s.NoSamples = new(session.WhyNoSamples(f))
 	}
@@ -114,6 +121,17 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 	return s
 }
 
+// meanRatio returns the mean of a metric in thousandths, or nil if it was never read.
+func meanRatio(meters []query.Meter, metric recorder.Metric) *float64 {
+	var sum, readings float64
+	for _, m := range meters {
+		if m.Metric == metric {
+			sum, readings = sum+m.Mean*float64(m.Readings), readings+float64(m.Readings)
+		}
+	}
+	return optional(math.Round(sum/readings)/1000, readings > 0)
+}
+
 func (s summary) writeText(w io.Writer) {
 	line := func(label, text string, args ...any) {
 		fmt.Fprintf(w, "%-10s"+text+"\n", append([]any{label}, args...)...)
@@ -130,6 +148,10 @@ func (s summary) writeText(w io.Writer) {
 	}
 	for _, cause := range slices.Sorted(maps.Keys(s.CutStacks)) {
 		line("", "%s cut: %s", format.Count(s.CutStacks[cause]), cause)
+	}
+	if slices.ContainsFunc(s.Probes, func(p probe) bool { return p.Name == "counters" }) {
+		ratio := func(v float64) string { return fmt.Sprintf("%.2f", v) }
+		line("counters", "%s instructions per cycle, %s cache misses per 1,000 instructions", show(s.IPC, ratio), show(s.CacheMisses, ratio))
 	}
 	if s.LaunchCount != nil && *s.LaunchCount > 0 {
 		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(*s.LaunchCount), s.Estimated),

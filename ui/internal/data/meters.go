@@ -45,7 +45,7 @@ type Meters struct {
 }
 
 var (
-	hostMetrics   = []recorder.Metric{recorder.JobCPU, recorder.JobRSS, recorder.SelfCPU, recorder.SelfRSS}
+	hostMetrics   = []recorder.Metric{recorder.JobCPU, recorder.JobRSS, recorder.SelfCPU, recorder.SelfRSS, recorder.JobIPC, recorder.JobCacheMisses}
 	headerMetrics = []recorder.Metric{recorder.GPUBusy, recorder.GPUMemoryUsed, recorder.GPUMemoryTotal, recorder.GPUPower, recorder.GPUTemperature}
 )
 

@@ -190,7 +190,21 @@ func (f form) host(gauges data.Gauges) canvas.Line {
 	// The top is a whole number of cores, with some slack, so that one busy core fills the height and keeps it.
 	cores := math.Ceil(canvas.Peak(cpu.Series, 100)/100 - 0.1)
 	return canvas.Join(" ", canvas.In(themes.Dim, "CPU"), f.sparkline(themes.CPU, cpu, 100*cores),
-		canvas.Plain(view.Current(gauges, recorder.JobCPU)).PadLeft(4), canvas.In(themes.Dim, " RSS"), canvas.Plain(view.Current(gauges, recorder.JobRSS)))
+		canvas.Plain(view.Current(gauges, recorder.JobCPU)).PadLeft(4), canvas.In(themes.Dim, " RSS"), canvas.Plain(view.Current(gauges, recorder.JobRSS)),
+		f.counters(gauges))
+}
+
+// counters says that they are unknown only where there is room to spare.
+func (f form) counters(gauges data.Gauges) canvas.Line {
+	known := gauges[recorder.JobIPC].Known
+	if f.spark < 12 || !known && !f.long {
+		return nil
+	}
+	line := canvas.In(themes.Dim, " IPC ").Add(themes.Text, view.Current(gauges, recorder.JobIPC))
+	if known && f.long {
+		line = line.Add(themes.Dim, "  cache MPKI ").Add(themes.Text, view.Current(gauges, recorder.JobCacheMisses))
+	}
+	return line
 }
 
 // gpus shows one or two GPUs in full. Of more, each has a cell, and the one that the filter selects is in full.

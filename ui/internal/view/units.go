@@ -18,6 +18,8 @@ func Reading(metric recorder.Metric, value int64) string {
 		return format.Bytes(value)
 	case "bytes_per_second":
 		return format.Bytes(value) + "/s"
+	case "thousandths":
+		return fmt.Sprintf("%.2f", float64(value)/1000)
 	case "milliwatts":
 		return fmt.Sprintf("%d W", (value+500)/1000)
 	case "celsius":
