@@ -53,7 +53,8 @@ struct {
 } python_scratch SEC(".maps");
 
 // read_registers takes the user registers that were saved on entry to the kernel, by this interrupt or earlier.
-static __always_inline void read_registers(struct sample *sample) {
+// It has a frame of its own, or its copy would add to the 512 bytes of stack that the Python walk must fit in.
+static __noinline void read_registers(struct sample *sample) {
     struct pt_regs r;
     bpf_probe_read_kernel(&r, sizeof r, (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
     __u64 *to = sample->regs;

@@ -165,7 +165,7 @@ func probesByState(s *data.Snapshot) canvas.Line {
 func drawMeters(c canvas.Canvas, s *data.Snapshot) {
 	var left, right canvas.Line
 	for _, form := range []form{{data.History, true}, {20, true}, {data.History, false}, {20, false}, {12, false}, {8, false}, {4, false}, {}} {
-		left, right = form.host(s.Meters.Host), form.gpus(s)
+		left, right = canvas.Join("  ", form.host(s.Meters.Host), form.counters(s)), form.gpus(s)
 		if left.Width()+len(gap)+right.Width() <= c.W {
 			break
 		}
@@ -190,17 +190,18 @@ func (f form) host(gauges data.Gauges) canvas.Line {
 	// The top is a whole number of cores, with some slack, so that one busy core fills the height and keeps it.
 	cores := math.Ceil(canvas.Peak(cpu.Series, 100)/100 - 0.1)
 	return canvas.Join(" ", canvas.In(themes.Dim, "CPU"), f.sparkline(themes.CPU, cpu, 100*cores),
-		canvas.Plain(view.Current(gauges, recorder.JobCPU)).PadLeft(4), canvas.In(themes.Dim, " RSS"), canvas.Plain(view.Current(gauges, recorder.JobRSS)),
-		f.counters(gauges))
+		canvas.Plain(view.Current(gauges, recorder.JobCPU)).PadLeft(4), canvas.In(themes.Dim, " RSS"), canvas.Plain(view.Current(gauges, recorder.JobRSS)))
 }
 
 // counters says that they are unknown only where there is room to spare.
-func (f form) counters(gauges data.Gauges) canvas.Line {
+func (f form) counters(s *data.Snapshot) canvas.Line {
+	gauges := s.Meters.Host
 	known := gauges[recorder.JobIPC].Known
-	if f.spark < 12 || !known && !f.long {
+	tried := slices.ContainsFunc(s.Overview.Probes, func(p recorder.ProbeStatus) bool { return p.Name == "counters" })
+	if f.spark < 12 || !known && (!f.long || !tried) {
 		return nil
 	}
-	line := canvas.In(themes.Dim, " IPC ").Add(themes.Text, view.Current(gauges, recorder.JobIPC))
+	line := canvas.In(themes.Dim, "IPC ").Add(themes.Text, view.Current(gauges, recorder.JobIPC))
 	if known && f.long {
 		line = line.Add(themes.Dim, "  cache MPKI ").Add(themes.Text, view.Current(gauges, recorder.JobCacheMisses))
 	}
