@@ -83,10 +83,14 @@ func counts(w *recorder.Writer) string {
 	return strings.Join(append(parts, format.Count(lost)+" lost"), ", ")
 }
 
-// summarise says what a closed session holds, and why anything is missing.
-func summarise(w io.Writer, s *session.Session, config session.Config, elapsed time.Duration) {
+// summarise says what a closed session holds, and why anything is missing, unless that has been said.
+func summarise(w io.Writer, s *session.Session, config session.Config, elapsed time.Duration, said string) {
 	path, explained := config.Output.Name(), false
 	for _, probe := range s.Statuses() {
+		explained = explained || probe.Name == session.ProbeCPU && probe.State == recorder.ProbeOff
+		if said != "" && probe.Cause == said {
+			continue
+		}
 		if probe.State == recorder.ProbeUnavailable || probe.State == recorder.ProbeDegraded {
 			say(w, "%s %s: %s", probe.Name, probe.State, recordAdvice(s, strings.TrimSuffix(probe.Cause+". "+probe.Remedy, ". ")))
 			explained = explained || probe.Name == session.ProbeCPU && probe.State == recorder.ProbeUnavailable
@@ -98,11 +102,38 @@ func summarise(w io.Writer, s *session.Session, config session.Config, elapsed t
 			_ = recorded.Close() // only read
 		}
 	}
+	if len(config.Funcs) > 0 && isRegular(path) {
+		summariseFunctions(w, path)
+	}
 	next := ""
 	if isRegular(path) {
 		next = " See it with: xtop replay " + shellWord(path)
 	}
 	say(w, "recorded %s of %s: %s, %s.%s", format.Duration(elapsed), config.Name, counts(s.Writer()), format.Bytes(s.Writer().Size()), next)
+}
+
+func summariseFunctions(w io.Writer, path string) {
+	recorded, err := query.Open(path)
+	if err != nil {
+		return
+	}
+	defer recorded.Close() //nolint:errcheck // only read
+	for _, row := range recorded.Calls(query.Filter{}).Rows {
+		if row.Kind != recorder.CallFunction {
+			continue
+		}
+		text := format.Plural(row.Count, "call")
+		if row.Estimated {
+			text = "about " + text
+		}
+		if row.Time.Known() {
+			text += ", p50 " + format.Duration(row.Time.P50) + ", p99 " + format.Duration(row.Time.P99)
+		}
+		if row.Unreturned > 0 {
+			text += "; " + format.Count(row.Unreturned) + " more never returned"
+		}
+		say(w, "%s: %s", row.Name, text)
+	}
 }
 
 var sudoAttach = regexp.MustCompile(`sudo xtop attach \d+`)

@@ -71,7 +71,7 @@ type recording struct {
 	signalled context.Context
 	timeUp    <-chan struct{} // nil without -d
 	failed    <-chan struct{} // a reason of the caller's to stop; may be nil
-	warned    bool
+	warned    string          // what has been said of the timed functions
 	expired   bool
 	file      *output // nil once it is settled
 }
@@ -100,12 +100,12 @@ func record(parent context.Context, config session.Config, out outputFlags, dura
 	failure = cmp.Or(s.Close(), failure, r.settle())
 	if s.Command() != nil {
 		return r.finishCommand(failure, func() error {
-			summarise(os.Stderr, s, config, elapsed)
+			summarise(os.Stderr, s, config, elapsed, r.warned)
 			return nil
 		})
 	}
 	if failure == nil {
-		summarise(os.Stderr, s, config, elapsed)
+		summarise(os.Stderr, s, config, elapsed, r.warned)
 	}
 	if failure == nil && len(config.Funcs) > 0 && !s.HookedFunctions() {
 		return fault.New("The recording holds the other probes' data", "no function of --func was timed")
@@ -145,9 +145,9 @@ func (r *recording) collect() error {
 // warnOfFunctions spares the user the wait for the summary, when a name is misspelt.
 func (r *recording) warnOfFunctions() {
 	for _, status := range r.Statuses() {
-		if status.Name == recorder.FunctionProbe && status.State == recorder.ProbeDegraded && !r.warned {
+		if status.Name == recorder.FunctionProbe && status.State == recorder.ProbeDegraded && r.warned == "" {
 			say(os.Stderr, "%s", strings.TrimSuffix(status.Cause+". "+status.Remedy, ". "))
-			r.warned = true
+			r.warned = status.Cause
 		}
 	}
 }

@@ -157,10 +157,14 @@ func (c *collector) steer(f *function) {
 	_ = c.instance.Map("controls").Update(hooked.Encode(uint32(f.number%maxFunctions)), hooked.Encode(value))
 }
 
-// state returns how a function fares, and the next step for the user.
-func (f *function) state() (status recorder.Timing, remedy string) {
+// state returns how a function fares, and the next step for the user. The final state is of the whole run.
+func (f *function) state(final bool) (status recorder.Timing, remedy string) {
 	status = recorder.Timing{Name: f.Name, State: recorder.ProbeDegraded}
-	switch shortfall := f.shortfall(f.budget); {
+	shortfall := shortfalls[f.step(f.budget)]
+	if final {
+		shortfall = shortfalls[f.worst]
+	}
+	switch {
 	case f.refusal != nil:
 		if status.Cause, remedy = fault.Split(f.refusal); len(f.files) == 0 {
 			status.State = recorder.ProbeUnavailable

@@ -1,7 +1,6 @@
 package funcs
 
 import (
-	"fmt"
 	"math"
 	"time"
 
@@ -10,8 +9,8 @@ import (
 
 // What a call costs its thread, measured on x86-64.
 const (
-	countCost = 50 * time.Nanosecond
-	timeCost  = 80 * time.Nanosecond // on top of that
+	countCost = 80 * time.Nanosecond
+	timeCost  = 70 * time.Nanosecond // on top of that
 )
 
 const (
@@ -31,17 +30,30 @@ type pace struct {
 	load  float64 // the share of the target's time that counting takes
 	debt  time.Duration
 	gap   time.Duration // between windows; 0 while the hooks stay in
+	worst step
 }
+
+// A step says how much is measured.
+type step int
+
+const (
+	allTimed step = iota
+	allCounted
+	overBudget
+	inWindows
+)
 
 // adjust takes the calls of an interval, and their rate a second and busy core in the process with the highest.
 func (p *pace) adjust(calls int64, rate, budget float64) {
+	defer func() { p.worst = max(p.worst, p.step(budget)) }()
 	if budget >= 1 || rate <= 0 {
-		*p = pace{oneIn: 1}
+		*p = pace{oneIn: 1, worst: p.worst}
 		return
 	}
 	p.load = rate * countCost.Seconds()
 	share := max((budget-p.load)/(rate*timeCost.Seconds()), leastTimed/rate)
-	p.oneIn = 1 << max(0, int(math.Ceil(-math.Log2(share))))
+	// One quiet interval, as when the target waits for a core, is no reason to time everything.
+	p.oneIn = max(1<<max(0, int(math.Ceil(-math.Log2(share)))), p.oneIn/8)
 	if p.load <= budget {
 		p.debt, p.gap = 0, 0
 		return
@@ -55,16 +67,21 @@ func (p *pace) adjust(calls int64, rate, budget float64) {
 // share is struct control's.
 func (p *pace) share() uint64 { return math.MaxUint64 / uint64(max(p.oneIn, 1)) }
 
-// shortfall says what is not measured, or nothing.
-func (p *pace) shortfall(budget float64) string {
+func (p *pace) step(budget float64) step {
 	switch {
 	case p.gap > 0:
-		return fmt.Sprintf("called too often to count within the budget, so it is hooked for %s at a time; counts are estimates, and low where the hooks slow it",
-			format.Duration(window))
+		return inWindows
 	case p.load > budget:
-		return "called so often that counting alone passes the budget; every call is counted for now, and a sample of them is timed"
+		return overBudget
 	case p.oneIn > 1:
-		return "called too often to time within the budget; every call is counted, and a sample of them is timed"
+		return allCounted
 	}
-	return ""
+	return allTimed
+}
+
+var shortfalls = map[step]string{
+	allCounted: "too hot to time within the budget: every call is counted, and a sample of them is timed",
+	overBudget: "so hot that counting alone passes the budget: every call is counted for now, and a sample of them is timed",
+	inWindows: "too hot to count within the budget: it is hooked for " + format.Duration(window) +
+		" at a time, so counts are estimates, and low by as much as the hooks slow it",
 }

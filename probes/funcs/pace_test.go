@@ -19,15 +19,18 @@ func TestPaceKeepsToTheBudget(t *testing.T) {
 			cost := hookedShare * rate * (countCost.Seconds() + timeCost.Seconds()/float64(p.oneIn))
 			beyond += time.Duration(max(cost-1.05*budget, 0) * float64(time.Second))
 		}
-		if fits := rate*(countCost+timeCost).Seconds() <= budget; fits != (p.shortfall(budget) == "") || beyond > grace+2*time.Second {
+		if fits := rate*(countCost+timeCost).Seconds() <= budget; fits != (p.step(budget) == allTimed) || beyond > grace+2*time.Second {
 			t.Errorf("at %.0f calls a second: %+v, and %v beyond the budget in an hour", rate, p, beyond)
 		}
-		if p.adjust(1, 100, budget); p.gap != 0 || p.oneIn != 1 {
+		for range 5 {
+			p.adjust(1, 100, budget)
+		}
+		if p.step(budget) != allTimed {
 			t.Errorf("once calm after %.0f calls a second: %+v", rate, p)
 		}
 	}
 	var unlimited pace
-	if unlimited.adjust(1e12, 1e8, 1); unlimited.shortfall(1) != "" {
+	if unlimited.adjust(1e12, 1e8, 1); unlimited.step(1) != allTimed {
 		t.Errorf("with no limit: %+v", unlimited)
 	}
 }

@@ -1,6 +1,7 @@
 package funcs
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -57,7 +58,7 @@ func (c *collector) readCalls(isDue func(*function) bool) bool {
 		f := c.numbered(number)
 		return f == nil || slices.Contains(due, f)
 	})
-	c.readMishaps()
+	c.readLosses()
 	hits, rates := map[*function]int64{}, map[*function]float64{}
 	for who, r := range readings {
 		f := c.numbered(who.function)
@@ -65,7 +66,7 @@ func (c *collector) readCalls(isDue func(*function) bool) bool {
 			c.forget(who)
 			continue
 		}
-		c.tallies[who].settle(r, &c.displaced, ended(who.pid))
+		c.tallies[who].settle(r, ended(who.pid) && f.worst < inWindows && c.lapses == 0)
 		r.Operation, r.Time, r.PID = f.operation(), at, c.members.PID(int(who.pid))
 		watched := now.Sub(f.read)
 		if f.gap > 0 && f.hooked.After(f.read) {
@@ -89,7 +90,7 @@ func (c *collector) readCalls(isDue func(*function) bool) bool {
 		if c.Budget < 1 {
 			f.budget = c.Budget / float64(max(called, 1))
 		}
-		// A function that has fallen silent keeps its pace, so that a recording ends by saying how it was measured.
+		// A function that has fallen silent keeps its pace for its next burst.
 		if f.called || f.gap > 0 {
 			f.adjust(hits[f], rates[f], f.budget)
 		}
@@ -126,19 +127,19 @@ func (c *collector) endedProcesses() func(own uint32) bool {
 	return func(own uint32) bool { return !alive[own] && (over[own] || c.finishing) }
 }
 
-func (c *collector) readMishaps() {
+func (c *collector) readLosses() {
 	values, err := c.instance.Map(".bss").Lookup(hooked.Encode(uint32(0)))
 	if err != nil {
 		return
 	}
-	now, missed := decode[mishaps](values[0]), int64(c.instance.Missed())
-	c.displaced += now.Displaced - c.mishaps.Displaced
-	c.Lose("too many processes called the functions at once", now.Uncounted-c.mishaps.Uncounted)
+	uncounted, missed := decode[int64](values[0]), int64(c.instance.Missed())
+	c.Lose("too many processes called the functions at once", uncounted-c.uncounted)
 	for _, f := range c.functions {
 		missed += f.missedHits()
 	}
-	c.Lose("the hooks could not run, as inside another hook", missed-c.missed)
-	c.mishaps, c.missed = now, missed
+	c.Lose(hooked.LostUnrun, missed-c.missed)
+	c.Lose(hooked.LostInLapse, int64(c.job.Lapses()-c.lapses))
+	c.uncounted, c.missed, c.lapses = uncounted, missed, c.job.Lapses()
 }
 
 // usage is a process's CPU time at an instant, and the cores that it had kept busy until then.
@@ -148,18 +149,17 @@ type usage struct {
 	cores float64
 }
 
-// busyCores returns at least 1: a process that mostly waits is slowed by what hooks take from its wall time.
+// busyCores has a floor, because a process that mostly waits is hardly slowed by what hooks add to its CPU time.
 func (c *collector) busyCores(pid int) float64 {
-	p, last := c.Job.Member(pid), c.usage[pid]
-	if p == nil || time.Since(last.at) < readInterval/2 {
-		return max(last.cores, 1)
-	}
-	if stat, err := p.Totals(); err == nil {
-		now := usage{at: time.Now(), cpu: stat.CPU}
-		if !last.at.IsZero() {
-			now.cores = float64(now.cpu-last.cpu) / float64(now.at.Sub(last.at))
+	const least = 0.25
+	if p, last := c.Job.Member(pid), c.usage[pid]; p != nil && time.Since(last.at) >= readInterval/2 {
+		if stat, err := p.Totals(); err == nil {
+			now := usage{at: time.Now(), cpu: stat.CPU}
+			if !last.at.IsZero() {
+				now.cores = max(float64(now.cpu-last.cpu)/float64(now.at.Sub(last.at)), least)
+			}
+			c.usage[pid] = now
 		}
-		c.usage[pid] = now
 	}
-	return max(c.usage[pid].cores, 1)
+	return cmp.Or(c.usage[pid].cores, 1)
 }

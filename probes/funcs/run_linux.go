@@ -51,8 +51,8 @@ type collector struct {
 	lastNumber uint16
 	hookings   uint64
 	tallies    map[caller]*tally
-	mishaps    mishaps
-	displaced  int64 // calls whose returns are still to come without their entries
+	lapses     int
+	uncounted  int64
 	missed     int64
 	usage      map[int]usage
 	finishing  bool
@@ -204,7 +204,7 @@ func (c *collector) report() {
 	var causes []string
 	var remedy string
 	for _, f := range c.functions {
-		status, next := f.state()
+		status, next := f.state(c.finishing)
 		if status != f.status {
 			f.status, status.Time = status, recorder.Now()
 			c.Sink.Emit(&status)

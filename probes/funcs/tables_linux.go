@@ -53,8 +53,6 @@ type bareCase struct {
 	Duration time.Duration
 }
 
-type mishaps struct{ Displaced, Uncounted int64 }
-
 func decode[T any](data []byte) (v T) {
 	_, _ = binary.Decode(data, binary.LittleEndian, &v) // what is too short reads as zero
 	return v
@@ -127,14 +125,13 @@ func (c *collector) readRows(chosen func(number uint16) bool) map[caller]*readin
 	return readings
 }
 
-// settle completes a reading's counts. A return without an entry is of a call that began before the hooks, or in the
-// parent of a fork, and is not counted, unless calls have lost their places in the program's table.
-func (t *tally) settle(r *reading, displaced *int64, ended bool) {
+// settle completes a reading's counts. A return without its entry counts only as far as the process has entries that
+// are still open, since a call that a fork inherits is its parent's. With ended, no open entry can return.
+func (t *tally) settle(r *reading, ended bool) {
 	counts := t.rows[rowCounts].words
-	recovered := max(min(int64(counts[unpaired])-t.unpaired, *displaced), 0)
-	*displaced -= recovered
+	open := int64(counts[entered]-counts[abandoned]) - t.returned - r.Count
+	r.Count += max(min(int64(counts[unpaired])-t.unpaired, open), 0)
 	t.unpaired = int64(counts[unpaired])
-	r.Count += recovered
 	t.returned += r.Count
 
 	neverCame := int64(counts[abandoned])

@@ -188,7 +188,7 @@ func (r *running) unhook() (err error) {
 		err = errors.Join(err, attached.Close())
 	}
 	if r.link != nil {
-		r.lose("the hooks could not run, as inside another hook", "link", r.link.Missed())
+		r.lose(hooked.LostUnrun, "link", r.link.Missed())
 		err = errors.Join(err, r.link.Close())
 	}
 	r.link, r.attached = nil, nil
@@ -264,6 +264,7 @@ func (r *running) lose(reason, counter string, count uint64) {
 
 // drain passes on the prints and records that are waiting, and returns their number.
 func (r *running) drain() (n int) {
+	r.lose(hooked.LostInLapse, "lapses", uint64(r.job.Lapses()))
 	r.lose("it printed faster than xtop could read", "prints", r.instance.ReadPrints(func(p engine.Print) {
 		n++
 		out := recorder.Output{Time: recorder.Now(), PID: p.PID, Kind: recorder.OutputLine, Text: strings.TrimSuffix(p.Text, "\n")}

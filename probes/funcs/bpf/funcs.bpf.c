@@ -44,7 +44,7 @@ union row {
         __u64 entered;
         __u64 abandoned; // entries whose place on the stack a later call took
         __u64 untimed;   // returns
-        __u64 unpaired;  // returns without an entry
+        __u64 unpaired;  // returns whose entries lost their places, or were made before a fork
     };
 };
 
@@ -86,10 +86,7 @@ struct {
 
 #define MAX_BARE_CASES 32
 
-struct {
-    __u64 displaced; // calls in progress that lost their place to another
-    __u64 uncounted; // hits that found the table of rows full
-} mishaps;
+__u64 uncounted; // hits that found the table of rows full
 
 #define GOLDEN 0x9e3779b97f4a7c15ULL
 
@@ -98,7 +95,7 @@ static __noinline union row *add_row(struct row_key *key) {
     bpf_map_update_elem(&rows, key, &zero, BPF_NOEXIST);
     union row *row = bpf_map_lookup_elem(&rows, key);
     if (!row) {
-        __sync_fetch_and_add(&mishaps.uncounted, 1);
+        __sync_fetch_and_add(&uncounted, 1);
     }
     return row;
 }
@@ -143,12 +140,10 @@ int enter(void *ctx) {
     if (counts->entered++ * GOLDEN <= control->share) {
         word |= (bpf_ktime_get_ns() & TIME_MASK) ?: 1;
     }
-    __u64 old = __sync_lock_test_and_set(place, word);
-    if ((old & ~TIME_MASK) == tag) {
+    if ((*place & ~TIME_MASK) == tag) {
         counts->abandoned++;
-    } else if (old) {
-        __sync_fetch_and_add(&mishaps.displaced, 1);
     }
+    *place = word;
     return 0;
 }
 
