@@ -17,6 +17,7 @@ type dictionary struct {
 	gauges    map[wire.Gauge]uint32
 
 	operations map[wire.Operation]uint32
+	actors     map[Actor]uint32
 
 	lastAddr []uint64 // by module
 	// The last stack, root first, and its nodes. The next one mostly starts the same way.
@@ -52,6 +53,7 @@ type entries struct {
 	gauges    []wire.Gauge
 
 	operations []wire.Operation
+	actors     []Actor
 	weight     int
 }
 
@@ -68,6 +70,7 @@ func (n *entries) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableWorks, n.works)
 	wire.Put(e, wire.TableGauges, n.gauges)
 	wire.Put(e, wire.TableOperations, n.operations)
+	wire.Put(e, wire.TableActors, n.actors)
 }
 
 func newDictionary() dictionary {
@@ -75,6 +78,7 @@ func newDictionary() dictionary {
 		modules: map[*Module]uint32{}, functions: map[wire.Function]uint32{}, frames: map[frameKey]uint32{},
 		nodes: map[uint64]uint32{}, lanes: map[wire.Lane]uint32{}, works: map[wire.Work]uint32{},
 		gauges: map[wire.Gauge]uint32{}, operations: map[wire.Operation]uint32{}, lastAddr: []uint64{0},
+		actors: map[Actor]uint32{},
 	}
 }
 

@@ -86,3 +86,8 @@ type Stack struct {
 	Frames []Frame
 	Cut    Cut
 }
+
+// Rooted reports whether the native frames were followed as far as they are kept.
+func (s Stack) Rooted() bool {
+	return s.Cut == Complete || s.Cut == CutInterpreter || s.Cut == CutTooDeep
+}

@@ -42,6 +42,7 @@ type output struct {
 	activity            *tally.Activity
 	samples             tally.Samples
 	launches            tally.Launches
+	weights             tally.Weights
 }
 
 func (w *Writer) run() {
@@ -135,6 +136,7 @@ func (w *Writer) appendBatch(b batch) {
 		out.buf = e.AppendChunk(out.buf, wire.KindContext, times)
 	}
 	out.buf = b.calls.appendChunk(out.buf, e)
+	out.appendWeights(b.weights)
 	out.samples.AddLanes(b.entries.lanes)
 	for samples := range slices.Chunk(b.samples, chunkRows) {
 		activity := tally.NewActivity()
@@ -166,6 +168,7 @@ func (o *output) appendEvents(kind wire.Kind, rows int, activity *tally.Activity
 
 func (o *output) appendLastSummaries() {
 	o.buf = o.launches.Append(o.samples.Append(o.buf, &o.encoder, true), &o.encoder, true)
+	o.buf = o.weights.Append(o.buf, &o.encoder, true)
 }
 
 // endSegment turns later events to a new segment, and writes the rest of the current one: events, names and index.
@@ -200,7 +203,7 @@ func (w *Writer) begin(s *segment) {
 	}})
 	out.buf = out.encoder.AppendChunk(wire.AppendPreamble(out.buf, wire.Version), wire.KindBegin, wire.Range{})
 	out.offset, out.state, out.activity = at, stateEvents{}, tally.NewActivity()
-	out.samples, out.launches = tally.Samples{}, tally.Launches{}
+	out.samples, out.launches, out.weights = tally.Samples{}, tally.Launches{}, tally.Weights{}
 	w.store.markSegment(at)
 }
 

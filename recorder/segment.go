@@ -23,6 +23,7 @@ type segment struct {
 	launches []wire.Launch
 	readings []wire.Reading
 	calls    callRows
+	weights  wire.Weights
 }
 
 // A batch is what a segment has gathered between two writes.
@@ -33,6 +34,7 @@ type batch struct {
 	launches []wire.Launch
 	readings []wire.Reading
 	calls    callRows
+	weights  wire.Weights
 }
 
 // What events weigh in memory, in bytes.
@@ -51,7 +53,8 @@ func newSegment(origin Time, start int64) *segment {
 
 // pending returns roughly the bytes that the next batch holds.
 func (s *segment) pending() int {
-	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches)
+	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches) +
+		weightedRowWeight*s.weights.Rows()
 }
 
 // take returns the batch so far, and gathers the next in the memory of spare.
@@ -59,6 +62,7 @@ func (s *segment) take(spare batch) batch {
 	b := batch{entries: s.fresh, state: s.state, samples: s.samples, launches: s.launches, readings: s.readings}
 	s.fresh, s.state, s.readings = entries{}, stateEvents{}, nil
 	b.calls, s.calls = s.calls, callRows{}
+	b.weights, s.weights = s.weights, wire.Weights{}
 	s.samples, s.launches = reuse(spare.samples), reuse(spare.launches)
 	return b
 }

@@ -149,6 +149,12 @@ func (w *Writer) Emit(e Event) {
 		s.addSlowCall(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
 	case *Output:
 		s.addOutput(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID}))
+	case *Wait:
+		s.addWait(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *ThreadTimes:
+		s.addThreadTimes(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *Amount:
+		s.addAmount(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
 	case *Loss:
 		if e.Count > 0 {
 			s.state.add(e, w.options.Clock())
@@ -162,7 +168,7 @@ func (w *Writer) Emit(e Event) {
 
 func pendingLimit(e Event) int {
 	switch e.(type) {
-	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output:
+	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount:
 		return maxPending
 	}
 	return maxPendingState

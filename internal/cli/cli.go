@@ -118,7 +118,7 @@ var (
 	laterProbes   = []string{"offcpu", "sched", "syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
 	laterViews    = []string{"warps", "causal", "spans", "findings"}
 	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}
-	laterWeights  = []string{"offcpu", "wall", "alloc", "watch"}
+	laterWeights  = []string{"alloc", "watch"}
 )
 
 func notInThisVersion(what string) error { return usagef("%s is not in this version", what) }

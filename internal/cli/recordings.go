@@ -2,7 +2,9 @@ package cli
 
 import (
 	"io"
+	"maps"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -42,6 +44,9 @@ func reportCommand() *cobra.Command {
 	return cmd
 }
 
+// weights are the values of --weight.
+var weights = map[string]query.Weight{"cpu": query.CPU, "gpu": query.GPU, "offcpu": query.OffCPU, "wall": query.Wall}
+
 func exportCommand() *cobra.Command {
 	var filters filterFlags
 	var out outputFlags
@@ -64,10 +69,7 @@ func exportCommand() *cobra.Command {
 				return err
 			}
 			defer s.Close() //nolint:errcheck // only read
-			weight, whyEmpty := query.CPU, s.WhyNoSamples
-			if weightName == "gpu" {
-				weight, whyEmpty = query.GPU, s.WhyNoLaunches
-			}
+			weight := weights[weightName]
 			return out.write(cmd.OutOrStdout(), func(w io.Writer) error {
 				counted := &countingWriter{Writer: w}
 				err := convert.WriteFolded(counted, s, filter, weight)
@@ -75,14 +77,15 @@ func exportCommand() *cobra.Command {
 					return err
 				}
 				if warnOfGaps(cmd.ErrOrStderr(), s); counted.n == 0 {
-					say(cmd.ErrOrStderr(), "%s", whyEmpty(filter))
+					say(cmd.ErrOrStderr(), "%s", s.WhyEmpty(filter, weight))
 				}
 				return nil
 			})
 		},
 	}
 	choiceFlag(cmd, &fileFormat, "format", "", "the format to write", []string{"folded"}, laterFormats)
-	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", []string{"cpu", "gpu"}, laterWeights)
+	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", slices.Sorted(maps.Keys(weights)), laterWeights)
+	cmd.Flags().BoolVar(&filters.HideIdle, "hide-idle", false, "leave idle threads out of offcpu and wall, as the screen does")
 	out.addTo(cmd, "write to `FILE`, not to standard output")
 	filters.addTo(cmd)
 	return cmd

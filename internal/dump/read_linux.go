@@ -1,7 +1,6 @@
 package dump
 
 import (
-	"encoding/binary"
 	"errors"
 	"slices"
 
@@ -16,7 +15,7 @@ const (
 	maxCopy = 512 << 10
 	redZone = 128
 
-	framePointer, stackPointer = 6, 7 // in unwind.Regs, on x86-64
+	stackPointer = 7 // in unwind.Regs, on x86-64
 )
 
 // A source is a process whose threads are being read.
@@ -53,7 +52,7 @@ func (t *reading) read() {
 	}
 	t.readKernel()
 	blocked, _ := t.process.Blocked(t.tid)
-	if t.readBlocked(blocked) && rooted(t.stack) {
+	if t.readBlocked(blocked) && t.stack.Rooted() {
 		return
 	}
 	switch {
@@ -71,20 +70,10 @@ func (t *reading) read() {
 	t.note = "Not stopped: " + cause + "."
 	if len(t.stack.Frames) == 0 {
 		t.readPythonAlone()
-	} else if t.guessFramePointer(blocked) {
+	} else if stack, found := t.stacks.Search(t.tid, blocked); found {
+		t.stack = stack
 		t.note += " Its outer native frames were found by searching its stack."
 	}
-}
-
-func rooted(s recorder.Stack) bool {
-	return s.Cut == recorder.Complete || s.Cut == recorder.CutInterpreter || s.Cut == recorder.CutTooDeep
-}
-
-// blockedInput has only the two registers that the kernel shows. Code built without frame pointers needs no more.
-func (t *reading) blockedInput(b target.Blocked) stacks.Input {
-	in := stacks.Input{TID: t.tid, Snapshot: unwind.Snapshot{Live: t.process, Stopped: true}}
-	in.Snapshot.Regs.PC, in.Snapshot.Regs.R[stackPointer] = b.PC, b.SP
-	return in
 }
 
 // readBlocked reads the stack of a waiting thread, and reports whether it lay still meanwhile.
@@ -94,8 +83,7 @@ func (t *reading) readBlocked(b target.Blocked) bool {
 	}
 	const waits = "voluntary_ctxt_switches"
 	before, _ := t.process.Status(t.tid)
-	in := t.blockedInput(b)
-	stack := t.stacks.Stack(&in, nil)
+	stack := t.stacks.Waiting(t.tid, b)
 	after, _ := t.process.Status(t.tid)
 	if now, _ := t.process.Blocked(t.tid); now != b || before.Field(waits) != after.Field(waits) {
 		return false
@@ -144,29 +132,6 @@ func (t *reading) copyStack(sp uint64) []unwind.Range {
 	data := make([]byte, min(t.mappings[i].End-start, maxCopy))
 	n, _ := t.process.ReadMemory(data, start)
 	return []unwind.Range{{Addr: start, Data: data[:n]}}
-}
-
-// guessFramePointer tries, innermost first, the words of the stack that link to a frame further up, and keeps the
-// first that leads to a root.
-func (t *reading) guessFramePointer(b target.Blocked) bool {
-	const searched, maxTries, maxFrame = 16 << 10, 64, 1 << 20
-	words := make([]byte, searched)
-	n, _ := t.process.ReadMemory(words, b.SP)
-	for at, tries := 0, 0; at+16 <= n && tries < maxTries; at += 8 {
-		addr, link, caller := b.SP+uint64(at), binary.LittleEndian.Uint64(words[at:]), binary.LittleEndian.Uint64(words[at+8:])
-		isCode := func(m target.Mapping) bool { return m.Exec && m.Contains(caller) }
-		if addr%16 != 0 || link-addr-1 >= maxFrame || !slices.ContainsFunc(t.mappings, isCode) {
-			continue
-		}
-		tries++
-		in := t.blockedInput(b)
-		in.Snapshot.Regs.R[framePointer] = addr
-		if stack := t.stacks.Stack(&in, nil); rooted(stack) {
-			t.stack = stack
-			return true
-		}
-	}
-	return false
 }
 
 func (t *reading) readPythonAlone() {

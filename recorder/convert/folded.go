@@ -15,10 +15,10 @@ import (
 )
 
 // WriteFolded writes a line "root;…;leaf COUNT" for each stack, in order of name. The count is samples, or
-// microseconds of GPU time. A Python frame is "function (file:line)", and a semicolon in a name becomes \x3b.
+// microseconds for a weight of time. A Python frame is "function (file:line)", and a semicolon in a name becomes \x3b.
 func WriteFolded(w io.Writer, s *query.Session, f query.Filter, weight query.Weight) error {
 	out := folder{out: bufio.NewWriter(w), unit: 1}
-	if weight == query.GPU {
+	if weight.IsTime() {
 		out.unit = int64(time.Microsecond)
 	}
 	out.carried = out.unit / 2

@@ -17,6 +17,7 @@ type contents struct {
 	listed                       int64 // the offset up to which chunks are in the lists below
 	contexts, callChunks         []chunk
 	sampleChunks, launchChunks   intervals
+	weightChunks                 intervals
 	dictionaryRead, readingsRead int // counts of contexts; -1 after a damaged one, since later ids would be wrong
 
 	dictionary
@@ -49,6 +50,7 @@ type dictionary struct {
 	works     []work
 
 	operations []recorder.Operation
+	actors     []recorder.Actor
 }
 
 type module struct {
@@ -103,7 +105,7 @@ func (seg *segment) open() *contents {
 		seg.contents = &contents{segment: seg, listed: seg.body, dictionary: dictionary{
 			modules: make([]module, 1), frames: make([]frame, 1), nodes: make([]node, 1), lanes: make([]wire.Lane, 1),
 			functions: []Function{{Kind: recorder.FrameMarker, Name: damagedName}}, works: []work{{name: damagedName}},
-			operations: []recorder.Operation{{Name: damagedName}},
+			operations: []recorder.Operation{{Name: damagedName}}, actors: make([]recorder.Actor, 1),
 		}}
 	}
 	c := seg.contents
@@ -123,6 +125,11 @@ func (seg *segment) open() *contents {
 		case wire.KindLaunches:
 			run := c.launchChunks.open()
 			run.chunks = append(run.chunks, next)
+		case wire.KindWeights:
+			run := c.weightChunks.open()
+			run.chunks = append(run.chunks, next)
+		case wire.KindWeightSummary:
+			c.weightChunks.open().summary = &next
 		case wire.KindSampleSummary:
 			c.sampleChunks.open().summary = &next
 		case wire.KindLaunchSummary:
@@ -174,6 +181,11 @@ func (c *contents) loadDictionary() {
 			escape(&o.Name, &o.Detail)
 			c.operations = append(c.operations, recorder.Operation{Kind: recorder.CallKind(o.Kind), Name: o.Name, Detail: o.Detail})
 			c.weight += 48 + len(o.Name) + len(o.Detail)
+		}
+		for _, a := range wire.Get[recorder.Actor](d, wire.TableActors) {
+			escape(&a.Name)
+			c.actors = append(c.actors, a)
+			c.weight += 32 + len(a.Name)
 		}
 		c.addFrames(wire.Get[wire.Frame](d, wire.TableFrames), wire.Get[wire.Name](d, wire.TableNames))
 		c.addNodes(wire.Get[wire.Node](d, wire.TableNodes))

@@ -55,7 +55,45 @@ func (s *Session) whyIdle(f Filter, o Overview, target string) string {
 	if o.Launches > 0 {
 		why += " If it " + verb + " waiting on the GPU, see the launches."
 	}
+	if o.HasWaits() {
+		why += " Off-CPU time shows where it waits."
+	}
 	return why
+}
+
+// HasWaits reports whether the offcpu probe has run.
+func (o Overview) HasWaits() bool {
+	return slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == "offcpu" }) && !o.Blind("offcpu")
+}
+
+// WhyNoWaits explains an empty profile of off-CPU or wall time.
+func (s *Session) WhyNoWaits(f Filter) string {
+	o := s.Overview()
+	from, to := o.Span(f)
+	switch why := o.whyProbeIsSilent("offcpu"); {
+	case why != "":
+		return "No waits: " + why
+	case o.Live && o.Duration() < 2*time.Second:
+		return "Waiting for the first waits."
+	case !o.HasWaits():
+		return "No waits: the offcpu probe did not run."
+	case f.narrows():
+		return "No waits of the selected processes and threads in this range."
+	}
+	return "No waits in " + format.Duration(to.Sub(from)) + "."
+}
+
+// WhyEmpty explains an empty profile.
+func (s *Session) WhyEmpty(f Filter, w Weight) string {
+	switch {
+	case w == CPU:
+		return s.WhyNoSamples(f)
+	case w == GPU:
+		return s.WhyNoLaunches(f)
+	case w.HasWaits():
+		return s.WhyNoWaits(f)
+	}
+	return "No " + w.String() + " recorded in this range."
 }
 
 // WhyNoLaunches explains an empty table of launches.

@@ -19,6 +19,8 @@ type Filter struct {
 	Ranks    []int
 	GPUs     []int    // by Device.Index; CPU samples pass
 	Hosts    []string // tells apart the pids and GPU indexes of merged recordings
+	// HideIdle leaves the waits of idle threads out of a profile, unless all its threads are idle.
+	HideIdle bool
 }
 
 // Who spells all of the filter but its times: "rank 0,1, GPU2". It is empty if that selects everything.

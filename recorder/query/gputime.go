@@ -9,7 +9,7 @@ import (
 	"xtop/recorder/internal/wire"
 )
 
-// NoStack names the marker above GPU work none of whose launches carried a stack.
+// NoStack names the marker that stands in for a stack that was not taken.
 const NoStack = "[no stack]"
 
 // gpuTime is the run time of one work, and the stacks to share it among.
@@ -124,7 +124,7 @@ func (b *builder) share(t *gpuTime) {
 	}
 	if sum.weight == 0 {
 		sum.weight = 1
-		t.stacks = map[uint32]stackShare{b.tree.child(0, b.label(marker(NoStack))): {weight: 1}}
+		t.stacks = map[uint32]stackShare{b.noStack(): {weight: 1}}
 	}
 	whole, part := sum.run, func(s stackShare) float64 { return s.run }
 	if whole == 0 { // only untimed launches had stacks

@@ -9,25 +9,17 @@ import (
 	"xtop/recorder/internal/wire"
 )
 
-// Weight says what a profile measures.
-type Weight int
-
-// The weights of a profile.
-const (
-	CPU Weight = iota // samples
-	GPU               // nanoseconds on a GPU
-)
-
 // A Profile is the stacks that a Filter selected, added up.
 type Profile struct {
 	Weight   Weight
 	Total    int64 // in the unit of Weight
-	Samples  int64 // CPU samples, or launches with a stack
+	Samples  int64 // CPU samples, or other events with a stack
 	Complete int64 // the Samples whose stack reaches its root
 	Cuts     map[recorder.Cut]int64
 	CPUTime  time.Duration // what the CPU samples stand for
-	// Estimated is set when GPU time was scaled up from a share of the launches.
+	// Estimated is set when weights were scaled up from a share of the launches, waits or amounts.
 	Estimated bool
+	Waits     WaitTotals
 
 	locations []location
 	tree      tree // of locations
@@ -99,11 +91,16 @@ func (s *Session) Profile(f Filter, w Weight) *Profile {
 		Profile:     &Profile{Weight: w, Cuts: map[recorder.Cut]int64{}, tree: newTree()},
 		locationIDs: map[location]uint32{},
 	}
-	if w == GPU {
+	switch w {
+	case CPU:
+		s.visit(f, b.addSamples)
+	case GPU:
 		b.addGPUTime(s, f)
 		b.Estimated = b.Estimated || lostLaunches(s.Overview(), f.From)
-	} else {
-		s.visit(f, b.addSamples)
+	case OffCPU, Wall:
+		b.addWaits(s, f)
+	default:
+		b.addAmounts(s, f)
 	}
 	b.tree.byLabel = nil
 	return b.Profile

@@ -38,7 +38,7 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 // Views returns the names of the views that Write can print.
 func Views() []string {
 	return []string{
-		"summary", "top", "launches", "meters", "processes",
+		"summary", "top", "launches", "meters", "processes", "waits", "threads",
 		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "output",
 	}
 }
@@ -85,6 +85,10 @@ func build(s *query.Session, o Options) view {
 		return newOutput(s, o.Filter)
 	case "launches":
 		return newLaunches(s, o.Filter, s.Launches(o.Filter))
+	case "waits":
+		return newWaits(s, o.Filter)
+	case "threads":
+		return newThreads(s, o.Filter)
 	case "meters":
 		return newMeters(s, o.Filter)
 	case "processes":
@@ -103,24 +107,28 @@ func build(s *query.Session, o Options) view {
 	// Functions without samples of their own come last, and the call paths say more about them.
 	top.Rows = slices.DeleteFunc(top.Rows, func(r topRow) bool { return r.Self == 0 })
 	timed := newCalls(s, o.Filter, "calls")
+	waited := newWaits(s, o.Filter)
 	return digest{
+		waits: waited, Waits: waited.Rows[:min(digestWaits, len(waited.Rows))],
 		calls: timed, Calls: timed.Rows[:min(digestRows, len(timed.Rows))],
 		summary: head, top: top, launches: work, Paths: heavyPaths(profile.Flame(query.FlameOptions{})),
 		Top: top.Rows[:min(digestRows, len(top.Rows))], Launches: work.Rows[:min(digestRows, len(work.Rows))],
 	}
 }
 
-const digestRows = 15
+const digestRows, digestWaits = 15, 5
 
 // A digest is the summary with the first rows of the main tables.
 type digest struct {
 	summary
 	Top      []topRow    `json:"top"`
 	Paths    []callPath  `json:"paths"`
+	Waits    []waitRow   `json:"waits"`
 	Launches []launchRow `json:"launches"`
 	Calls    []callRow   `json:"calls"`
 
 	top      top
+	waits    waits
 	launches launches
 	calls    calls
 }
@@ -133,6 +141,10 @@ func (d digest) writeText(w io.Writer) {
 	}
 	if len(d.Paths) > 0 {
 		writePaths(w, d.Paths, d.Samples)
+	}
+	if len(d.Waits) > 0 {
+		fmt.Fprintln(w)
+		d.waits.writeRows(w, digestWaits)
 	}
 	if len(d.Launches) > 0 {
 		fmt.Fprintln(w)
