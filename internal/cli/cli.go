@@ -115,7 +115,7 @@ func newRoot() *cobra.Command {
 var (
 	laterCommands = []string{"diff", "causal"}
 	laterFlags    = []string{"warps", "watch"}
-	laterProbes   = []string{"offcpu", "sched", "syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
+	laterProbes   = []string{"syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
 	laterViews    = []string{"warps", "causal", "spans", "findings"}
 	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}
 	laterWeights  = []string{"alloc", "watch"}

@@ -34,7 +34,11 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 	}
 	findings = append(findings, <-gpu)
 	for _, check := range session.Check(p) {
-		findings = append(findings, finding(check.Probe, check.Detail, check.Err))
+		f := finding(check.Probe, check.Detail, check.Err)
+		if _, partly := errors.AsType[session.Shortfall](check.Err); partly {
+			f.State, f.Cause = recorder.ProbeDegraded, "only "+check.Detail+": "+f.Cause
+		}
+		findings = append(findings, f)
 	}
 	return append(findings, spill())
 }

@@ -56,6 +56,8 @@ var collectors = []collector{
 	cudaCollector,
 	funcsCollector,
 	programCollector,
+	offCPUCollector,
+	schedCollector,
 }
 
 // Probes lists the name of every probe, in the order in which they are shown.
@@ -83,6 +85,11 @@ type Verdict struct {
 	Probe, Detail string
 	Err           error
 }
+
+// A Shortfall is the error of a check whose probe works in part.
+type Shortfall struct{ error }
+
+func (s Shortfall) Unwrap() error { return s.error }
 
 // Check tries the probes that have a single check, on this machine and on p unless that is nil.
 func Check(p *target.Process) []Verdict {

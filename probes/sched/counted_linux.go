@@ -3,7 +3,6 @@ package sched
 import (
 	"time"
 
-	"xtop/internal/target"
 	"xtop/recorder"
 )
 
@@ -55,18 +54,6 @@ func newCounter(out *output, look *onlooker, period time.Duration, scale float64
 		out: out, look: look, windows: windows, period: period, effort: usualEffort * scale, stretch: 1,
 		threads: map[threadFiles]*countedThread{}, sizes: map[int]int{}, queues: map[int]*recorder.Calls{},
 	}
-}
-
-func listThreads(job *target.Job, held int) (threads []threadFiles) {
-	for _, p := range job.Processes() {
-		if p.PID != held {
-			tids, _ := p.Threads()
-			for _, tid := range tids {
-				threads = append(threads, threadFiles{p.PID, tid})
-			}
-		}
-	}
-	return threads
 }
 
 // discover finds new threads: in all processes, or in those whose number of threads has changed.

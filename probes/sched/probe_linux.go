@@ -103,7 +103,7 @@ func (p *probe) trace() error {
 	if err := p.kernel.start(); err != nil {
 		return err
 	}
-	p.tracer, p.counter, p.windows = newTracer(p.kernel, p.out, p.look), nil, nil
+	p.tracer, p.counter, p.windows = newTracer(p.kernel, p.out, p.look, p.held() != 0), nil, nil
 	p.follower, p.polled = p.tracer, p.kernel.epoch
 	p.from, p.until = p.kernel.epoch, p.kernel.epoch.Add(pollInterval)
 	p.report()
@@ -145,7 +145,7 @@ func (p *probe) stepTracer() recorder.Time {
 		p.count(now)
 		return now
 	case !p.tracer.listed:
-		p.tracer.poll(now, p.pacer.spacing, p.held())
+		p.tracer.poll(now, p.pacer.spacing)
 	case now >= p.polled.Add(pollInterval-time.Millisecond):
 		p.extra, p.tracer.extra = p.extra+p.tracer.extra, 0
 		if p.pace(p.polled, now); p.pacer.duty < 1 {
@@ -154,7 +154,7 @@ func (p *probe) stepTracer() recorder.Time {
 			return now
 		}
 		p.polled = now
-		p.tracer.poll(now, p.pacer.spacing, 0)
+		p.tracer.poll(now, p.pacer.spacing)
 		if now >= p.until.Add(-pollInterval/2) {
 			p.tracer.closeInterval(now, false)
 			p.closeInterval(now, len(p.tracer.threads), p.kernel.readLatencies())
@@ -168,11 +168,14 @@ func (p *probe) stepCounter() recorder.Time {
 	if now >= p.until {
 		p.closeCounted(now)
 		p.counter.discover(true, p.held())
-	} else if now >= p.polled.Add(pollInterval) {
+	} else if now >= p.polled.Add(pollInterval) || len(p.counter.threads) == 0 {
 		p.polled = now
 		p.counter.discover(false, p.held())
 	}
 	next := min(p.counter.poll(false), p.until, p.polled.Add(pollInterval))
+	if len(p.counter.threads) == 0 { // a held command is about to begin
+		next = min(next, now.Add(p.period))
+	}
 	ws := p.windows
 	switch {
 	case ws == nil:
@@ -235,7 +238,7 @@ func (p *probe) finish() {
 		p.closeCounted(recorder.Now())
 		return
 	}
-	p.tracer.poll(p.kernel.stopped, p.pacer.spacing, p.held())
+	p.tracer.poll(p.kernel.stopped, p.pacer.spacing)
 	p.tracer.closeInterval(p.kernel.stopped, true)
 	p.closeInterval(p.kernel.stopped, 0, p.kernel.readLatencies())
 }

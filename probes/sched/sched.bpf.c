@@ -267,16 +267,15 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx) {
     int from_idle = bpf_get_current_pid_tgid() == 0;
     struct thread *in = thread_of(ctx->args[2], RUNNABLE, current_epoch);
     struct thread *out = from_idle ? 0 : thread_of(previous, RUNNING, current_epoch);
-    if (!in && !out) {
-        w->strangers++;
-        return 0;
-    }
-    __u64 now = bpf_ktime_get_ns();
+    __u64 now = 0;
     if (in) {
+        now = bpf_ktime_get_ns();
         switch_in(in, previous, now);
     }
     if (out) {
-        switch_out(ctx, out, now, w);
+        switch_out(ctx, out, now ? now : bpf_ktime_get_ns(), w);
+    } else if (!now) {
+        w->strangers++;
     }
     return 0;
 }

@@ -3,6 +3,7 @@ package sched
 import (
 	"time"
 
+	"xtop/internal/target"
 	"xtop/recorder"
 )
 
@@ -40,8 +41,9 @@ type tracedThread struct {
 	ownRow bool // it has events under its own id
 }
 
-func newTracer(k *kernel, out *output, look *onlooker) *tracer {
-	return &tracer{kernel: k, out: out, look: look, threads: map[identity]*tracedThread{}}
+// newTracer is told whether the job is a held command, all of whose threads the kernel will see begin.
+func newTracer(k *kernel, out *output, look *onlooker, held bool) *tracer {
+	return &tracer{kernel: k, out: out, look: look, listed: held, threads: map[identity]*tracedThread{}}
 }
 
 func (id identity) files() threadFiles { return threadFiles{int(id.PID), int(id.TID)} }
@@ -106,14 +108,14 @@ func (tr *tracer) died(d *died) {
 	tr.look.forget(id.files())
 }
 
-// poll brings the threads' states up to now, and finds the stacks of old waits. held is a pid to leave alone, or 0.
-func (tr *tracer) poll(now recorder.Time, spacing time.Duration, held int) {
+// poll brings the threads' states up to now, and finds the stacks of old waits.
+func (tr *tracer) poll(now recorder.Time, spacing time.Duration) {
 	// Waits of over twice the spacing mostly have stacks already, so that few need a look.
 	tr.oldBefore = max(tr.oldBefore, tr.kernel.epoch, now.Add(-max(leastOld, 2*spacing)))
 	tr.kernel.set("old_before", tr.oldBefore)
 	var present []threadFiles
 	if !tr.listed {
-		present, tr.listed = listThreads(tr.look.job, held), true
+		present, tr.listed = listThreads(tr.look.job), true
 	}
 	for _, t := range tr.threads {
 		t.missed++
@@ -220,4 +222,14 @@ func (tr *tracer) emitPiece(t *tracedThread, now recorder.Time, last bool) bool 
 	piece := w.piece(t.state.ID, state, max(now, w.emitted))
 	tr.out.wait(&piece)
 	return true
+}
+
+func listThreads(job *target.Job) (threads []threadFiles) {
+	for _, p := range job.Processes() {
+		tids, _ := p.Threads()
+		for _, tid := range tids {
+			threads = append(threads, threadFiles{p.PID, tid})
+		}
+	}
+	return threads
 }
