@@ -13,6 +13,7 @@ import (
 	"xtop/ui/internal/prompt"
 	"xtop/ui/internal/search"
 	"xtop/ui/internal/table"
+	"xtop/ui/internal/view"
 )
 
 const (
@@ -171,7 +172,9 @@ func (m *model) doShape(action keys.Action) bool {
 	r := &m.request
 	switch action {
 	case keys.Weight:
-		r.Weight = query.CPU + query.GPU - r.Weight
+		r.Weight, _ = view.NextWeight(r.Weight, m.snap.Overview)
+	case keys.Idle:
+		r.ShowIdle = !r.ShowIdle
 	case keys.Invert:
 		r.Options.Invert = !r.Options.Invert
 	case keys.Recursion:

@@ -15,15 +15,16 @@ import (
 
 // A Request is everything that decides what a snapshot holds.
 type Request struct {
-	Tab     keys.Scope
-	Time    timeline.Timeline
-	Filter  query.Filter // its times are unused
-	Weight  query.Weight
-	Options query.FlameOptions
-	Search  search.Pattern
-	Width   int
-	GPUs    []int // those that the header shows; nil for the job's own
-	Usage   bool  // wanted for the list of processes and threads
+	Tab      keys.Scope
+	Time     timeline.Timeline
+	Filter   query.Filter // its times are unused
+	Weight   query.Weight
+	ShowIdle bool
+	Options  query.FlameOptions
+	Search   search.Pattern
+	Width    int
+	GPUs     []int // those that the header shows; nil for the job's own
+	Usage    bool  // wanted for the list of processes and threads
 
 	TopOrder    TopOrder
 	TopSelected query.Function
@@ -151,13 +152,12 @@ func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 	if s.Tab == keys.Probes {
 		weight = query.CPU
 	}
+	f.HideIdle = !s.ShowIdle
 	s.Profile = l.profile.get(func() *query.Profile { return l.Session.Profile(f, weight) }, l.refreshes, f, weight)
 	switch {
 	case s.Tab == keys.Probes:
-	case s.Profile.Total == 0 && weight == query.GPU:
-		s.Why = l.Session.WhyNoLaunches(f)
 	case s.Profile.Total == 0:
-		s.Why = l.Session.WhyNoSamples(f)
+		s.Why = l.Session.WhyEmpty(f, weight)
 	case s.Tab == keys.Flame:
 		l.loadFlame(s, l.loadBaseline(s))
 	default:
@@ -172,5 +172,6 @@ func (l *Loader) loadBaseline(s *Snapshot) *query.Profile {
 		return nil
 	}
 	f := s.Time.Baseline.Of(s.Filter)
+	f.HideIdle = !s.ShowIdle
 	return l.baseline.get(func() *query.Profile { return l.Session.Profile(f, s.Weight) }, f, s.Weight)
 }

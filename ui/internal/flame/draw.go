@@ -25,7 +25,7 @@ func (v *View) Draw(c canvas.Canvas, pattern search.Pattern) {
 		return
 	}
 	area := c
-	if c.H >= 20 || c.H >= 6 && (len(v.zooms) > 0 || len(view.Shape(v.snap)) > 0) {
+	if c.H >= 20 || c.H >= 6 && (len(v.zooms) > 0 || v.snap.Weight.HasWaits() || len(view.Shape(v.snap)) > 0) {
 		area = c.Rows(1, c.H)
 	}
 	if area.W != v.area.W {
@@ -192,11 +192,10 @@ func withPlace(n *query.Node, where, count string, width int) string {
 
 // drawStatus draws the weight, the options and the breadcrumb, and then the legend or the rows out of view.
 func (v *View) drawStatus(c canvas.Canvas) {
-	weight := "CPU time"
-	if v.snap.Weight == query.GPU {
-		weight = "GPU time"
+	left := canvas.Join("   ", canvas.Line{}.Strong(themes.Text, v.snap.Weight.String()), view.Shape(v.snap))
+	if len(v.zooms) == 0 {
+		left = canvas.Join("   ", left, view.Reasons(v.snap.Profile, c.W/36))
 	}
-	left := canvas.Join("   ", canvas.Line{}.Strong(themes.Text, weight), view.Shape(v.snap))
 	var more canvas.Line
 	if v.scroll > 0 {
 		more = more.Add(themes.Dim, "▲ "+strconv.Itoa(v.scroll)+" ")

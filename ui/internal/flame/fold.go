@@ -134,7 +134,7 @@ func (g *graph) descend(parent *box, first *frame, open int, level folding) {
 	for last := first; open <= 0 && len(last.children) > 0; last = chain[len(chain)-1] {
 		next := last.children[0]
 		alone := len(last.children) == 1 || len(last.children) == 2 && last.children[1].merged > 0
-		if !alone || next.node.Kind != first.node.Kind || first.x1-next.x1 > 1 {
+		if !alone || next.node.Kind != first.node.Kind || next.node.Kind == recorder.FrameMarker || first.x1-next.x1 > 1 {
 			break
 		}
 		chain = append(chain, next)

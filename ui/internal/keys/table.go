@@ -20,6 +20,7 @@ const (
 	FindSelected Action = "find-selected"
 
 	Weight      Action = "weight"
+	Idle        Action = "idle"
 	Invert      Action = "invert"
 	Hide        Action = "hide"
 	Unhide      Action = "unhide"
@@ -94,7 +95,8 @@ var groups = []Group{
 		{FindSelected, []string{"#"}, lists, "search for the selection"},
 	}},
 	{"Shape", []Binding{
-		{Weight, []string{"v"}, stacks, "weigh by CPU or GPU time"},
+		{Weight, []string{"v"}, stacks, "CPU, GPU, off-CPU or wall time"},
+		{Idle, []string{"u"}, stacks, "show or hide idle threads"},
 		{Invert, []string{"i"}, Flame, "invert stacks"},
 		{Hide, []string{"x"}, stacks, "hide the selected function"},
 		{Unhide, []string{"X"}, stacks, "show hidden functions again"},

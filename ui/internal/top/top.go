@@ -71,7 +71,7 @@ func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 		view.Message(c, v.snap.Why)
 		return
 	}
-	if shape := view.Shape(v.snap); len(shape) > 0 && c.H >= 6 {
+	if shape := canvas.Join("   ", view.Reasons(v.snap.Profile, c.W/30), view.Shape(v.snap)); len(shape) > 0 && c.H >= 6 {
 		c.Line(0, 0, shape)
 		c = c.Rows(1, c.H)
 	}
@@ -97,7 +97,7 @@ func (v *View) columns() []table.Column[data.TopRow] {
 	p := v.snap.Profile
 	type row = data.TopRow
 	amountTitle := "SAMPLES"
-	if p.Weight == query.GPU {
+	if p.Weight.IsTime() {
 		amountTitle = "TIME"
 	}
 	share := func(title string, weight func(row) int64) table.Column[row] {

@@ -6,7 +6,6 @@ import (
 	"math"
 	"path"
 	"strconv"
-	"time"
 
 	"xtop/internal/format"
 	"xtop/recorder"
@@ -91,34 +90,6 @@ func Estimate(estimated bool, figure string) string {
 	return figure
 }
 
-// Amount gives a weight of a profile in its unit.
-func Amount(p *query.Profile, weight int64) string {
-	if p.Weight == query.GPU && weight != 0 {
-		return Estimate(p.Estimated, format.Duration(time.Duration(weight)))
-	}
-	return format.Count(weight)
-}
-
-// noun names the unit of a profile.
-func noun(p *query.Profile) string {
-	if p.Weight == query.GPU {
-		return "GPU time"
-	}
-	return "samples"
-}
-
-// ProfileSummary says how much a profile holds.
-func ProfileSummary(s *data.Snapshot) string {
-	amount := format.Plural(s.Profile.Total, "sample")
-	if s.Profile.Weight == query.GPU {
-		amount = "no GPU time"
-		if s.Profile.Total > 0 {
-			amount = Amount(s.Profile, s.Profile.Total) + " of GPU time"
-		}
-	}
-	return s.Time.Describe() + ", " + amount
-}
-
 // weights gives the total and self weight of a function, in a long or a short form.
 func weights(p *query.Profile, total, self int64, long bool) canvas.Line {
 	var line canvas.Line
@@ -156,6 +127,7 @@ func Shape(s *data.Snapshot) canvas.Line {
 	add(o.Interpreter, "interpreter shown")
 	add(o.Lines, "by line")
 	add(len(o.Hide) > 0, strconv.Itoa(len(o.Hide))+" hidden")
+	add(s.Profile.Waits.Hidden > 0, format.Plural(int64(s.Profile.Waits.IdleThreads), "idle thread")+" hidden")
 	add(!s.Time.Baseline.IsZero(), "diff against "+s.Time.Spell(s.Time.Baseline))
 	return canvas.Join(", ", parts...)
 }
@@ -183,28 +155,6 @@ func ProbeRole(state recorder.ProbeState) themes.Role {
 		return themes.Error
 	}
 	return themes.Dim
-}
-
-// WeightHint offers the other weight, when the session has one.
-func WeightHint(s *data.Snapshot) []keys.Hint {
-	switch {
-	case s.Weight == query.GPU:
-		return []keys.Hint{{Action: keys.Weight, Text: "CPU time"}}
-	case s.Overview.Launches > 0:
-		return []keys.Hint{{Action: keys.Weight, Text: "GPU time"}}
-	}
-	return nil
-}
-
-// TimeHint offers to time a function, or to stop.
-func TimeHint(s *data.Snapshot, fn query.Function) []keys.Hint {
-	if fn.Kind != recorder.FrameNative || fn.Name == "" || s.Overview.Blind(recorder.FunctionProbe) {
-		return nil
-	}
-	if _, on := s.Overview.Timing(fn.Name); on {
-		return []keys.Hint{{Action: keys.TimeFunction, Text: "stop timing"}}
-	}
-	return []keys.Hint{{Action: keys.TimeFunction, Text: "time it"}}
 }
 
 // Arrow marks the column by which a table is sorted.
