@@ -34,6 +34,6 @@ func TestOffCPUAndWallTime(t *testing.T) {
 		"lock 75.0%  runnable 25.0%", "1 idle thread hidden", "u show idle", "not janitor")
 	s.press("u").want("1.8 s of off-CPU time", "janitor", "[sleep]", "u hide idle", "not hidden")
 	s.press("u", "v").want("1.0 s of wall time", bar("|compute", 24), "lock 60.0%  running 20.0%")
-	s.press("2").want("TIME", "600 ms", "[woken by writer]", "lock 60.0%")
+	s.press("2").want("TIME", "thread 9", "600 ms", "[woken by writer]", "lock 60.0%")
 	s.press("v").want("20 samples")
 }

@@ -70,7 +70,7 @@ func (t *reading) read() {
 	t.note = "Not stopped: " + cause + "."
 	if len(t.stack.Frames) == 0 {
 		t.readPythonAlone()
-	} else if stack, found := t.stacks.Search(t.tid, blocked); found {
+	} else if stack, found := t.stacks.Search(t.tid, stacks.RegsOf(blocked), t.stack); found {
 		t.stack = stack
 		t.note += " Its outer native frames were found by searching its stack."
 	}
@@ -83,7 +83,7 @@ func (t *reading) readBlocked(b target.Blocked) bool {
 	}
 	const waits = "voluntary_ctxt_switches"
 	before, _ := t.process.Status(t.tid)
-	stack := t.stacks.Waiting(t.tid, b)
+	stack := t.stacks.Waiting(t.tid, stacks.RegsOf(b))
 	after, _ := t.process.Status(t.tid)
 	if now, _ := t.process.Blocked(t.tid); now != b || before.Field(waits) != after.Field(waits) {
 		return false

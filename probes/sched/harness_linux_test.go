@@ -1,11 +1,14 @@
 package sched
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -129,8 +132,9 @@ func (p paths) time(pattern string) (total time.Duration) {
 
 func (p paths) String() string {
 	var text strings.Builder
-	for path, d := range p {
-		text.WriteString(d.String() + " " + path + "\n")
+	heaviest := slices.SortedFunc(maps.Keys(p), func(a, b string) int { return cmp.Compare(p[b], p[a]) })
+	for _, path := range heaviest[:min(len(heaviest), 20)] {
+		text.WriteString(p[path].String() + " " + path + "\n")
 	}
 	return text.String()
 }

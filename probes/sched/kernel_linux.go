@@ -9,6 +9,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"xtop/internal/target"
+	"xtop/internal/unwind"
 	"xtop/probes/internal/capture"
 	"xtop/recorder"
 )
@@ -16,9 +17,11 @@ import (
 //go:embed sched.bpf.o
 var object []byte
 
-// kernelFields are in the order of fields in sched.bpf.c. The last two exist only with CPU limits for cgroups.
+// kernelFields are in the order of fields.h.
 var kernelFields = []string{
-	"task_struct.__state", "task_struct.tgid", "task_struct.comm", "task_struct.se.cfs_rq?", "cfs_rq.throttle_count?",
+	"task_struct.__state", "task_struct.tgid", "task_struct.comm",
+	"task_struct.se.cfs_rq?", "cfs_rq.throttle_count?", // only with CPU limits for cgroups
+	"task_struct.stack", "task_struct.pid_links", "pid.tasks", "pid_namespace.idr.idr_rt.xa_head?", "xa_node.slots?",
 }
 
 // switchPrograms cost every thread of the machine something, so they are attached only while they trace.
@@ -172,6 +175,18 @@ func (k *kernel) readLatencies() map[int]*recorder.Calls {
 		}
 	}
 	return found
+}
+
+// registers returns those that a thread had when it last entered the kernel.
+func (k *kernel) registers(tid int) (regs unwind.Regs, ok bool) {
+	var r struct{ R15, R14, R13, R12, BP, BX, R11, R10, R9, R8, AX, CX, DX, SI, DI, _, IP, _, _, SP, _ uint64 } // struct pt_regs
+	found, err := k.Programs["read_sleeper"].Run(&ebpf.RunOptions{Context: uint64(tid)})
+	if err != nil || found == 0 || k.Variables["sleeper_registers"].Get(&r) != nil {
+		return regs, false
+	}
+	regs.PC = r.IP
+	copy(regs.R[:], []uint64{r.AX, r.DX, r.CX, r.BX, r.SI, r.DI, r.BP, r.SP, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15})
+	return regs, true
 }
 
 // allow sets how often stacks are taken, and how many may be until the next call.

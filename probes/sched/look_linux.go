@@ -77,6 +77,7 @@ type sight struct {
 type onlooker struct {
 	job      *target.Job
 	resolver *stacks.Resolver
+	kernel   *kernel // nil without eBPF
 	// noKernelStacks is set once they have been refused, and refusal once user stacks have.
 	noKernelStacks bool
 	refusal        error
@@ -127,8 +128,8 @@ func (o *onlooker) look(t threadFiles, withStack bool) (s sight, err error) {
 func (o *onlooker) forget(t threadFiles) { delete(o.last, t) }
 
 func (o *onlooker) placeOf(p *target.Process, t threadFiles, state byte, before counters) *place {
-	frames, best := o.kernelFrames(t)
 	blocked, err := p.Blocked(t.tid)
+	frames, best := o.kernelFrames(t)
 	at := &place{call: call{blocked.Call, [2]uint64(blocked.Args[:2])}}
 	switch {
 	case errors.Is(err, fs.ErrPermission):
@@ -158,10 +159,15 @@ func (o *onlooker) placeOf(p *target.Process, t threadFiles, state byte, before 
 }
 
 func (o *onlooker) userStack(p *target.Process, tid int, blocked target.Blocked) recorder.Stack {
-	process := o.resolver.Process(p)
-	stack := process.Waiting(tid, blocked)
+	process, regs := o.resolver.Process(p), stacks.RegsOf(blocked)
+	if o.kernel != nil {
+		if all, ok := o.kernel.registers(tid); ok && all.PC == regs.PC {
+			return process.Waiting(tid, all)
+		}
+	}
+	stack := process.Waiting(tid, regs)
 	if !stack.Rooted() {
-		if searched, ok := process.Search(tid, blocked); ok {
+		if searched, ok := process.Search(tid, regs, stack); ok {
 			return searched
 		}
 	}

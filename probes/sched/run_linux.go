@@ -58,6 +58,7 @@ func Run(ctx context.Context, config Config) error {
 		p.refusal = err
 		return p.runWithoutKernel(ctx)
 	}
+	p.look.kernel = p.kernel
 	stream, err := capture.NewStream(p.collector, p.kernel.Object, capture.Handler{Capture: p.captured, Record: p.record, Drained: p.step})
 	if err != nil {
 		return err

@@ -5,26 +5,18 @@
 
 //go:build ignore
 
+#include "fields.h"
 #include "records.h"
+#include "registers.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-#define MISSING 0xffffffffU
 #define TASK_DEAD 0x80
 
 // A thread that waits for a core cannot be read from outside, so there is less to gain from listing its wait.
 #define PREEMPTED_OLD_AFTER 1000000000ULL
 #define FIRST_WORTH 10000000ULL
 #define MAX_WEIGHT 1000000
-
-// In the order of kernelFields in kernel_linux.go.
-const volatile struct {
-    __u32 state;
-    __u32 tgid;
-    __u32 comm;
-    __u32 cfs_rq;
-    __u32 throttle_count;
-} fields = {};
 
 // The reader sets these as it goes.
 volatile __u64 epoch = 0;      // when tracing last began; 0 while it is off

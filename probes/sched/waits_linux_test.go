@@ -98,15 +98,16 @@ func TestHungPython(t *testing.T) {
 			python = pythons[0]
 		}
 		tr := startTrial(t, testenv.Start(t, exec.Command(python, testenv.Path(t, "testdata/waits/hung.py"))).PID, config)
-		tr.await(50*time.Millisecond, `^_start;.*;deadlock;.*\[lock\]$`, `;start_thread;.*;await_reply;.*\[network\]$`,
+		tr.await(50*time.Millisecond, `__libc_start_main;.*;deadlock;.*\[lock\]$`, `;start_thread;.*;await_reply;.*\[network\]$`,
 			`;start_thread;.*;nap;long_nap;.*\[sleep\]$`, `;start_thread;.*;nap;short_nap;.*\[sleep\]$`)
 	})
 }
 
 func TestAsleepWithFramePointers(t *testing.T) {
-	t.Parallel()
-	program := testenv.Start(t, exec.Command(build(t, "switches", "-O0", "-fno-omit-frame-pointer"), "brief"))
-	startTrial(t, program.PID, Config{NoKernel: true}).await(time.Millisecond, `^_start;.*;main;.*pause;.*\[sleep\]$`)
+	inBothWays(t, func(t *testing.T, config Config) {
+		program := testenv.Start(t, exec.Command(build(t, "stale", "-O0", "-fno-omit-frame-pointer")))
+		startTrial(t, program.PID, config).await(time.Millisecond, `^_start;.*;main;asleep;pause;.*\[sleep\]$`)
+	})
 }
 
 func TestBriefThreadsShareTheirSamples(t *testing.T) {

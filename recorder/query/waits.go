@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"xtop/recorder"
@@ -26,7 +27,19 @@ type WaitTotals struct {
 type spot struct {
 	branch uint32
 	reason recorder.WaitReason
-	actor  string
+	actor  recorder.Actor
+}
+
+// blame returns the actor's marker. Threads of one name merge, and the marker's place is the one with the most time.
+func (s spot) blame() location {
+	l := marker("[woken by " + s.actor.Name + "]")
+	if s.reason == recorder.WaitRunnable {
+		l = marker("[core held by " + s.actor.Name + "]")
+	}
+	if s.actor.TID != 0 {
+		l.module = "thread " + strconv.Itoa(s.actor.TID)
+	}
+	return l
 }
 
 type spots map[spot]float64
@@ -147,8 +160,8 @@ func (w *waitsBuilder) addWait(sel *selection, row *wire.Wait, c clip) {
 	}
 	t, branch := w.thread(sel.threadOf(row.Lane)), w.optionalStack(row.Stack, int64(1+row.More))
 	places := [parts]spot{
-		{branch, recorder.WaitReason(row.Reason), entry(sel.actors, row.Waker).Name},
-		{branch, recorder.WaitRunnable, entry(sel.actors, row.Holder).Name},
+		{branch, recorder.WaitReason(row.Reason), *entry(sel.actors, row.Waker)},
+		{branch, recorder.WaitRunnable, *entry(sel.actors, row.Holder)},
 	}
 	if places[blockedPart].reason >= recorder.WaitReasons { // from a later version
 		places[blockedPart].reason = recorder.WaitOther
@@ -226,15 +239,11 @@ func (w *waitsBuilder) idleThreads() map[threadKey]bool {
 
 func (w *waitsBuilder) chargeSpots(all spots) {
 	for _, at := range slices.SortedFunc(maps.Keys(all), func(a, b spot) int {
-		return cmp.Or(cmp.Compare(a.branch, b.branch), cmp.Compare(a.reason, b.reason), cmp.Compare(a.actor, b.actor))
+		return cmp.Or(cmp.Compare(a.branch, b.branch), cmp.Compare(a.reason, b.reason), cmp.Compare(a.actor.Name, b.actor.Name), cmp.Compare(a.actor.TID, b.actor.TID))
 	}) {
 		leaf := w.descend(at.branch, w.label(marker("["+at.reason.String()+"]")))
-		switch {
-		case at.actor == "":
-		case at.reason == recorder.WaitRunnable:
-			leaf = w.descend(leaf, w.label(marker("[core held by "+at.actor+"]")))
-		default:
-			leaf = w.descend(leaf, w.label(marker("[woken by "+at.actor+"]")))
+		if at.actor.Name != "" {
+			leaf = w.descend(leaf, w.label(at.blame()))
 		}
 		ns := int64(all[at] + 0.5)
 		w.charge(leaf, ns)

@@ -157,6 +157,17 @@ func ProbeRole(state recorder.ProbeState) themes.Role {
 	return themes.Dim
 }
 
+// TimeHint offers to time a function, or to stop.
+func TimeHint(s *data.Snapshot, fn query.Function) []keys.Hint {
+	if fn.Kind != recorder.FrameNative || fn.Name == "" || s.Overview.Blind(recorder.FunctionProbe) {
+		return nil
+	}
+	if _, on := s.Overview.Timing(fn.Name); on {
+		return []keys.Hint{{Action: keys.TimeFunction, Text: "stop timing"}}
+	}
+	return []keys.Hint{{Action: keys.TimeFunction, Text: "time it"}}
+}
+
 // Arrow marks the column by which a table is sorted.
 func Arrow(ascending bool) string {
 	if ascending {
