@@ -113,6 +113,24 @@ func TestSamples(t *testing.T) {
 	})
 }
 
+func TestSampleOfAnEvent(t *testing.T) {
+	onEachRig(t, func(t *testing.T, r rig) {
+		if got := r.run("take_event_stack").returned; got != -int32(unix.EOPNOTSUPP) {
+			t.Errorf("without registers it returns %d", got)
+		}
+		context, stack := stackContext(t)
+		registers := edge(t)
+		copy(registers, words(context(0, 0)...))
+		(*link.Thread)(r.arena.stacks.idle[0].Top).Registers = addressOf(registers)
+		if r.backend == JIT { // the interpreter keeps a program from memory that it was not given
+			r.run("take_event_stack")
+			if s := must(ParseSample([]byte(r.records("big_ring")[0]))); !bytes.Equal(s.Stack, stack) {
+				t.Errorf("the sample is %+v", s)
+			}
+		}
+	})
+}
+
 func TestEventsClocksAndChance(t *testing.T) {
 	onEachRig(t, func(t *testing.T, r rig) {
 		r.run("send_event", 7)

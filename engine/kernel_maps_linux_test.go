@@ -11,6 +11,7 @@ import (
 	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 	"unsafe"
@@ -34,7 +35,8 @@ func onEachTwin(t *testing.T, test func(twin)) {
 	testenv.Root(t)
 	onEachRig(t, func(t *testing.T, r rig) {
 		spec := must(ebpf.LoadCollectionSpecFromReader(bytes.NewReader(runtimeBytes(t))))
-		delete(spec.Programs, "take_stack") // the kernel lacks one of its helpers
+		// The kernel lacks one of their helpers.
+		maps.DeleteFunc(spec.Programs, func(name string, _ *ebpf.ProgramSpec) bool { return strings.HasPrefix(name, "take_") })
 		for _, p := range spec.Programs {
 			p.Type = ebpf.RawTracepoint
 		}

@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 
 	"xtop/engine/internal/host"
+	"xtop/engine/internal/interp"
 	"xtop/engine/internal/link"
 	"xtop/internal/testenv"
 )
@@ -116,6 +118,31 @@ func TestRunsAreMissedWhileNoSlotIsFree(t *testing.T) {
 			t.Errorf("%d runs are missed and %d counted, want 3 and 1", r.Missed(), r.total("cpu_array"))
 		}
 	})
+}
+
+func TestAbandonedRunsKeepNoSlots(t *testing.T) {
+	t.Parallel()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := newRig(t, Interpreter, runtimeBytes(t))
+	p, stack, values := must(r.Program("count")), host.NewStack(), regionOf(r.Map("cpu_array").memory.Bytes())
+	given := edge(t)[:16]
+	copy(given, words(1, 0))
+	env := p.environment(stack.Top, given)
+	env.Watch = func(address uint64) {
+		if address-values.Base < uint64(len(values.Data)) {
+			panic("as if by longjmp")
+		}
+	}
+	for range 2 * r.arena.memory.Slots {
+		func() {
+			defer func() { _ = recover() }()
+			must(interp.Run(t.Context(), p.linked.Code, env, [5]uint64{addressOf(given)}))
+		}()
+	}
+	if r.run("count", 1, 0); r.Missed() != 0 || r.total("cpu_array") != 1 {
+		t.Errorf("%d runs are missed and %d counted, want 0 and 1", r.Missed(), r.total("cpu_array"))
+	}
 }
 
 // A ledger checks the records of the program send: each is whole, and a writer's come in order.

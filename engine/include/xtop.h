@@ -5,7 +5,7 @@
 
 // Puts a record in a ring buffer with size bytes of data, the registers, and the stack from its pointer up, as far as it
 // is in use and for at most stack_bytes (1 MiB at most). engine.ParseSample takes it apart for an unwinder.
-// Returns 0, -EAGAIN if the ring is full, or -EOPNOTSUPP if the context has no registers.
+// Returns 0, -EAGAIN if the ring is full, or -EOPNOTSUPP where there are no registers to take.
 static long (*const xtop_output_sample)(void *ctx, void *ringbuf, const void *data, unsigned long size,
                                         unsigned long stack_bytes) = (void *)0x7801;
 

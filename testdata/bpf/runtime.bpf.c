@@ -285,4 +285,7 @@ int take_stack(__u64 *ctx) {
     return 0;
 }
 
+SEC("tracepoint/syscalls/sys_enter_read")
+int take_event_stack(void *ctx) { return (int)xtop_output_sample(ctx, &big_ring, "label", 5, 4096); }
+
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -121,9 +121,6 @@ func (l *linker) parameter(dst insn.Reg, name string, m *Map) insn.Instruction {
 		if strings.HasPrefix(name, "sys_") && value >= 0 && !slices.Contains(l.Syscalls, int(value)) {
 			l.Syscalls = append(l.Syscalls, int(value))
 		}
-		if name == "register_count" && !l.hasRegisters() {
-			value = 0
-		}
 		return move(dst, value)
 	}
 	switch name {
@@ -144,8 +141,6 @@ func (l *linker) parameter(dst insn.Reg, name string, m *Map) insn.Instruction {
 	}
 	return move(dst, int64(l.number(name, m)))
 }
-
-func (l *linker) hasRegisters() bool { return l.contextSize == 8*int(machine["register_count"]) }
 
 func (l *linker) number(name string, m *Map) int {
 	switch name {

@@ -37,8 +37,9 @@ type Thread struct {
 	// as at the entry of a function. It is 0 where the frame pointer already belongs to the context's instruction.
 	Frameless uint64
 	StackEnd  uint64 // an address that the context's stack does not reach beyond, or 0 if unknown
+	Registers uint64 // their address, for taking a stack where the context is an event; or 0
 
-	_ [147]uint64 // the helpers' own, of which only the first cache line is often touched
+	_ [146]uint64 // the helpers' own, of which only the first few are often touched
 }
 
 // The size of a Thread, and the offsets of its fields.
@@ -59,7 +60,7 @@ const (
 	NeedsPidTgid Needs = 1 << iota
 	NeedsCookie
 	NeedsFuncIP
-	NeedsStack // Frameless and StackEnd
+	NeedsStack // Frameless, StackEnd and Registers
 )
 
 // An Image is the machine code of a Program.

@@ -39,6 +39,9 @@ INLINE int try_slot(u64 slot, u64 holder) {
 // Threads take turns over twice as many slots as there are CPUs, so those that run at once soon each have their own.
 // The other slots are for threads that were preempted with a lease. When those are gone too, their holders get the CPU.
 OUTLINE int find_slot(u64 holder) {
+    if (THREAD->leased && THREAD->slot < SLOT_COUNT && LOAD(SLOTS->leases[THREAD->slot].holder) == holder) {
+        return 1;
+    }
     for (int tries = 0; tries < 4; tries++) {
         if (try_slot(fetch_add(&SLOTS->turn, 1) % PARAMETER(slot_spread), holder)) {
             STORE(SLOTS->starved, 0);
@@ -77,11 +80,15 @@ u64 run(u64 context) {
     if (PARAMETER(keeps_context)) {
         THREAD->context = context;
     }
-    if (PARAMETER(leases) && !lease()) {
-        return 0;
+    if (PARAMETER(leases)) {
+        if (!lease()) {
+            return 0;
+        }
+        THREAD->leased = 1;
     }
     u64 result = callback(context, 0);
     if (PARAMETER(leases)) {
+        THREAD->leased = 0;
         fence();
         STORE(SLOTS->leases[THREAD->slot].holder, 0);
     }

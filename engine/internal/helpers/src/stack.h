@@ -6,15 +6,20 @@
 #include "memory.h"
 #include "ring.h"
 
-#define REGISTER_COUNT PARAMETER(register_count) // 0 if the context has none
+#define REGISTER_COUNT PARAMETER(register_count)
 #define IP PARAMETER(ip_index)
 #define SP PARAMETER(sp_index)
 
 enum { SKIP = 0xff, USER_STACK = 1 << 8, FAST_STACK_CMP = 1 << 9, REUSE_STACKID = 1 << 10 };
 
+INLINE const u64 *registers_of(const u64 *context) {
+    return PARAMETER(context_size) == 8 * REGISTER_COUNT ? context : (const u64 *)THREAD->registers;
+}
+
 // Fills the thread's frames, and returns how many there are after those that the flags skip.
-OUTLINE u64 walk(const u64 *registers, u64 flags, u64 most) {
-    if (!REGISTER_COUNT || !(flags & USER_STACK)) {
+OUTLINE u64 walk(const u64 *context, u64 flags, u64 most) {
+    const u64 *registers = registers_of(context);
+    if (!registers || !(flags & USER_STACK)) {
         return 0;
     }
     u64 skip = flags & SKIP;
@@ -43,23 +48,23 @@ OUTLINE u64 walk(const u64 *registers, u64 flags, u64 most) {
     return count > skip ? count - skip : 0;
 }
 
-s64 get_stack(const u64 *registers, u8 *to, u32 size, u64 flags) {
+s64 get_stack(const u64 *context, u8 *to, u32 size, u64 flags) {
     zero(to, size);
     if (flags & ~(SKIP | USER_STACK) || size % 8) {
         return -EINVAL;
     }
-    u64 length = 8 * walk(registers, flags, size / 8);
+    u64 length = 8 * walk(context, flags, size / 8);
     copy(to, (u8 *)&THREAD->frames[flags & SKIP], length);
     return (s64)length;
 }
 
 // A bucket is a hash and a stack. The hash is even until the stack is all there, and whoever has the same one may
 // finish the job, so nobody waits.
-s64 get_stackid(const u64 *registers, HANDLE, u64 flags) {
+s64 get_stackid(const u64 *context, HANDLE, u64 flags) {
     if (flags & ~(SKIP | USER_STACK | FAST_STACK_CMP | REUSE_STACKID)) {
         return -EINVAL;
     }
-    u64 count = walk(registers, flags, VALUE_SIZE / 8);
+    u64 count = walk(context, flags, VALUE_SIZE / 8);
     if (!count) {
         return -EFAULT;
     }
@@ -95,8 +100,9 @@ struct sample {
 
 #define MAX_SAMPLE_STACK (1 << 20)
 
-s64 output_sample(const u64 *registers, HANDLE, const u8 *data, u64 data_size, u64 most) {
-    if (!REGISTER_COUNT) {
+s64 output_sample(const u64 *context, HANDLE, const u8 *data, u64 data_size, u64 most) {
+    const u64 *registers = registers_of(context);
+    if (!registers) {
         return -EOPNOTSUPP;
     }
     u64 start = registers[SP];

@@ -59,7 +59,7 @@ struct slot {
 
 // The start of link.Thread, which lies above a program's frames.
 struct thread {
-    u64 pid_tgid, cookie, function, frameless, stack_end;
+    u64 pid_tgid, cookie, function, frameless, stack_end, registers;
 };
 #define THREAD_ROOM 0x800
 

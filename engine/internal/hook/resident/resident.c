@@ -245,6 +245,7 @@ static inline void act(struct hit *hit, struct slot *s, const struct table *t, c
             check_id(s);
         }
         if (a->flags & NEEDS_STACK) {
+            thread->registers = (u64)hit;
             thread->frameless = p->key >> KIND_SHIFT == ENTRY;
             thread->stack_end = stack_end(hit, a, s, sp);
         }
