@@ -95,7 +95,7 @@ func (p *Probe) instantiate(v *version) (*engine.Instance, error) {
 	if v.needsKernel == nil {
 		return p.job.Arena().Instantiate(v.object, p.instance)
 	}
-	instance, err := inKernel(v.object, p.instance)
+	instance, err := engine.InKernel(v.object, p.instance)
 	if errors.Is(err, fs.ErrPermission) {
 		return nil, fault.New("Try the same command with sudo", "the object must run in the kernel, which refuses this user: %w", v.needsKernel)
 	}

@@ -169,7 +169,7 @@ func (r *running) hook(v *version, instance *engine.Instance) error {
 			hooks = append(hooks, engine.Hook{Program: programs[i], Site: p.site})
 			continue
 		}
-		attached, err := attachBySection(programs[i])
+		attached, err := programs[i].AttachBySection()
 		if err != nil {
 			return errors.Join(err, r.unhook())
 		}
