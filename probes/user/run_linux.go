@@ -143,7 +143,12 @@ func (r *running) notice(text string, args ...any) {
 
 // inTarget returns the placements that are hooks, in the order of a link's.
 func (v *version) inTarget() []placement {
-	return slices.DeleteFunc(slices.Clone(v.placements), func(p placement) bool { return p.inKernel })
+	return slices.DeleteFunc(slices.Clone(v.placements), v.bySection)
+}
+
+// bySection reports whether the kernel hooks a placement, as it does system calls for an object that is loaded there.
+func (v *version) bySection(p placement) bool {
+	return p.inKernel || v.needsKernel != nil && (p.site.Kind == engine.SyscallEnter || p.site.Kind == engine.SyscallExit)
 }
 
 func programsOf(placements []placement, instance *engine.Instance) (programs []*engine.Program, err error) {
@@ -165,7 +170,7 @@ func (r *running) hook(v *version, instance *engine.Instance) error {
 	}
 	var hooks []engine.Hook
 	for i, p := range v.placements {
-		if !p.inKernel {
+		if !v.bySection(p) {
 			hooks = append(hooks, engine.Hook{Program: programs[i], Site: p.site})
 			continue
 		}
@@ -236,7 +241,7 @@ func (r *running) swap() error {
 		return err
 	}
 	programs, err := programsOf(v.placements, instance)
-	sameSite := func(a, b placement) bool { return a.site == b.site && !a.inKernel }
+	sameSite := func(a, b placement) bool { return a.site == b.site && !v.bySection(a) }
 	switch {
 	case err != nil:
 	case r.link != nil && slices.EqualFunc(v.placements, r.placements, sameSite):
