@@ -151,3 +151,20 @@ func TestOneKeyTimesAFrame(t *testing.T) {
 	screen.press("q")
 	screen.leftInOrder(0)
 }
+
+func TestFuncTooShortToPatch(t *testing.T) {
+	testenv.Root(t)
+	s := newShell(t)
+	shapes := testenv.Compile(s, "g++", "sites/shapes.cpp", "-O2", "-rdynamic", testenv.Path(s, "testdata/sites/shapes.S"))
+	args := []string{"record", "--probes", "funcs", "--func", "one_byte", "--func", "loops_into_start"}
+	for file, want := range map[string]int64{"root.xtop": 4, "nobody.xtop": 0} {
+		command := s.command(slices.Concat(args, []string{"-o", file, "--", shapes, "one_byte", "loops_into_start"})...)
+		if want == 0 {
+			command = testenv.AsNobody(command)
+		}
+		s.contains(s.expect(s.start(command), 0).stderr.String(), "kernel uprobe")
+		if rows := s.timed(file); rows["one_byte"].Count != want || rows["loops_into_start"].Count != 4 {
+			t.Errorf("%s: rows %+v, want %d calls of one_byte and 4 of loops_into_start", file, rows, want)
+		}
+	}
+}

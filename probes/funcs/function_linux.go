@@ -71,7 +71,7 @@ func (c *collector) hook(f *function) (err error) {
 	var hooks []engine.Hook
 	for i, kind := range []engine.SiteKind{engine.Entry, engine.Return} {
 		site := engine.Site{Kind: kind, Library: f.Library, Name: f.Name}
-		hooks = append(hooks, engine.Hook{Program: c.programs[i], Site: site, Cookie: c.hookings<<16 | uint64(f.number)})
+		hooks = append(hooks, engine.Hook{Program: c.programs[i], Site: site, Cookie: c.hookings<<16 | uint64(f.number), Blind: true})
 	}
 	if f.link, err = c.job.Hook(hooks...); err == nil {
 		f.hooked = time.Now()
@@ -85,6 +85,7 @@ func (f *function) notePlaces() {
 		return
 	}
 	places := f.link.Places()
+	f.trapped = slices.ContainsFunc(places, func(p engine.Place) bool { return p.InKernel })
 	for _, p := range places {
 		// An entry whose returns were refused times nothing.
 		refused := func(other engine.Place) bool { return other.PID == p.PID && other.Path == p.Path && other.Err != nil }
@@ -177,6 +178,8 @@ func (f *function) state(final bool) (status recorder.Timing, remedy string) {
 		}
 	case shortfall != "":
 		status.Cause, remedy = shortfall, "A larger --budget measures more"
+	case f.trapped:
+		status.Cause = "it cannot be patched, so kernel uprobes time it: they add microseconds to each call, and cut its stacks short"
 	default:
 		status.State = recorder.ProbeOK
 	}

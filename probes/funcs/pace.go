@@ -11,6 +11,7 @@ import (
 const (
 	countCost = 80 * time.Nanosecond
 	timeCost  = 70 * time.Nanosecond // on top of that
+	trapCost  = 3 * time.Microsecond // in place of countCost, through kernel uprobes
 )
 
 const (
@@ -31,6 +32,8 @@ type pace struct {
 	debt  time.Duration
 	gap   time.Duration // between windows; 0 while the hooks stay in
 	worst step
+
+	trapped bool // its code could not be patched
 }
 
 // A step says how much is measured.
@@ -47,10 +50,14 @@ const (
 func (p *pace) adjust(calls int64, rate, budget float64) {
 	defer func() { p.worst = max(p.worst, p.step(budget)) }()
 	if budget >= 1 || rate <= 0 {
-		*p = pace{oneIn: 1, worst: p.worst}
+		*p = pace{oneIn: 1, worst: p.worst, trapped: p.trapped}
 		return
 	}
-	p.load = rate * countCost.Seconds()
+	cost := countCost
+	if p.trapped {
+		cost = trapCost
+	}
+	p.load = rate * cost.Seconds()
 	share := max((budget-p.load)/(rate*timeCost.Seconds()), leastTimed/rate)
 	// One quiet interval, as when the target waits for a core, is no reason to time everything.
 	p.oneIn = max(1<<max(0, int(math.Ceil(-math.Log2(share)))), p.oneIn/8)
@@ -58,7 +65,7 @@ func (p *pace) adjust(calls int64, rate, budget float64) {
 		p.debt, p.gap = 0, 0
 		return
 	}
-	if p.debt += time.Duration(float64(calls) * float64(countCost) * (1 - budget/p.load)); p.debt > grace {
+	if p.debt += time.Duration(float64(calls) * float64(cost) * (1 - budget/p.load)); p.debt > grace {
 		// Putting the hooks in and out stops the target too, so windows are a second apart at least.
 		p.gap = min(max(time.Duration(float64(window)*p.load/budget), time.Second), longestGap)
 	}

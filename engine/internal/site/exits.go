@@ -14,11 +14,11 @@ const maxCallees = 128
 func (f *File) Exits(fn Func) (Exits, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	l, _, err := f.locate(fn.Addr)
+	l, first, err := f.locate(fn.Addr)
 	if err != nil {
 		return Exits{}, &Refusal{Point{Kind: Return, Addr: fn.Addr, Go: fn.Go}, err.Error()}
 	}
-	w := exitWalk{File: f, parts: []*listing{l}}
+	w := exitWalk{File: f, parts: []part{newPart(l, first)}}
 	for n := 0; n < len(w.parts); n++ {
 		w.walk(w.parts[n])
 	}
@@ -27,15 +27,55 @@ func (f *File) Exits(fn Func) (Exits, error) {
 
 type exitWalk struct {
 	*File
-	parts []*listing
+	parts []part
 	exits Exits
 }
 
-func (w *exitWalk) walk(l *listing) {
+// A part is the instructions of a listing that belong to the walk.
+type part struct {
+	*listing
+	members []bool // nil if all do
+}
+
+// newPart takes of a joint listing only what can be reached from its instruction first.
+func newPart(l *listing, first int) part {
+	if !l.joint {
+		return part{l, nil}
+	}
+	p := part{l, make([]bool, len(l.insts))}
+	for work := []uint64{l.insts[first].addr}; len(work) > 0; work = work[1:] {
+		i, ok := l.index(work[0])
+		if !ok || p.members[i] {
+			continue
+		}
+		p.members[i] = true
+		in := &l.insts[i]
+		if in.Continues() {
+			work = append(work, in.end())
+		}
+		if in.Direct() && !in.Calls() {
+			work = append(work, in.target())
+		} else if slices.Contains(l.switches, i) {
+			work = append(work, l.entrances...)
+		}
+	}
+	return p
+}
+
+func (p part) has(addr uint64) bool {
+	i, _ := p.index(addr)
+	return p.Holds(addr) && (p.members == nil || p.members[i])
+}
+
+func (w *exitWalk) walk(p part) {
+	l := p.listing
 	for i := range l.size {
 		switch in := &l.insts[i]; {
+		case p.members != nil && !p.members[i]:
 		case in.Flow == x86.Return:
-			w.exits.Returns = append(w.exits.Returns, l.point(Return, i))
+			if point := l.point(Return, i); !l.joint || !slices.Contains(w.exits.Returns, point) {
+				w.exits.Returns = append(w.exits.Returns, point)
+			}
 		case in.Flow == x86.JumpIndirect && in.Base == x86.IP:
 			w.tail(l, i, in.slot())
 		case in.Flow == x86.JumpIndirect && slices.Contains(l.tails, i):
@@ -51,28 +91,28 @@ func (w *exitWalk) walk(l *listing) {
 	for _, to := range w.tableParts(l) {
 		w.follow(l, to)
 	}
-	if l.fallsOut() && l.golang == nil {
+	if l.fallsOut() && l.golang == nil && !l.joint {
 		w.follow(l, w.pastNops(l.End))
 	}
 }
 
 // follow adds the code at addr to the walk.
 func (w *exitWalk) follow(from *listing, addr uint64) bool {
-	if slices.ContainsFunc(w.parts, func(l *listing) bool { return l.Holds(addr) }) {
+	if slices.ContainsFunc(w.parts, func(p part) bool { return p.has(addr) }) {
 		return true
 	}
-	l, _, err := w.locate(addr)
+	l, first, err := w.locate(addr)
 	if err != nil {
 		return false
 	}
-	isPart := addr != l.Start || w.hasFrame(l, addr)
+	isPart := addr != l.Start && !l.joint || w.hasFrame(l, addr)
 	if !isPart && len(w.parts) >= maxCallees || len(w.parts) >= 4*maxCallees {
 		return false
 	}
 	if _, known := w.parents[l.Start]; isPart || !known {
 		w.parents[l.Start] = from.Start
 	}
-	w.parts = append(w.parts, l)
+	w.parts = append(w.parts, newPart(l, first))
 	return true
 }
 

@@ -3,7 +3,7 @@ package site
 import (
 	"debug/elf"
 	"fmt"
-	"sort"
+	"math"
 	"sync"
 
 	"xtop/internal/elffile"
@@ -19,6 +19,8 @@ type File struct {
 	options symbols.Options
 	frames  *unwind.Table
 	golang  *gotab.Table // nil unless the file is Go
+	// bare is the code of a library that was built without unwind tables, as musl is.
+	bare Range
 	// symbols holds the extent of every symbol in code, in no order: for a few questions, sorting costs more than it saves.
 	symbols func() []Range
 	// pointers holds the addresses in code that the loader stores in data.
@@ -29,7 +31,9 @@ type File struct {
 	mu       sync.Mutex
 	listings map[Range]*listing
 	listed   int                 // instructions in listings
-	branches map[uint64][]branch // by chunk
+	branches map[uint64][]branch // by the chunk that they are in
+	arrivals map[uint64][]branch // by the chunk that they lead to
+	extents  map[uint64][]Range  // of symbols, by the chunks that they touch
 	parents  map[uint64]uint64   // by the start of a part that Exits has followed a jump to, where that jump is
 }
 
@@ -38,11 +42,20 @@ func New(f *elffile.File, o symbols.Options) (*File, error) {
 	if f.Machine != elf.EM_X86_64 || f.Class != elf.ELFCLASS64 {
 		return nil, fmt.Errorf("only x86-64 code can be patched, and this is %v, %v", f.Machine, f.Class)
 	}
+	f, err := elffile.New(&blockCache{r: f.Reader(elffile.Span{Size: math.MaxInt64}), blocks: map[int64][]byte{}})
+	if err != nil {
+		return nil, err
+	}
 	file := &File{
 		elf: f, options: o, frames: unwind.NewTable(f),
-		listings: map[Range]*listing{}, branches: map[uint64][]branch{}, parents: map[uint64]uint64{},
+		listings: map[Range]*listing{}, branches: map[uint64][]branch{}, arrivals: map[uint64][]branch{},
+		extents: map[uint64][]Range{}, parents: map[uint64]uint64{},
 	}
 	file.golang, _ = gotab.New(f) // a damaged table is as good as none
+	const leastCovered = 64       // unwind tables take about a tenth of the size of their code
+	if text := f.Section(".text"); text != nil && file.golang == nil && elffile.SpanOf(f.Section(".eh_frame")).Size < text.Size/leastCovered {
+		file.bare = Range{text.Addr, text.Addr + text.Size}
+	}
 	file.symbols, file.pointers = sync.OnceValue(file.readSymbols), sync.OnceValue(file.readPointers)
 	file.imports = sync.OnceValue(file.readImports)
 	return file, nil
@@ -102,58 +115,4 @@ func (f *File) read(addr, size uint64) []byte {
 	b := make([]byte, size)
 	n, _ := f.elf.ReadMemory(b, addr)
 	return b[:n]
-}
-
-// goFunc returns the Go function at addr. C code and padding between Go functions have no stack depth.
-func (f *File) goFunc(addr uint64) (gotab.Func, bool) {
-	if f.golang == nil {
-		return gotab.Func{}, false
-	}
-	fn, ok := f.golang.Func(addr)
-	if ok {
-		_, ok = fn.SPDelta(addr)
-	}
-	return fn, ok
-}
-
-// bounds returns the stretch of code around addr that must be read as one: a function or one of its cold parts.
-// In assembly, symbols and unwind entries overlap in any way, and all that do are joined.
-func (f *File) bounds(addr uint64) (Range, bool) {
-	if fn, ok := f.goFunc(addr); ok {
-		size := sort.Search(int(fn.End-fn.Entry), func(i int) bool {
-			_, covered := fn.SPDelta(fn.Entry + uint64(i))
-			return !covered
-		})
-		r := Range{fn.Entry, fn.Entry + uint64(size)}
-		return r, r.Holds(addr)
-	}
-	const maxJoins = 16
-	r, known := Range{addr, addr + 1}, false
-	for range maxJoins {
-		before := r
-		join := func(start, end uint64) { r, known = Range{min(r.Start, start), max(r.End, end)}, true }
-		for _, edge := range []uint64{r.Start, r.End - 1} {
-			if start, end, ok := f.frames.FuncRange(edge); ok {
-				join(start, end)
-			}
-		}
-		for _, s := range f.symbols() {
-			if s.Start < r.End && r.Start < s.End && s.Start < s.End {
-				join(s.Start, s.End)
-			}
-		}
-		if r == before {
-			return r, known
-		}
-	}
-	return Range{}, false
-}
-
-// hasFrame reports whether the stack is known to hold more than the return address at addr.
-func (f *File) hasFrame(l *listing, addr uint64) bool {
-	if l.golang != nil {
-		depth, _ := l.golang.SPDelta(addr)
-		return depth != 0
-	}
-	return f.frames.HasFrame(addr)
 }

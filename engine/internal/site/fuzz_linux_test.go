@@ -47,9 +47,7 @@ func FuzzFile(f *testing.F) {
 			points = append(points, m.Point)
 		}
 		calls, _ := file.Syscalls()
-		for _, c := range calls {
-			points = append(points, c.Enter, c.Exit)
-		}
+		points = append(points, syscallPoints(calls)...)
 		for _, p := range file.Plan(points).Patches {
 			code, err := p.Build(0, p.Window(0).Start, func(Point, uint64) []byte { return nil })
 			if err != nil {

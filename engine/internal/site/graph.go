@@ -1,7 +1,9 @@
 package site
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 
 	"xtop/engine/internal/site/x86"
 	"xtop/internal/gotab"
@@ -21,6 +23,8 @@ type node struct {
 	open bool
 	// stays marks an instruction that must run where it is.
 	stays bool
+	// cancels marks an instruction of musl's cancellation point.
+	cancels bool
 	// idle marks filler that never runs.
 	idle bool
 	// orphan marks an instruction that nothing is known to reach, or one that only such code reaches. It may be data.
@@ -46,6 +50,9 @@ func (f *File) graph(l *listing) (*graph, error) {
 	for i := range l.insts {
 		in := &l.insts[i]
 		g.nodes[i].stays = g.nodes[i].stays || in.Pinned || g.faultIsPanic(in)
+		if l.joint && in.IsSyscall() && i > 0 && returnsFromSignal(l.code[l.insts[i-1].addr-l.Start:in.end()-l.Start]) {
+			g.nodes[i-1].stays = true
+		}
 		if !in.Direct() || !l.Holds(in.target()) {
 			continue
 		}
@@ -57,8 +64,9 @@ func (f *File) graph(l *listing) (*graph, error) {
 			return nil, err
 		}
 	}
+	g.pinCancellationPoint()
 	orphans := g.linkNeighbours()
-	if l.opaque || orphans && len(l.switches) > 0 && l.golang == nil {
+	if l.opaque || orphans && len(l.switches) > 0 && l.golang == nil && !l.joint {
 		for i := range l.size {
 			g.nodes[i].open, g.nodes[i].idle = true, false
 		}
@@ -97,6 +105,9 @@ func (g *graph) linkNeighbours() (orphans bool) {
 			}
 			n.orphan = g.nodes[i-1].orphan && !branchedTo
 		}
+		if g.joint && !slices.Contains(n.from, i-1) && (!in.IsFiller() || in.addr%alignment == 0) {
+			n.open = true // a function may begin here
+		}
 		if n.open || len(n.from) > 0 {
 			continue
 		}
@@ -105,6 +116,21 @@ func (g *graph) linkNeighbours() (orphans bool) {
 		}
 	}
 	return orphans
+}
+
+// pinCancellationPoint keeps musl's __syscall_cp_asm in place, from its test of the flag to its system call. Its
+// signal handler cancels a thread only between those addresses.
+func (g *graph) pinCancellationPoint() {
+	const testsFlag, movesNumber = "\x8b\x07\x85\xc0", "\x49\x89\xfb\x48\x89\xf0"
+	for i := 0; i+3 < g.size; i++ {
+		from := func(i int) []byte { return g.code[g.insts[i].addr-g.Start:] }
+		if !bytes.HasPrefix(from(i), []byte(testsFlag)) || !bytes.HasPrefix(from(i+3), []byte(movesNumber)) {
+			continue
+		}
+		for ; i < g.size && g.insts[i].Flow != x86.Return; i++ {
+			g.nodes[i].stays, g.nodes[i].cancels = true, true
+		}
+	}
 }
 
 // faultIsPanic reports an instruction whose fault Go turns into a panic, which it can do only in its own code.

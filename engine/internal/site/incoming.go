@@ -21,7 +21,7 @@ type branch struct{ from, to uint64 }
 // to branch to, and those that only may be entered.
 func (f *File) incoming(l *listing) (certain, possible []uint64) {
 	inside := Range{l.Start + 1, l.End}
-	for _, s := range f.symbols() {
+	for _, s := range f.symbolsIn(inside) {
 		if inside.Holds(s.Start) {
 			possible = append(possible, s.Start)
 		}
@@ -94,23 +94,43 @@ func (f *File) tableParts(l *listing) (addrs []uint64) {
 // branchesInto returns all that look like branches into r from the code around it.
 func (f *File) branchesInto(r Range) (found []branch) {
 	segment := f.segment(r.Start - 1)
-	around := func(distance uint64) Range {
-		return Range{max(segment.Start+distance, r.Start) - distance, min(segment.End, r.End+distance)}
-	}
-	far := around(neighbourhood)
-	for at := far.Start - (far.Start-segment.Start)%chunkSize; at < far.End; at += chunkSize {
-		for _, b := range f.chunkBranches(at, segment) {
+	for at := r.Start - (r.Start-segment.Start)%chunkSize; at < r.End; at += chunkSize {
+		for _, b := range f.chunkArrivals(at, segment) {
 			if r.Holds(b.to) {
 				found = append(found, b)
 			}
 		}
 	}
-	near := around(x86.ShortBack + x86.ShortJumpLen)
+	near := r.widen(x86.ShortBack+x86.ShortJumpLen, segment)
 	for from, to := range x86.ShortBranches(f.read(near.Start, near.End-near.Start)) {
 		if b := (branch{near.Start + uint64(from), near.Start + uint64(to)}); r.Holds(b.to) {
 			found = append(found, b)
 		}
 	}
+	return found
+}
+
+func (r Range) widen(distance uint64, limit Range) Range {
+	return Range{max(limit.Start+distance, r.Start) - distance, min(limit.End, r.End+distance)}
+}
+
+func (f *File) chunkArrivals(start uint64, segment Range) []branch {
+	found, ok := f.arrivals[start]
+	if ok {
+		return found
+	}
+	chunk := Range{start, start + chunkSize}
+	for far := chunk.widen(neighbourhood, segment); far.Start < far.End; far.Start += chunkSize {
+		for _, b := range f.chunkBranches(far.Start, segment) {
+			if chunk.Holds(b.to) {
+				found = append(found, b)
+			}
+		}
+	}
+	if len(f.arrivals) == maxChunks {
+		clear(f.arrivals)
+	}
+	f.arrivals[start] = found
 	return found
 }
 

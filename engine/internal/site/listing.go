@@ -35,6 +35,8 @@ type listing struct {
 	code   []byte
 	insts  []instruction
 	golang *gotab.Func
+	// joint marks the code between two symbols, in which nothing says where functions begin.
+	joint bool
 
 	// entrances holds the addresses, here or elsewhere, that this code may reach other than by a direct branch.
 	entrances []uint64
@@ -98,7 +100,8 @@ func (f *File) decode(l *listing) error {
 	if l.code = f.read(l.Start, size+maxPadding); uint64(len(l.code)) < size || !f.isCode(l.Start) {
 		return errors.New("its function is not within the file's code")
 	}
-	if returnsFromSignal(l.code[:size]) {
+	l.joint = f.bare.Holds(l.Start) && !slices.ContainsFunc(f.symbolsIn(l.Range), func(s Range) bool { return s.Holds(l.Start) })
+	if !l.joint && returnsFromSignal(l.code[:size]) {
 		return errors.New("it returns from a signal handler, and unwinders know it by its bytes")
 	}
 	if fn, ok := f.goFunc(l.Start); ok {
@@ -136,7 +139,6 @@ func (f *File) addPadding(l *listing) {
 	if l.insts[l.size-1].Continues() {
 		return
 	}
-	const alignment = 16
 	for {
 		in, ok := x86.Decode(l.code[l.End-l.Start:])
 		if !ok || !in.IsFiller() {
@@ -152,7 +154,7 @@ func (f *File) addPadding(l *listing) {
 		return
 	}
 	// A function that no table lists may start with a nop, but only at an aligned address.
-	for limit := (l.insts[l.size-1].end() + alignment - 1) &^ (alignment - 1); l.End > limit || l.End < limit && len(l.insts) > l.size; {
+	for limit := alignUp(l.insts[l.size-1].end()); l.End > limit || l.End < limit && len(l.insts) > l.size; {
 		l.insts = l.insts[:len(l.insts)-1]
 		l.End = l.insts[len(l.insts)-1].end()
 	}

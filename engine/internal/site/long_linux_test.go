@@ -29,10 +29,7 @@ func hookEverything(t *testing.T, path string) rewritten {
 		points = append(points, m.Point)
 	}
 	calls, _ := f.Syscalls()
-	for _, c := range calls {
-		points = append(points, c.Enter, c.Exit)
-	}
-	plan := f.Plan(points)
+	plan := f.Plan(append(points, syscallPoints(calls)...))
 	t.Logf("%s: %d patches, %d points refused", path, len(plan.Patches), len(plan.Refused))
 	return rewrite(t, f, path, plan, -1)
 }

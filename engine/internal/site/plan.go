@@ -112,6 +112,8 @@ func (g *graph) obstacle(p Point) string {
 	i, _ := g.index(p.Addr)
 	in, n := &g.insts[i], &g.nodes[i]
 	switch {
+	case n.cancels || i > 0 && g.nodes[i-1].cancels:
+		return "it is musl's cancellation point, and pthread_cancel would miss a thread in a copy of it"
 	case n.stays && g.golang != nil && !in.Pinned:
 		return "the instruction may raise a panic, which Go allows only in its own code"
 	case n.stays:

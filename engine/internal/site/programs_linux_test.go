@@ -3,6 +3,7 @@ package site
 import (
 	"bufio"
 	"bytes"
+	"fmt"
 	"os/exec"
 	"path/filepath"
 	"strconv"
@@ -76,6 +77,56 @@ func BenchmarkFirstPlan(b *testing.B) {
 			}
 			b.ReportMetric(float64(b.Elapsed())/float64(b.N)/float64(time.Millisecond), "ms")
 		})
+	}
+}
+
+// BenchmarkSyscalls finds and plans every system call of glibc.
+func BenchmarkSyscalls(b *testing.B) {
+	path := library(b, "libc.so.6")
+	for b.Loop() {
+		f := open(b, path)
+		calls, _ := f.Syscalls()
+		plan, constant := f.Plan(syscallPoints(calls)), 0
+		for _, c := range calls {
+			constant += min(c.Number+1, 1)
+		}
+		b.ReportMetric(float64(len(calls)), "sites")
+		b.ReportMetric(float64(constant), "constant")
+		b.ReportMetric(float64(len(plan.Refused)), "refused")
+	}
+}
+
+func syscallPoints(calls []Syscall) (points []Point) {
+	for _, c := range calls {
+		points = append(points, c.Enter, c.Exit)
+	}
+	return points
+}
+
+// musl has no unwind tables, and names only what it exports.
+func TestMuslRunsWithEverythingHooked(t *testing.T) {
+	t.Parallel()
+	const loader = "/lib/ld-musl-x86_64.so.1"
+	program := testenv.Compile(t, "musl-gcc", "sites/library.c", "-O2", "-fno-builtin")
+	f := open(t, loader)
+	calls, missed := f.Syscalls()
+	points := syscallPoints(calls)
+	for _, s := range f.symbols() {
+		points = append(points, pointsOf(f, check(f.FuncAt(s.Start)))...)
+	}
+	plan := f.Plan(points)
+	if len(missed) > 4 || !strings.Contains(fmt.Sprint(plan.Refused), "cancellation point") {
+		t.Errorf("missed the system calls at %x, and refused %d points, none for cancellation", missed, len(plan.Refused))
+	}
+	patched := rewrite(t, f, loader, plan, -1)
+	want, got := start(t, exec.Command(program)), start(t, exec.Command(patched.path, program))
+	if got.result != want.result {
+		t.Errorf("result %q, want %q", got.result, want.result)
+	}
+	// It jumps to a function that has no symbol.
+	malloc, passed := pointsOf(f, only(t, f, "malloc")), patched.counts(t, got)
+	if entries, exits := passed(malloc[0]), passed(malloc[1:]...); entries < 1000 || exits < entries || len(check(f.Exits(only(t, f, "malloc"))).Tails) > 0 {
+		t.Errorf("malloc has %d entries and %d exits, want 1000 or more, and no tail that it cannot follow", entries, exits)
 	}
 }
 

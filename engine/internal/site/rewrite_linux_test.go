@@ -114,9 +114,9 @@ func rewrite(tb testing.TB, f *File, path string, plan Plan, writes int) rewritt
 			}
 		}
 	}
-	// The new segment takes the header of a note, and must be the last that is loaded.
+	// The new segment takes a header that can be spared, and must be the last that is loaded.
 	offset, size := roundUp(uint64(len(image))), uint64(len(segment))
-	note := slices.IndexFunc(headers, func(h elf.Prog64) bool { return h.Type == uint32(elf.PT_NOTE) })
+	note := slices.IndexFunc(headers, func(h elf.Prog64) bool { return h.Type == uint32(elf.PT_NOTE) || h.Type == uint32(elf.PT_GNU_STACK) })
 	headers = append(slices.Delete(headers, note, note+1), elf.Prog64{
 		Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_W | elf.PF_X), Off: offset, Vaddr: start, Paddr: start, Filesz: size, Memsz: size, Align: page,
 	})

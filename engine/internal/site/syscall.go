@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	sysUnmap = 11
-	sysExit  = 60
+	sysUnmap        = 11
+	sysSignalReturn = 15
+	sysExit         = 60
 )
 
 // Syscalls returns the file's system call instructions. It searches all of the file's code, and decodes only the
@@ -19,6 +20,7 @@ const (
 func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	var g *graph
 	for _, p := range f.elf.Progs {
 		if !isExecutable(p) {
 			continue
@@ -35,11 +37,13 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 				continue
 			}
 			s := Syscall{Enter: l.point(SyscallEnter, i), Exit: Point{SyscallExit, l.insts[i].end(), l.golang != nil}, Number: -1}
-			g, err := f.graph(l)
+			if g == nil || g.listing != l {
+				g, err = f.graph(l)
+			}
 			if err == nil {
 				s.Number = g.constant(x86.AX, i)
 			}
-			if err != nil || g.unmapsStack() {
+			if err != nil || s.Number == sysSignalReturn || g.unmapsStack(i) {
 				missed = append(missed, addr)
 			} else {
 				found = append(found, s)
@@ -54,11 +58,11 @@ func returnsFromSignal(code []byte) bool {
 	return bytes.Contains(code, []byte("\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05")) || bytes.Contains(code, []byte("\xb8\x0f\x00\x00\x00\x0f\x05"))
 }
 
-// unmapsStack reports musl's __unmapself: munmap and then exit, in a few instructions.
-func (g *graph) unmapsStack() bool {
-	const longest = 10
+// unmapsStack reports a system call of musl's __unmapself: munmap and then exit, in a few instructions.
+func (g *graph) unmapsStack(at int) bool {
+	const reach = 4
 	var numbers []int
-	for i := range min(g.size, longest) {
+	for i := max(0, at-reach); i < min(g.size, at+reach+1); i++ {
 		if g.insts[i].IsSyscall() {
 			numbers = append(numbers, g.constant(x86.AX, i))
 		}
