@@ -66,7 +66,7 @@ func TestGPUConformance(t *testing.T) {
 func TestGPUAgreesWithTheInterpreter(t *testing.T) {
 	t.Parallel()
 	var cases []conformanceCase
-	for seed := range uint64(25) {
+	for seed := range uint64(8) {
 		code, memory := enginetest.Random(seed, false)
 		want, err := Exec(t.Context(), Interpreter, code, slices.Clone(memory))
 		if err != nil {

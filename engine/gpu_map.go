@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -47,11 +46,11 @@ func (m *GPUMap) Written() bool {
 }
 
 // Entries calls visit with each key and its value, or its values for every thread or warp. A ring has none.
-func (m *GPUMap) Entries(visit func(key []byte, values [][]byte)) error {
+func (m *GPUMap) Entries(visit func(key []byte, values Values)) error {
 	if m.IsRing() {
 		return nil
 	}
-	return m.placed.Entries(m.instance.memory, visit)
+	return m.placed.Entries(m.instance.memory, func(key []byte, values [][]byte) { visit(key, values) })
 }
 
 // Update sets an entry of an array, or of a hash map that is not Written. A nil value deletes from a hash map.
@@ -91,22 +90,19 @@ func (g *GPUInstance) ReadPrints(deliver func(text string)) (lost uint64, err er
 }
 
 func printedOnGPU(record []byte) string {
-	text := func(offset int, most uint32) string {
-		before, _, _ := bytes.Cut(record[offset:][:most], []byte{0})
-		return string(before)
-	}
 	le := binary.LittleEndian
-	format, flags := text(gpumaps.PrintFormat, min(le.Uint32(record[gpumaps.PrintLength:]), gpumaps.MaxFormat)), le.Uint32(record[gpumaps.PrintFlags:])
+	format := cString(record[gpumaps.PrintFormat:][:min(le.Uint32(record[gpumaps.PrintLength:]), gpumaps.MaxFormat)])
+	flags, values := le.Uint32(record[gpumaps.PrintFlags:]), make([]uint64, 3)
 	if flags&gpumaps.PrintVerbatim != 0 {
 		return format
 	}
-	var args []any
-	for i := range 3 {
-		if flags>>i&1 != 0 {
-			args = append(args, text(gpumaps.PrintTexts+i*gpumaps.MaxText, gpumaps.MaxText))
-		} else {
-			args = append(args, le.Uint64(record[gpumaps.PrintArgs+8*i:]))
-		}
+	for i := range values {
+		values[i] = le.Uint64(record[gpumaps.PrintArgs+8*i:])
 	}
-	return fmt.Sprintf(format, args[:min(3, bytes.Count([]byte(format), []byte("%")))]...)
+	return sprintf(format, values, func(i int) string {
+		if flags>>i&1 == 0 {
+			return ""
+		}
+		return cString(record[gpumaps.PrintTexts+i*gpumaps.MaxText:][:gpumaps.MaxText])
+	})
 }

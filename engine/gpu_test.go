@@ -80,7 +80,7 @@ func wordsOf(data []byte) (words []uint64) {
 // entries returns the words of each key's values, by the key in hex.
 func (r *gpuRig) entries(name string) map[string][]uint64 {
 	all := map[string][]uint64{}
-	r.check(r.Map(name).Entries(func(key []byte, values [][]byte) {
+	r.check(r.Map(name).Entries(func(key []byte, values Values) {
 		for _, value := range values {
 			all[fmt.Sprintf("%x", key)] = append(all[fmt.Sprintf("%x", key)], wordsOf(value)...)
 		}

@@ -54,21 +54,28 @@ func parsePrint(record []byte) (Print, bool) {
 		return Print{}, false
 	}
 	format, texts := cString(record[size:][:h.FormatSize]), record[size+int(h.FormatSize):]
-	next := 0
-	text := conversion.ReplaceAllStringFunc(format, func(written string) string {
-		if written == "%%" {
-			return "%"
-		} else if next == int(h.ValueCount) {
-			return written
-		}
-		parts, value, text := conversion.FindStringSubmatch(written), h.Values[next], ""
-		if h.Strings>>next&1 != 0 && len(texts) >= printedString {
+	text := sprintf(format, h.Values[:h.ValueCount], func(i int) (text string) {
+		if h.Strings>>i&1 != 0 && len(texts) >= printedString {
 			text, texts = cString(texts[:printedString]), texts[printedString:]
 		}
+		return text
+	})
+	return Print{int(h.PID), int(h.TID), h.Time, text}, true
+}
+
+// sprintf asks textOf for what each value points to, in their order.
+func sprintf(format string, values []uint64, textOf func(index int) string) string {
+	next := 0
+	return conversion.ReplaceAllStringFunc(format, func(written string) string {
+		if written == "%%" {
+			return "%"
+		} else if next == len(values) {
+			return written
+		}
+		parts, value, text := conversion.FindStringSubmatch(written), values[next], textOf(next)
 		next++
 		return convert(parts[1], parts[2], value, text)
 	})
-	return Print{int(h.PID), int(h.TID), h.Time, text}, true
 }
 
 var flagsAndWidth = regexp.MustCompile(`^[-+ 0]*([1-9][0-9]{0,2})?`)

@@ -63,16 +63,22 @@ def launch(module, kernel, grid, block, args, repeat, wait):
     values = [u64(arg) for arg in args or []]
     pointers = (u64 * len(values))(*map(c.addressof, values))
     call("cuStreamSynchronize", None)
-    call("cuEventRecord", start, stream)
+    call("cuStreamBeginCapture_v2", stream, 0)  # so that Python's pace does not count
     for _ in range(repeat):
         call("cuLaunchKernel", function, *grid, *block, 0, stream, pointers, None)
+    graph = c.c_void_p()
+    call("cuStreamEndCapture", stream, c.byref(graph))
+    ready = made("cuGraphInstantiateWithFlags", graph, u64(0))
+    call("cuGraphUpload", ready, stream)
+    call("cuEventRecord", start, stream)
+    call("cuGraphLaunch", ready, stream)
     call("cuEventRecord", end, stream)
     if not wait:
         return {}
     call("cuEventSynchronize", end)
     milliseconds = c.c_float()
     call("cuEventElapsedTime", c.byref(milliseconds), start, end)
-    return {"number": round(milliseconds.value * 1e6 / max(repeat, 1))}
+    return {"number": round(milliseconds.value * 1e6 / repeat)}
 
 
 call("cuInit", 0)

@@ -42,6 +42,7 @@ func (l Launch) filled() Launch {
 
 // OnEach runs test on the simulator, and on the GPU if there is one.
 func OnEach(t *testing.T, test func(*testing.T, Device)) {
+	t.Run("simulated", func(t *testing.T) { test(t, NewSimulator(t)) })
 	t.Run("gpu", func(t *testing.T) { test(t, OpenGPU(t)) })
 }
 
