@@ -2,11 +2,13 @@ package engine
 
 import (
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf/asm"
 
@@ -98,8 +100,7 @@ func contextWords(section string) int {
 
 // layOut gives room to the maps that the programs can reach.
 func (g *GPUInstance) layOut(all []*object.Map, hostArrays map[string]uint64) error {
-	used, records := map[*object.Map]bool{}, map[*object.Map]int{} // the nil map stands for any
-	prints := false
+	used, records := map[*object.Map]bool{}, map[*object.Map]int{}
 	for _, p := range g.programs {
 		for at, in := range p.source.Code {
 			switch {
@@ -107,8 +108,8 @@ func (g *GPUInstance) layOut(all []*object.Map, hostArrays map[string]uint64) er
 			case in.Ref == insn.RefMapIndex, in.Ref == insn.RefMapIndexValue:
 				used[all[uint32(in.Imm)]] = true
 			case in.Op == insn.CallHelper:
-				prints = prints || in.Imm == int64(asm.FnTracePrintk) || in.Imm == int64(abi.FnPuts)
-				if m, takesMap := p.facts.MapAt[at]; takesMap {
+				g.provideFor(asm.BuiltinFunc(in.Imm))
+				for _, m := range p.facts.MapsAt[at] {
 					records[m] = max(records[m], p.facts.BytesAt[at])
 				}
 			}
@@ -118,7 +119,7 @@ func (g *GPUInstance) layOut(all []*object.Map, hostArrays map[string]uint64) er
 		if !used[source] || !gpumaps.Supports(source.Type) {
 			continue
 		}
-		if err := g.layout.Add(source, max(records[source], records[nil])); err != nil {
+		if err := g.layout.Add(source, records[source]); err != nil {
 			return err
 		}
 		m := g.layout.Maps[source]
@@ -127,11 +128,28 @@ func (g *GPUInstance) layOut(all []*object.Map, hostArrays map[string]uint64) er
 		}
 		g.maps = append(g.maps, &GPUMap{instance: g, placed: gpumaps.Reader{Map: m}})
 	}
-	if prints {
-		g.layout.AddPrints()
-		g.prints.Map = g.layout.Prints
-	}
 	return nil
+}
+
+func (g *GPUInstance) provideFor(helper asm.BuiltinFunc) {
+	switch helper {
+	case asm.FnTracePrintk, abi.FnPuts:
+		g.layout.AddPrints()
+	case asm.FnKtimeGetNs:
+		g.layout.AddClock()
+	}
+}
+
+// NeedsClock reports whether a program calls bpf_ktime_get_ns, which gives the GPU's own time until SetClock.
+func (g *GPUInstance) NeedsClock() bool { return g.layout.Clock != nil }
+
+// SetClock says what to add to the GPU's %globaltimer to get CLOCK_MONOTONIC. The two drift, so call it often.
+func (g *GPUInstance) SetClock(offset int64) error {
+	if !g.NeedsClock() {
+		return nil
+	}
+	_, err := g.memory.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(offset)), g.layout.Clock.Offset+gpumaps.ClockOffset)
+	return err
 }
 
 // Size returns the bytes of device memory that the maps need, which is never 0.
@@ -182,12 +200,15 @@ func (p *GPUProgram) LocalBytes() int { return p.code.LocalBytes }
 // Body returns the program as one block of PTX 7.0, which can stand anywhere in a kernel and falls through at its end.
 // It makes no calls, and any subset of a warp may run it. The arguments are the registers or constants that hold the
 // words of its context. Before Bind, it finds its maps in the variable xtop_maps.
-func (p *GPUProgram) Body(context ...string) string {
+func (p *GPUProgram) Body(context ...string) string { return p.BodyIn(0, context...) }
+
+// BodyIn is Body for the kernel that the helper xtop_kernel is to give a number.
+func (p *GPUProgram) BodyIn(kernel uint32, context ...string) string {
 	maps := "xtop_maps"
 	if p.instance.memory != nil {
 		maps = fmt.Sprintf("%#x", p.instance.address)
 	}
-	return p.code.Block(ptx.Operands{Maps: maps, Moved: p.instance.moved, Inputs: context})
+	return p.code.Block(ptx.Operands{Maps: maps, Moved: p.instance.moved, Inputs: context, Kernel: kernel})
 }
 
 // PTX returns a module with a kernel for each program that is not refused, under its name, which runs the program once
@@ -221,3 +242,16 @@ func (g *GPUInstance) PTX() (string, error) {
 }
 
 const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_$"
+
+// gpuVerifier returns what stands for the verifier for GPU programs, some of which only the back end refuses.
+func (o *Object) gpuVerifier() func(*object.Program) (*verify.Facts, error) {
+	compile := sync.OnceValues(func() (*GPUInstance, error) { return o.ForGPU(GPUOptions{}) })
+	return func(source *object.Program) (*verify.Facts, error) {
+		g, err := compile()
+		if err != nil {
+			return nil, err
+		}
+		p := g.programs[slices.IndexFunc(g.programs, func(p *GPUProgram) bool { return p.source == source })]
+		return p.facts, p.refusal
+	}
+}

@@ -40,6 +40,14 @@ func (m *GPUMap) Offset() int64 { return m.placed.Values() }
 // IsRing reports whether the map holds records, not entries.
 func (m *GPUMap) IsRing() bool { return m.placed.Kind == gpumaps.Ring }
 
+// IsHash reports whether it is a hash map.
+func (m *GPUMap) IsHash() bool { return m.placed.Kind == gpumaps.Hash }
+
+// IsPerThread reports whether the map is an array with a value for each thread or warp.
+func (m *GPUMap) IsPerThread() bool {
+	return m.placed.Kind == gpumaps.ThreadArray || m.placed.Kind == gpumaps.WarpArray
+}
+
 // Written reports whether a program may change the map's entries.
 func (m *GPUMap) Written() bool {
 	return slices.ContainsFunc(m.instance.programs, func(p *GPUProgram) bool { return p.refusal == nil && p.facts.Written[m.placed.Map.Map] })

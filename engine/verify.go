@@ -28,20 +28,28 @@ func (o *Object) Set(name, value string) error { return o.loaded.Set(name, value
 // A Verdict says whether one program is safe to run.
 type Verdict struct {
 	Program, Section string
+	GPU              bool  // it is meant for the GPU, and was checked by the rules there
 	Refusal          error // nil if it is; only then is the rest set
 	Instructions     int
 	Unreachable      int // of those
 	StackBytes       int // of all its functions together
 }
 
-// Verify checks each program for the CPU, in the order of their names.
+// Verify checks each program, in the order of their names.
 func (o *Object) Verify() []Verdict {
-	profile := abi.Host()
+	profile, onGPU := abi.Host(), o.gpuVerifier()
 	verdicts := make([]Verdict, len(o.loaded.Programs))
 	for i, p := range o.loaded.Programs {
-		facts, err := verify.Program(p, profile)
+		forGPU := abi.ForGPU(p.Name, p.Section)
+		var facts *verify.Facts
+		var err error
+		if forGPU {
+			facts, err = onGPU(p)
+		} else {
+			facts, err = verify.Program(p, profile)
+		}
 		v := &verdicts[i]
-		*v = Verdict{Program: p.Name, Section: p.Section, Refusal: err}
+		*v = Verdict{Program: p.Name, Section: p.Section, GPU: forGPU, Refusal: err}
 		if err != nil {
 			continue
 		}

@@ -37,6 +37,14 @@ static __u64 (*const xtop_lanes_with)(__u64 value) = (void *)605;
 static __u64 (*const xtop_grid_id)(void) = (void *)606;
 // Holds the calling lanes for a time, of at most 50 microseconds.
 static __u64 (*const xtop_delay)(__u64 nanoseconds) = (void *)607;
+// The value that another of those lanes passes, or this one's own if that lane is not among them.
+static __u64 (*const xtop_from_lane)(__u64 value, __u64 lane) = (void *)608;
+
+// As the key of a map, these are printed as the kernel's name, and as the instruction with its place in the source.
+typedef __u32 xtop_kernel_id;
+typedef __u32 xtop_site_id;
+
+static xtop_kernel_id (*const xtop_kernel)(void) = (void *)609;
 
 enum xtop_site_kind { XTOP_LOAD = 1, XTOP_STORE, XTOP_ATOMIC, XTOP_BARRIER };
 enum xtop_space { XTOP_GLOBAL = 1, XTOP_SHARED, XTOP_LOCAL, XTOP_CONSTANT };
@@ -47,5 +55,5 @@ struct xtop_site {
     __u64 size;    // bytes that this thread accesses
     __u64 kind;
     __u64 space;
-    __u64 id; // of the instruction, among all that are probed
+    __u64 id; // an xtop_site_id
 };

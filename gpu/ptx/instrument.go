@@ -47,6 +47,9 @@ func (m *Module) Instrument(kernel string, probes Probes) (Instrumented, error) 
 	called, kept := m.reachable(roots[:1]), m.reachable(roots)
 	w := &instrumenter{Probes: probes, module: m, root: root, called: called}
 	w.out.WriteString(m.header(probes.SM))
+	if probes.NoUnroll {
+		w.out.WriteString(".pragma \"nounroll\";\n")
+	}
 	for _, it := range m.items {
 		var err error
 		switch f := it.function; {
@@ -143,9 +146,6 @@ func (w *instrumenter) function(f *Function) error {
 	if f == w.root && w.Registers > 0 && !slices.Contains(words(f.header), ".maxnreg") {
 		fmt.Fprintf(&w.out, ".maxnreg %d\n", w.Registers)
 	}
-	if f.Kernel && w.NoUnroll {
-		w.out.WriteString(".pragma \"nounroll\";\n")
-	}
 	w.out.WriteString("{\n" + declareCaptures(int(w.captures)+1) + w.body.String() + "}\n")
 	return nil
 }
@@ -208,7 +208,7 @@ func (w *instrumenter) site(f *Function, s *Statement) (SiteKind, error) {
 		return 0, nil
 	}
 	c := w.captures
-	site := Site{Index: w.sites, Kind: kind, Text: oneLine(s.Text), Plain: isPlain(s, a), Address: c.address(), Size: c.size(), Space: c.space()}
+	site := Site{Index: w.sites, Kind: kind, Text: oneLine(s.Text), Opcode: s.Opcode, Plain: isPlain(s, a), Address: c.address(), Size: c.size(), Space: c.space()}
 	if name := w.module.files[s.file]; name != "" && s.line != "0" {
 		site.Source = name + ":" + s.line
 	}

@@ -27,6 +27,7 @@ type Site struct {
 	Index  int // counts the sites of a kernel, probed or not
 	Kind   SiteKind
 	Text   string // the instruction, on one line
+	Opcode string
 	Source string // file:line, if the module says
 	// Plain says that bpftime would see it: a scalar load or store, neither predicated, shared, generic nor .nc.
 	Plain bool

@@ -19,10 +19,7 @@ func bpfCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bpf",
 		Short: "Use the embedded eBPF engine on its own",
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 0 && args[0] == "compile" {
-				return notInThisVersion("xtop bpf compile")
-			}
+		RunE: func(cmd *cobra.Command, _ []string) error {
 			var names []string
 			for _, sub := range cmd.Commands() {
 				names = append(names, sub.Name())
@@ -30,7 +27,7 @@ func bpfCommand() *cobra.Command {
 			return usagef("bpf takes a command: %s", strings.Join(names, " or "))
 		},
 	}
-	cmd.AddCommand(bpfExecCommand(), bpfVerifyCommand())
+	cmd.AddCommand(bpfCompileCommand(), bpfExecCommand(), bpfVerifyCommand())
 	return cmd
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"xtop/gpu/kernelprobe/ready"
 	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/internal/session"
@@ -37,9 +38,11 @@ func probeCommand() *cobra.Command {
 		Short: "Run an eBPF object inside a process, and print its output and maps",
 		Long: "Hook the programs of an eBPF object into a process or a command, with its children, until they end, -d runs out or\n" +
 			"Ctrl-C is pressed. What they print or put in rings is printed as it comes, and the maps at the end.\n" +
-			"When the file changes, the new programs take over and keep the maps.",
+			"When the file changes, the new programs take over and keep the maps.\n" +
+			"Ready-made probes for the inside of GPU kernels: " + strings.Join(ready.Names(), ", ") + ".",
 		Example: "  xtop probe count.bpf.o -d 10s 48213\n" +
-			"  xtop probe latency.bpf.o --attach enter=libc:read --attach leave=ret:libc:read --set min_ns=1000 -- ./server",
+			"  xtop probe latency.bpf.o --attach enter=libc:read --attach leave=ret:libc:read --set min_ns=1000 -- ./server\n" +
+			"  xtop probe gpu:memory --in softmax -d 5s 48213",
 		GroupID: groupLive,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if dash := cmd.ArgsLenAtDash(); dash == 1 && len(args) > 1 || dash < 0 && len(args) == 2 {
@@ -56,6 +59,7 @@ func probeCommand() *cobra.Command {
 	flags.StringArrayVar(&f.attach, "attach", nil, "hook a program at a function, as `PROGRAM=[ret:][LIBRARY:]SYMBOL` (repeatable)")
 	settingsFlag(cmd, &f.Settings)
 	flags.BoolVar(&f.Kernel, "kernel", false, "run in the kernel, on its uprobes, even what could run in the process")
+	addGPUFlags(cmd, &f.GPU)
 	f.out.addTo(cmd, "also record to `FILE`, for replay and report")
 	f.collect.addTo(cmd)
 	return cmd
@@ -165,6 +169,9 @@ func (p *probePrinter) Emit(event recorder.Event) {
 			say(os.Stderr, "%s lost: %s", format.Plural(e.Count, "event"), e.Reason)
 		}
 	case *recorder.ProbeStatus:
+		if e.Name == session.ProbeCUDA && e.State == recorder.ProbeUnavailable {
+			say(os.Stderr, "%s", strings.TrimSuffix("No GPU program can run: "+e.Cause+". "+e.Remedy, ". "))
+		}
 		if e.Name != user.Name {
 			return
 		}
@@ -226,7 +233,7 @@ func (p *probePrinter) outcome(probe *user.Probe, started bool) error {
 	case p.status.State == recorder.ProbeUnavailable:
 		return fault.New(cmp.Or(p.status.Remedy, "See: xtop doctor"), "%s", p.status.Cause)
 	case p.err == nil && !probe.Hooked() && !started:
-		return fault.New("Check the sites with --attach", "no program was hooked")
+		return cmp.Or(probe.NotOnGPU(), fault.New("Check the sites with --attach", "no program was hooked"))
 	}
 	return p.err
 }

@@ -18,7 +18,7 @@ func TestWrongUsage(t *testing.T) {
 		"48213":                                "xtop attach 48213",
 		"causal --progress step PID":           "not in this version",
 		"bpf":                                  "exec",
-		"bpf compile a.o":                      "not in this version",
+		"bpf compile a.o":                      "--target",
 		"bpf exec --backend llvm":              "interp, jit",
 		"bpf exec 00 01":                       "quotes",
 		"bpf exec 0g":                          "the memory is not hex",

@@ -6,12 +6,12 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/btf"
 
 	"xtop/engine"
+	"xtop/gpu/kernelprobe"
 	"xtop/probes/user/internal/decode"
 )
 
@@ -41,7 +41,7 @@ func readMaps(instance *engine.Instance, limit int) []Map {
 	var all []Map
 	for _, m := range instance.Maps() {
 		spec := m.Spec()
-		if !isRing(spec) && spec.Type != ebpf.ProgramArray && !strings.HasPrefix(spec.Name, ".rodata") && spec.Name != ".kconfig" {
+		if !isRing(spec) && spec.Type != ebpf.ProgramArray && kernelprobe.IsShown(spec) {
 			all = append(all, Map{Name: spec.Name, Entries: readEntries(m, limit)})
 		}
 	}

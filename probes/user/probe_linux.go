@@ -13,6 +13,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"xtop/engine"
+	"xtop/gpu/kernelprobe"
 	"xtop/internal/fault"
 	"xtop/probes/user/internal/decode"
 )
@@ -23,6 +24,7 @@ type Options struct {
 	Settings    []string // NAME=VALUE
 	Attachments []Attachment
 	Kernel      bool // run in the kernel even what could run in the target
+	GPU         kernelprobe.Options
 }
 
 // A version is the object as it was read once.
@@ -33,6 +35,7 @@ type version struct {
 	idle       []string // programs without a site
 	// needsKernel says why the object cannot run in the target, or is nil.
 	needsKernel error
+	onGPU       kernelprobe.Version // with no placements if it has no program for the GPU
 }
 
 var errAskedForKernel = errors.New("--kernel asks for it")
@@ -47,8 +50,15 @@ func (o Options) read() (*version, error) {
 		spec = &ebpf.CollectionSpec{}
 	}
 	v, verdicts := &version{object: object, records: decode.NewRecords(data, spec)}, object.Verify()
-	if v.placements, v.idle, err = place(verdicts, o.Attachments); err != nil {
+	verdicts, attachments, err := v.placeOnGPU(verdicts, o.Attachments)
+	if err != nil {
 		return nil, err
+	}
+	if v.placements, v.idle, err = place(verdicts, attachments); err != nil {
+		return nil, err
+	}
+	if len(v.placements)+len(v.onGPU.Placements) == 0 {
+		return nil, fault.New("Give one with --attach "+v.idle[0]+"=[ret:][LIBRARY:]SYMBOL", "no section names a site: %s", strings.Join(v.idle, ", "))
 	}
 	if o.Kernel {
 		v.needsKernel = errAskedForKernel
@@ -62,10 +72,17 @@ func (o Options) read() (*version, error) {
 		case errors.Is(verdict.Refusal, errors.ErrUnsupported):
 			v.needsKernel = cmp.Or(v.needsKernel, fmt.Errorf("%s: %w", p.program, verdict.Refusal))
 		default:
-			return nil, fault.New("Change it, or turn that code off with --set", "refused %s: %s", p.program, strings.TrimSuffix(verdict.Refusal.Error(), ";"))
+			return nil, refused(verdict)
 		}
 	}
+	if v.needsKernel != nil && len(v.onGPU.Shared) > 0 {
+		return nil, fault.New("Hook its CPU programs to functions of the process", "the object shares maps with the GPU, which it cannot from the kernel: %w", v.needsKernel)
+	}
 	return v, nil
+}
+
+func refused(verdict engine.Verdict) error {
+	return fault.New("Change it, or turn that code off with --set", "refused %s: %s", verdict.Program, strings.TrimSuffix(verdict.Refusal.Error(), ";"))
 }
 
 // A Probe is an object that has been checked. It keeps its maps from one Run to the next, until Close.
@@ -78,6 +95,7 @@ type Probe struct {
 	instance  *engine.Instance
 	maps      []Map // as they were at the end of the last Run
 	hookedAny bool
+	gpu       *kernelprobe.Runner // nil unless the first version has programs for the GPU
 }
 
 // Load reads an object and checks all that can be checked without a target.
@@ -86,6 +104,9 @@ func Load(o Options) (p *Probe, err error) {
 	p.file, _ = os.Stat(o.Path) // reading it gives the reason
 	if p.version, err = o.read(); err != nil {
 		return nil, err
+	}
+	if len(p.onGPU.Placements) > 0 {
+		p.gpu = kernelprobe.New(o.GPU)
 	}
 	return p, nil
 }

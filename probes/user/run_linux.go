@@ -94,7 +94,7 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 			r.watch()
 		case <-snapshot.C:
 			began := time.Now()
-			r.record(readMaps(r.instance, passingEntries), passingEntries)
+			r.record(r.readMaps(passingEntries), passingEntries)
 			snapshot.Reset(max(mapsInterval, 100*time.Since(began)))
 			r.report(true)
 			r.Finish()
@@ -104,10 +104,13 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 			wait = busyInterval
 		}
 	}
+	if r.gpu != nil {
+		r.gpu.Wait()
+	}
 	r.report(true)
 	err = r.unhook()
 	r.drain()
-	p.maps = readMaps(r.instance, math.MaxInt)
+	p.maps = r.readMaps(math.MaxInt)
 	r.record(p.maps, finalEntries)
 	r.Finish()
 	return err
@@ -130,7 +133,11 @@ func (r *running) start() (err error) {
 			r.notice("Not hooked, for want of a site: %s. --attach gives one.", strings.Join(r.idle, ", "))
 		}
 	}
-	return r.hook(r.version, r.instance)
+	if err := r.hook(r.version, r.instance); err != nil {
+		return err
+	}
+	r.setOnGPU()
+	return nil
 }
 
 func (r *running) hasTailCalls() bool {
@@ -232,6 +239,9 @@ func (r *running) swap() error {
 	if v.needsKernel != nil && r.needsKernel == nil {
 		return fault.New("Start xtop again", "the new one must run in the kernel, which cannot share the maps: %w", v.needsKernel)
 	}
+	if len(v.onGPU.Placements) > 0 && r.gpu == nil {
+		return fault.New("Start xtop again", "the new one has programs for the GPU, and the first had none")
+	}
 	v.needsKernel = r.needsKernel
 	instance, err := r.instantiate(v)
 	if errors.Is(err, engine.ErrLayoutChanged) {
@@ -258,6 +268,7 @@ func (r *running) swap() error {
 	r.drain()
 	r.instance.Close()
 	r.version, r.instance = v, instance
+	r.setOnGPU()
 	return nil
 }
 
@@ -353,6 +364,9 @@ func (r *running) report(advise bool) {
 	state, detail := recorder.ProbeOK, format.Plural(int64(len(r.placements)), "hook")
 	if r.needsKernel != nil {
 		detail += ", in the kernel"
+	}
+	if r.gpu != nil {
+		detail += ", " + r.reportOnGPU()
 	}
 	if len(causes) > 0 {
 		state = recorder.ProbeDegraded

@@ -167,8 +167,5 @@ func place(programs []engine.Verdict, attachments []Attachment) (placements []pl
 			idle = append(idle, program.Program)
 		}
 	}
-	if len(placements) == 0 {
-		return nil, nil, fault.New("Give one with --attach "+idle[0]+"=[ret:][LIBRARY:]SYMBOL", "no section names a site: %s", strings.Join(idle, ", "))
-	}
 	return placements, idle, nil
 }

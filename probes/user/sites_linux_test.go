@@ -58,8 +58,8 @@ func TestAttachmentsReplaceSections(t *testing.T) {
 	if _, _, err := place(programs, attach("inn=f")); err == nil || !strings.Contains(err.Error(), "It has: in, out, spare") {
 		t.Errorf("with a wrong program: %v", err)
 	}
-	if _, _, err := place(programs[1:], nil); err == nil || !strings.Contains(err.Error(), "--attach out=") {
-		t.Errorf("with no site: %v", err)
+	if got, idle, err := place(programs[1:], nil); len(got) > 0 || len(idle) != 2 || err != nil {
+		t.Errorf("with no site: %v, %v, %v", got, idle, err)
 	}
 }
 

@@ -44,6 +44,8 @@ const (
 	FnLanesWith
 	FnGridID
 	FnDelay
+	FnFromLane
+	FnKernelID
 )
 
 // The sections of GPU programs that name no kernel.
@@ -87,15 +89,15 @@ func GPU() *Profile {
 		},
 		Helpers: gpuHelpers(),
 		Aligned: true,
+		Pads:    true,
 		MaxWork: GPUMaxWork,
 		Costs: map[asm.BuiltinFunc]int{
 			FnDelay: GPUMaxDelay, FnMembar: 1000, FnPuts: 100, asm.FnTracePrintk: 100,
 			asm.FnMapLookupElem: 10, asm.FnMapUpdateElem: 20, asm.FnMapDeleteElem: 20,
 		},
 		Refused: map[asm.BuiltinFunc]string{
-			FnCUDAExit:       "bpf_cuda_exit ends a thread of the kernel, which would change the application's results",
-			asm.FnSpinLock:   "bpf_spin_lock waits for other lanes, which can hang a GPU: use atomic instructions",
-			asm.FnKtimeGetNs: "the GPU cannot read the CPU's clock: use bpf_get_globaltimer",
+			FnCUDAExit:     "bpf_cuda_exit ends a thread of the kernel, which would change the application's results",
+			asm.FnSpinLock: "bpf_spin_lock waits for other lanes, which can hang a GPU: use atomic instructions",
 		},
 	}
 }
@@ -123,12 +125,14 @@ func gpuHelpers() map[asm.BuiltinFunc]Helper {
 		FnActiveLanes: {Name: "active_lanes"},
 		FnIsFirstLane: {Name: "is_first_lane"},
 		FnLanesWith:   {Name: "lanes_with", Args: []Arg{Number}},
+		FnFromLane:    {Name: "from_lane", Args: []Arg{Number, Number}},
+		FnKernelID:    {Name: "kernel_id"},
 		FnGridID:      {Name: "grid_id"},
 		FnDelay:       {Name: "delay", Args: []Arg{Number}},
 	}
 	for _, id := range []asm.BuiltinFunc{
 		asm.FnMapLookupElem, asm.FnMapUpdateElem, asm.FnMapDeleteElem, asm.FnTracePrintk, asm.FnGetCurrentPidTgid, asm.FnLoop,
-		asm.FnRingbufOutput, asm.FnRingbufReserve, asm.FnRingbufSubmit, asm.FnRingbufDiscard,
+		asm.FnKtimeGetNs, asm.FnRingbufOutput, asm.FnRingbufReserve, asm.FnRingbufSubmit, asm.FnRingbufDiscard,
 	} {
 		helpers[id] = host[id]
 	}

@@ -43,11 +43,12 @@ var kinds = map[ebpf.MapType]Kind{
 
 // The fields of a header. A ring's positions have 32 bits, and wrap.
 const (
-	Lost       = 0  // u64: records and entries with no room; for an array, 1 once a thread or warp had no value
-	Admitted   = 8  // records that were given room, or are asking for it
-	Head       = 12 // records that were given a position
-	Tail       = 32 // records that the host has read, which only it writes
-	HeaderSize = 256
+	Lost        = 0  // u64: records and entries with no room; for an array, 1 once a thread or warp had no value
+	Admitted    = 8  // records that were given room, or are asking for it
+	Head        = 12 // records that were given a position
+	Tail        = 32 // records that the host has read, which only it writes
+	ClockOffset = 64 // i64, of the Clock alone: what turns the GPU's time into the host's
+	HeaderSize  = 256
 )
 
 // The parts of words in slots.
@@ -102,6 +103,7 @@ type Layout struct {
 	Size           int64
 	Maps           map[*object.Map]*Map
 	Prints         *Map // nil until AddPrints
+	Clock          *Map // nil until AddClock
 }
 
 // Supports reports whether maps of a type can be laid out.
@@ -136,6 +138,13 @@ func (l *Layout) Add(source *object.Map, recordSize int) error {
 func (l *Layout) AddPrints() {
 	if l.Prints == nil {
 		l.Prints = l.place(&Map{Kind: Ring, Slots: printSlots, Stride: 8 + PrintSize})
+	}
+}
+
+// AddClock places a header with no slots.
+func (l *Layout) AddClock() {
+	if l.Clock == nil {
+		l.Clock = l.place(&Map{})
 	}
 }
 

@@ -50,6 +50,7 @@ type Code struct {
 	declarations string
 	statements   string
 	inputs       int
+	usesKernel   bool
 	maps         []*gpumaps.Map
 }
 
@@ -58,6 +59,7 @@ type Operands struct {
 	Maps   string                  // the address of the maps' block
 	Moved  map[*gpumaps.Map]uint64 // the addresses of arrays whose values are elsewhere
 	Inputs []string                // 0 where there are too few
+	Kernel uint32                  // what xtop_kernel returns
 	Result string                  // a register for r0, if it is wanted
 }
 
@@ -74,6 +76,9 @@ func (c *Code) Block(o Operands) string {
 		} else {
 			fmt.Fprintf(&b, "\tadd.u64 %s, %s, %d;\n", mapRegister(i), blockAddress, m.Values())
 		}
+	}
+	if c.usesKernel { // otherwise the block is the same for all kernels, and is assembled once
+		fmt.Fprintf(&b, "\t.reg .b64 %s;\n\tmov.u64 %[1]s, %d;\n", kernelID, o.Kernel)
 	}
 	for i := range c.inputs {
 		input := "0"
@@ -110,6 +115,7 @@ type compiler struct {
 	maps       []*gpumaps.Map
 	slots      map[int]bool // the stack's that are in registers
 	needsLocal bool         // some access showed that the stack cannot be in registers
+	usesKernel bool
 	err        error
 }
 
@@ -132,7 +138,7 @@ func Compile(p *object.Program, o Options) (*Code, error) {
 	if c.err != nil {
 		return nil, c.err
 	}
-	code := &Code{sm: o.SM, statements: c.text.String(), inputs: c.inputs(), maps: c.maps}
+	code := &Code{sm: o.SM, statements: c.text.String(), inputs: c.inputs(), maps: c.maps, usesKernel: c.usesKernel}
 	if o.LocalStack {
 		code.LocalBytes = max(flat.stackBytes+8*o.ContextWords, 8)
 	}

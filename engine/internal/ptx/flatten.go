@@ -94,6 +94,11 @@ func (f *flattener) frameSize(start int) int {
 func (f *flattener) function(start int, fr frame) error {
 	size := f.frameSize(start)
 	f.stackBytes, f.registers = max(f.stackBytes, fr.above+size), max(f.registers, int(fr.spare))
+	if f.facts != nil {
+		for _, offset := range f.facts.Padded[start] {
+			f.add(insn.Instruction{Op: insn.Store, Dst: insn.R10, Off: int32(offset), Size: 8}, 0)
+		}
+	}
 	labels, exit := map[int]label{}, f.newLabel()
 	for at := start; at < f.ends[start]; at++ {
 		if in := f.code[at]; in.Op.IsBranch() || in.Op == insn.Goto {

@@ -17,22 +17,22 @@ var specials = map[asm.BuiltinFunc]string{abi.FnSMID: "%smid", abi.FnWarpID: "%w
 func (c *compiler) helper(in insn.Instruction) {
 	switch id := asm.BuiltinFunc(in.Imm); id {
 	case asm.FnMapLookupElem:
-		c.withMap(insn.R1, abi.Entries, c.lookup)
+		c.withMap(insn.R1, c.lookup)
 	case asm.FnMapUpdateElem:
-		c.withMap(insn.R1, abi.Changes, c.update)
+		c.withMap(insn.R1, c.update)
 	case asm.FnMapDeleteElem:
-		c.withMap(insn.R1, abi.Changes, c.delete)
+		c.withMap(insn.R1, c.delete)
 
 	case asm.FnRingbufReserve:
-		c.withMap(insn.R1, abi.Records, c.reserveRecord)
+		c.withMap(insn.R1, c.reserveRecord)
 	case asm.FnRingbufSubmit:
 		c.finishRecord(0)
 	case asm.FnRingbufDiscard:
 		c.finishRecord(gpumaps.Discarded)
 	case asm.FnRingbufOutput:
-		c.withMap(insn.R1, abi.Records, func(m *gpumaps.Map) { c.output(m, insn.R2, errAgain) })
+		c.withMap(insn.R1, func(m *gpumaps.Map) { c.output(m, insn.R2, errAgain) })
 	case asm.FnPerfEventOutput:
-		c.withMap(insn.R2, abi.Events, c.outputEvent)
+		c.withMap(insn.R2, c.outputEvent)
 	case asm.FnTracePrintk:
 		c.printk()
 	case abi.FnPuts:
@@ -57,6 +57,14 @@ func (c *compiler) helper(in insn.Instruction) {
 		c.op("selp.b64", result, 1, 0, c.isFirst(c.activeLanes()))
 	case abi.FnLanesWith:
 		c.assign(insn.R0, 4, c.word("match.any.sync.b64", register(insn.R1), c.activeLanes()))
+	case abi.FnFromLane:
+		c.fromLane()
+	case abi.FnKernelID:
+		c.usesKernel = true
+		c.op("mov.u64", result, kernelID)
+	case asm.FnKtimeGetNs:
+		offset := c.double("ld.relaxed.sys.global.u64", c.header(c.Layout.Clock, gpumaps.ClockOffset))
+		c.op("add.u64", result, c.double("mov.u64", "%globaltimer"), offset)
 	case abi.FnGridID:
 		c.op("mov.u64", result, "%gridid")
 	case abi.FnGlobalTimer:
@@ -75,6 +83,14 @@ func (c *compiler) helper(in insn.Instruction) {
 }
 
 func (c *compiler) special(name string) string { return c.word("mov.u32", name) }
+
+func (c *compiler) fromLane() {
+	lanes, wanted, value := c.activeLanes(), c.low(c.double("min.u64", register(insn.R2), 32)), register(insn.R1)
+	present := c.test("setp.ne.u32", c.word("and.b32", c.word("shr.u32", lanes, wanted), 1), 0)
+	lane := c.word("selp.b32", wanted, c.special("%laneid"), present)
+	shuffle := func(half string) string { return c.word("shfl.sync.idx.b32", c.low(half), lane, 31, lanes) }
+	c.op("mov.u64", result, c.join(shuffle(value), shuffle(c.double("shr.u64", value, 32))))
+}
 
 // linear numbers a thread in its block or a block in its grid, with x varying fastest.
 func (c *compiler) linear(index, size string) string {
@@ -115,29 +131,19 @@ func (c *compiler) delay() {
 }
 
 // withMap writes a helper for the map in r, or for each that r may hold.
-func (c *compiler) withMap(r insn.Reg, use abi.MapUse, write func(*gpumaps.Map)) {
-	only := c.Facts.MapAt[c.step.at]
-	if known := c.known.of(r); known.kind == handle {
-		only = known.m
+func (c *compiler) withMap(r insn.Reg, write func(*gpumaps.Map)) {
+	candidates := c.Facts.MapsAt[c.step.at]
+	if known := c.known.of(r); known.kind == handle && slices.Contains(candidates, known.m) {
+		write(c.Layout.Maps[known.m])
+		return
 	}
-	uses, done := abi.GPU().Maps, c.newLabel()
-	for index, source := range c.program.Maps {
-		m := c.Layout.Maps[source]
-		switch {
-		case m == nil || uses[source.Type]&use == 0:
-		case source == only:
-			write(m)
-		case only == nil && c.names(index):
-			c.only(c.test("setp.eq.u64", register(r), index), func() {
-				write(m)
-				c.op("bra", done)
-			})
-		}
+	done := c.newLabel()
+	for _, source := range candidates[1:] {
+		c.only(c.test("setp.eq.u64", register(r), slices.Index(c.program.Maps, source)), func() {
+			write(c.Layout.Maps[source])
+			c.op("bra", done)
+		})
 	}
+	write(c.Layout.Maps[candidates[0]])
 	c.bind(done)
-}
-
-// names reports whether the program loads the handle of the map with an index.
-func (c *compiler) names(index int) bool {
-	return slices.ContainsFunc(c.flat.steps, func(s step) bool { return s.Ref == insn.RefMapIndex && s.Imm == int64(index) })
 }

@@ -10,6 +10,7 @@ import (
 // The names in a block start with xt_, so that they hide none of the kernel's that an operand might use.
 const (
 	blockAddress = "%xt_block"
+	kernelID     = "%xt_kernel"
 	localStack   = "xt_stack"
 )
 

@@ -95,3 +95,9 @@ func (c *Context) MapHost(address uint64, size int64) (uint64, error) {
 	}
 	return c.create("cuMemHostGetDevicePointer_v2", "", address, 0)
 }
+
+// AllocHost returns the address, on the device and in the process alike, of pinned host memory for the rest of the term.
+func (c *Context) AllocHost(size int64) (uint64, error) {
+	const portableAndMapped = 3
+	return c.create("cuMemHostAlloc", "cuMemFreeHost", uint64(size), portableAndMapped)
+}
