@@ -2,15 +2,17 @@ package target
 
 import (
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
 
 // Blocked reads where a thread waits in the kernel, without disturbing it. A running thread gives the zero value.
 func (p *Process) Blocked(tid int) (Blocked, error) {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%d/syscall", p.PID, tid))
-	return parseBlocked(string(text)), gone(err)
+	f := ProcFile{Path: fmt.Sprintf("/proc/%d/task/%d/syscall", p.PID, tid)}
+	defer f.Close()
+	var buf [256]byte // nine numbers
+	text, err := f.Read(buf[:])
+	return parseBlocked(string(text)), err
 }
 
 // InTransfer reports whether the call may have moved some of its bytes. A stop makes such a call return early,

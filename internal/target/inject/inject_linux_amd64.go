@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -83,10 +84,13 @@ type search struct {
 	lib     Library
 	prog    *program
 	hazard  error // the latest
+	few     bool  // nearly any thread will do, so a round looks at only some
 	// refused holds where threads were blocked when they proved unsafe. Stopping them there again would show
 	// nothing new, and would keep a timeout that restarts from ever expiring.
 	refused map[int]target.Blocked
 }
+
+const fewThreads = 16
 
 type candidate struct {
 	tid     int
@@ -97,6 +101,10 @@ type candidate struct {
 // candidates lists the threads worth stopping, those that would notice least first.
 func (s *search) candidates() []candidate {
 	tids, _ := s.process.Threads()
+	if s.few && len(tids) > fewThreads {
+		rand.Shuffle(len(tids), func(i, j int) { tids[i], tids[j] = tids[j], tids[i] })
+		tids = tids[:fewThreads]
+	}
 	var found []candidate
 	for _, tid := range tids {
 		c := candidate{tid: tid, kind: running}

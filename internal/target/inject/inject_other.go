@@ -24,7 +24,9 @@ func Check(*target.Process) error {
 func Map(_ context.Context, p *target.Process, _ ...Region) error { return Check(p) }
 
 // Park fails: only x86-64 has a stub.
-func Park(p *target.Process, _ *target.Stopped, _ time.Duration) (func(), error) { return nil, Check(p) }
+func Park(p *target.Process, _ *target.Stopped, _ time.Duration) (func(), error) {
+	return nil, Check(p)
+}
 
 // Allows fails: only x86-64 has a stub.
 func Allows(p *target.Process, _ []int) error { return Check(p) }

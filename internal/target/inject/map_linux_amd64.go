@@ -62,7 +62,7 @@ func Map(ctx context.Context, p *target.Process, regions ...Region) error {
 		return err
 	}
 	defer line.close()
-	s := search{process: p}
+	s := search{process: p, few: true}
 	for nap := 200 * time.Microsecond; ; nap = min(2*nap, 20*time.Millisecond) {
 		err = inTransfer
 		for _, c := range s.candidates() {
