@@ -73,7 +73,7 @@ func (c *crowd) awaitExec(release func()) *Stopped {
 			return &t.Stopped
 		}
 		// The event's own stop lies inside the call, which has yet to set its result. The next is on the way out.
-		if t.event == unix.PTRACE_EVENT_EXEC || replaced {
+		if t.status>>8 == unix.PTRACE_EVENT_EXEC || replaced {
 			replaced = true
 			ptrace(unix.PTRACE_INTERRUPT, t.TID, 0)
 		}

@@ -42,6 +42,13 @@ func (s *Stopped) capture() error {
 	return nil
 }
 
+// InCall reports whether the thread has been taken out of a system call, which the kernel will restart.
+func (s *Stopped) InCall() bool {
+	const restartSys, restartByBlock = 512, 516
+	reason := -int64(s.Raw.Rax)
+	return int64(s.Raw.Orig_rax) >= 0 && (restartSys <= reason && reason <= restartUnlessHandled || reason == restartByBlock)
+}
+
 // Regs returns the thread's general registers.
 func (s *Stopped) Regs() (unwind.Regs, error) {
 	r := &s.Raw

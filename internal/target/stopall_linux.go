@@ -18,7 +18,9 @@ var ErrInTransfer = errors.New("it is part-way through a transfer, which a stop 
 // A Halt says what to do while every thread of a process stands still. Its functions run on the tracer's thread,
 // whose system calls end before the kernel lets the process go, even if xtop is killed.
 type Halt struct {
-	// Each is called for every thread once it has stopped. Waiting threads come first, while the others still run.
+	// Each is called for every thread once it has stopped. Waiting threads come first, while the others still run,
+	// and may be sent back to their wait: only a thread that is not InCall can be changed later. It is called again
+	// for one that has run since.
 	Each func(*Stopped) error
 	All  func() error
 	// Patience is how long threads have to stop.
@@ -36,6 +38,12 @@ func (p *Process) StopAll(h *Halt) error {
 		waves, err := c.survey(h.SpareTransfers)
 		if err != nil {
 			return err
+		}
+		if len(waves[0]) >= fenceFrom {
+			if h.Waiting, err = c.fence(waves[0], h); err != nil {
+				return err
+			}
+			waves[0] = nil
 		}
 		began := time.Now()
 		c.deadline = began.Add(h.Patience)
@@ -56,14 +64,14 @@ func (p *Process) StopAll(h *Halt) error {
 				break
 			}
 		}
-		if !slices.ContainsFunc(c.threads, func(t *captive) bool { return t.stopped }) && !h.SpareTransfers {
+		if !slices.ContainsFunc(c.threads, func(t *captive) bool { return t.stopped || t.fenced }) && !h.SpareTransfers {
 			return ErrGone
 		}
 		err = h.All()
 		c.release(waiting)
 		h.Running = time.Since(running)
 		c.release(0)
-		h.Waiting = time.Since(began)
+		h.Waiting = max(h.Waiting, time.Since(began))
 		return err
 	})
 }
@@ -81,9 +89,9 @@ type crowd struct {
 
 type captive struct {
 	Stopped
-	stopped, free bool
-	signal        uintptr // that was on its way in
-	event         int32   // the PTRACE_EVENT of its stop
+	stopped, fenced, free bool
+	signal                uintptr // that was on its way in
+	status                int32   // of its stop
 }
 
 // alone runs work on a tracer of its own, while nothing else in this program stops a thread of the process.
@@ -152,8 +160,13 @@ func (c *crowd) run(work func(*crowd) error, result chan error) {
 		result <- err
 		return
 	}
-	result <- err
-	c.releaseLate()
+	c.releaseWoken()
+	if slices.ContainsFunc(c.threads, func(t *captive) bool { return !t.free && !t.fenced }) {
+		result <- err
+		c.releaseLate()
+	} else {
+		defer func() { result <- err }()
+	}
 	quiet()
 	go func() { // the tracer's exit lets go of the rest
 		for unix.Tgkill(self, c.tracer.tid, 0) == nil {
@@ -202,7 +215,7 @@ func (c *crowd) stop(tids []int, each func(*Stopped) error) error {
 		if errors.Is(unix.Tgkill(c.process.PID, tid, 0), unix.ESRCH) { // the id may be another process's by now
 			continue
 		}
-		if errno := ptrace(unix.PTRACE_SEIZE, tid, 0); errno != 0 {
+		if errno := ptrace(unix.PTRACE_SEIZE, tid, unix.PTRACE_O_TRACESYSGOOD); errno != 0 {
 			if err := c.process.refusal(tid, errno); !errors.Is(err, ErrGone) {
 				return err
 			}
@@ -245,8 +258,12 @@ func (c *crowd) look(t *captive, options int) bool {
 	case errors.Is(err, unix.EINTR) || err == nil && event.pid == 0:
 		return false
 	case err == nil && event.isStop():
-		t.Signalled, t.signal, t.event = event.signalled(), event.signal(), event.status>>8
-		t.stopped = t.capture() == nil
+		t.Signalled, t.signal, t.status = event.signalled(), event.signal(), event.status
+		if t.status == syscallStop { // whatever its result, no stop has caused it
+			t.signal, t.stopped = 0, true
+		} else {
+			t.stopped = t.capture() == nil
+		}
 	case err == nil && t.TID != c.process.PID: // only its tracer can collect a thread, and an exec may be waiting for that
 		_, err = unix.Wait4(t.TID, nil, unix.WALL|unix.WNOHANG, nil)
 		t.free = err == nil
@@ -257,18 +274,23 @@ func (c *crowd) look(t *captive, options int) bool {
 // release lets the stopped threads go, from the last back to the one at index first.
 func (c *crowd) release(first int) {
 	for _, t := range slices.Backward(c.threads[first:]) {
-		if t.stopped {
-			t.stopped, t.free = false, ptrace(unix.PTRACE_DETACH, t.TID, t.signal) == 0
-		}
+		t.letGo()
+	}
+}
+
+func (t *captive) letGo() {
+	if t.stopped {
+		t.stopped, t.free = false, ptrace(unix.PTRACE_DETACH, t.TID, t.signal) == 0
 	}
 }
 
 // releaseLate waits a while for the threads that were slow to stop, since each may have an EINTR to undo.
 func (c *crowd) releaseLate() {
-	late := slices.DeleteFunc(slices.Clone(c.threads), func(t *captive) bool { return t.free })
+	late := slices.DeleteFunc(slices.Clone(c.threads), func(t *captive) bool { return t.free || t.fenced })
 	for start := time.Now(); len(late) > 0 && time.Since(start) < 4*patience && !c.abandoned.Load(); {
 		late = slices.DeleteFunc(late, func(t *captive) bool { return c.look(t, unix.WNOHANG) })
 		c.release(0)
+		c.releaseWoken()
 		if len(late) > 0 {
 			time.Sleep(200 * time.Microsecond)
 		}

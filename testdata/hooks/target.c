@@ -112,6 +112,16 @@ static void *wait_for_ever(void *by_epoll) {
     return NULL;
 }
 
+// It waits on a futex for a few milliseconds at a time, which must always run out.
+static void *nap(void *unused) {
+    for (long i = 0;; i++) {
+        int word = 0;
+        struct timespec limit = {0, (3 + i % 7) * 1000000};
+        CHECK(syscall(SYS_futex, &word, 0, 0, &limit) == -1 && errno == ETIMEDOUT && work(i) == i);
+    }
+    return unused;
+}
+
 static void cleaned(int *unused) { spins += unused != NULL; }
 
 static void *read_for_ever(void *unused) {
@@ -226,6 +236,8 @@ static long obey(const char *command, long n, const char *text, char **argv) {
         return start(spin, n, 0, 0);
     } else if (!strcmp(command, "idle")) {
         return start(wait_for_ever, n, m, 0);
+    } else if (!strcmp(command, "nap")) {
+        return start(nap, n, 0, 0);
     } else if (!strcmp(command, "spins")) {
         return spins;
     } else if (!strcmp(command, "recurse")) {

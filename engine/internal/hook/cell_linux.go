@@ -130,6 +130,14 @@ func keysOf(patch *site.Patch, bias uint64, semaphores map[uint64]uint64) (keys,
 	return keys, raised
 }
 
+// plan keeps the cells that the module remembers in proportion to its new plan.
+func (m *module) plan(points []site.Point) {
+	const spare = 256
+	if m.planned = m.file.plan(points); m.cells == nil || len(m.cells) > spare+2*len(m.planned.Patches) {
+		m.cells = map[*site.Patch]*cell{}
+	}
+}
+
 // cellFor returns the cell of a patch, which it writes into the process unless it is there.
 func (m *module) cellFor(patch *site.Patch, semaphores map[uint64]uint64) (c *cell, err error) {
 	h := m.process.hub

@@ -26,6 +26,7 @@ type file struct {
 	handle *os.File
 	elf    *elffile.File
 	sites  *site.File
+	plans  []plan
 }
 
 func (g *group) holdFile(m target.Mapping) *file {
@@ -55,7 +56,6 @@ type module struct {
 
 	found   map[query][]finding
 	matches map[string]bool // by the name of a library
-	points  []site.Point    // that planned reaches
 	planned site.Plan
 	cells   map[*site.Patch]*cell
 }

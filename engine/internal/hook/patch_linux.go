@@ -56,14 +56,14 @@ type change struct {
 	broken      map[uint64]*cell // by which of add
 	// leading are other cells that jump back into the bytes that add replaces.
 	leading []*cell
-	moves   map[*target.Stopped]uint64
+	moves   map[int]func() error // by thread
 	stack   []byte
 }
 
 // patch makes the installed cells those that are wanted. try counts the attempts so far.
 func (h *hub) patch(wanted []*cell, try int) error {
 	const firstPatience, triesInOne = 10 * time.Millisecond, 6
-	c := &change{hub: h, broken: map[uint64]*cell{}, moves: map[*target.Stopped]uint64{}}
+	c := &change{hub: h, broken: map[uint64]*cell{}, moves: map[int]func() error{}}
 	keep := map[*cell]bool{}
 	for _, w := range wanted {
 		// A library may have been unloaded and loaded again, or an xtop have died between two writes.
@@ -117,8 +117,10 @@ type position struct{ pc, sp uint64 }
 func (c *change) inspect(t *target.Stopped) error {
 	const maxStacks = 4
 	now := positionOf(t)
-	if a := c.broken[now.pc]; a != nil && a.broken[now.pc] != 0 {
-		c.moves[t], now.pc = a.broken[now.pc], a.broken[now.pc]
+	delete(c.moves, t.TID)
+	if a := c.broken[now.pc]; a != nil && a.broken[now.pc] != 0 && !t.InCall() {
+		now.pc = a.broken[now.pc]
+		c.moves[t.TID] = func() error { return moveTo(t, now.pc) }
 	}
 	positions, scanned := []position{now}, []site.Range(nil)
 	for i := 0; i < len(positions); i++ {
@@ -207,8 +209,8 @@ func (c *change) apply() error {
 			return errMoved
 		}
 	}
-	for t, pc := range c.moves {
-		if moveTo(t, pc) != nil {
+	for _, move := range c.moves {
+		if move() != nil {
 			return target.ErrGone
 		}
 	}

@@ -161,14 +161,22 @@ func (w *wishes) refuse(refused map[step]error) (any bool) {
 	return any
 }
 
-func (m *module) plan(points []site.Point) {
-	if slices.Equal(points, m.points) {
-		return
+// plan remembers its latest answers, since the processes of a job ask the same, and hooks come and go.
+func (f *file) plan(points []site.Point) site.Plan {
+	const kept = 16
+	if len(points) == 0 {
+		return site.Plan{}
 	}
-	m.points, m.planned, m.cells = points, site.Plan{}, map[*site.Patch]*cell{}
-	if len(points) > 0 {
-		m.planned = m.file.sites.Plan(points)
+	if at := slices.IndexFunc(f.plans, func(p plan) bool { return slices.Equal(p.points, points) }); at >= 0 {
+		return f.plans[at].Plan
 	}
+	f.plans = slices.Insert(f.plans[:min(len(f.plans), kept)], 0, plan{f.sites.Plan(points), points})
+	return f.plans[0].Plan
+}
+
+type plan struct {
+	site.Plan
+	points []site.Point
 }
 
 // report tells each link where it stands in the process. w may be nil.

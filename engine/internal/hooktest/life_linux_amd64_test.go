@@ -213,7 +213,8 @@ func rounds(t *testing.T, pid, n int, names []string) {
 func TestRoundsUnderLoad(t *testing.T) {
 	t.Parallel()
 	s := start(t, "glibc")
-	s.do("idle", 20, 0)
+	s.do("idle", 40, 0)
+	s.do("nap", 8)
 	s.do("idle", 2, 1)
 	s.do("spin", 2)
 	rounds(t, s.PID, 16, spinning)
@@ -242,7 +243,8 @@ func kills(t *testing.T, pid, n int, names []string, check func()) {
 func TestTargetSurvivesKills(t *testing.T) {
 	t.Parallel()
 	s := start(t, "glibc")
-	s.do("idle", 5, 0)
+	s.do("idle", 40, 0)
+	s.do("nap", 8)
 	s.do("spin", 1)
 	kills(t, s.PID, 8, spinning, s.expectRunning)
 }

@@ -42,11 +42,7 @@ const (
 	restartByBlock = -516
 )
 
-// interrupted reports whether the stop took the thread out of a system call that has yet to finish.
-func interrupted(r *unix.PtraceRegs) bool {
-	result := int64(r.Rax)
-	return int64(r.Orig_rax) >= 0 && (restartNoHand <= result && result <= restartSys || result == restartByBlock)
-}
+func interrupted(r *unix.PtraceRegs) bool { return (&target.Stopped{Raw: *r}).InCall() }
 
 // A waitKind says what a blocked system call waits for, best to borrow first.
 type waitKind int
