@@ -35,33 +35,56 @@ func (p *Process) WatchExec(w ExecWatcher) bool {
 	return ok
 }
 
-// ThroughExec calls release once, which must make a held process run exec or end, and then serves its watcher.
+// Held reports whether the process waits to become a command of xtop's.
+func (p *Process) Held() bool {
+	held.Lock()
+	defer held.Unlock()
+	_, ok := held.watchers[p.PID]
+	return ok
+}
+
+// ThroughExec calls release, which must make a held process run exec or end, and then serves its watcher.
 func ThroughExec(pid int, release func()) {
-	release = sync.OnceFunc(release)
-	defer release()
+	const limit = 10 * time.Second
+	forget := func() {
+		held.Lock()
+		defer held.Unlock()
+		delete(held.watchers, pid)
+	}
+	defer forget()
 	held.Lock()
 	watch := held.watchers[pid]
 	held.Unlock()
-	var then func()
-	if p, err := Open(pid); err == nil && watch != nil {
-		_ = p.alone(func(c *crowd) error {
-			if t := c.awaitExec(release); t != nil {
-				then = watch(t)
-			}
-			return nil
-		})
+	p, err := Open(pid)
+	if err != nil || watch == nil {
+		release()
+		return
 	}
-	held.Lock()
-	delete(held.watchers, pid)
-	held.Unlock()
+	p.FollowExec(release, func(t *Stopped) func() {
+		defer forget()
+		return watch(t)
+	}, limit)
+}
+
+// FollowExec traces the first thread until it has run exec, and then serves the watcher. It calls release once,
+// when the thread is traced or cannot be.
+func (p *Process) FollowExec(release func(), watch ExecWatcher, limit time.Duration) {
+	release = sync.OnceFunc(release)
+	defer release()
+	var then func()
+	_ = p.alone(func(c *crowd) error {
+		if t := c.awaitExec(release, limit); t != nil {
+			then = watch(t)
+		}
+		return nil
+	})
 	if then != nil {
 		then()
 	}
 }
 
 // awaitExec returns the first thread once its exec has succeeded, or nil.
-func (c *crowd) awaitExec(release func()) *Stopped {
-	const limit = 10 * time.Second
+func (c *crowd) awaitExec(release func(), limit time.Duration) *Stopped {
 	t := &captive{Stopped: Stopped{TID: c.process.PID}}
 	if ptrace(unix.PTRACE_SEIZE, t.TID, unix.PTRACE_O_TRACEEXEC) != 0 {
 		return nil
@@ -77,8 +100,12 @@ func (c *crowd) awaitExec(release func()) *Stopped {
 			replaced = true
 			ptrace(unix.PTRACE_INTERRUPT, t.TID, 0)
 		}
+		if t.Signalled && t.status>>8 == unix.PTRACE_EVENT_STOP { // job control, which lasts once it is let go
+			return nil
+		}
 		t.stopped = false
 		ptrace(unix.PTRACE_CONT, t.TID, t.signal)
 	}
+	t.fenced = !t.stopped // no stop is pending, so there is none to wait for
 	return nil
 }

@@ -17,7 +17,7 @@ var resident []byte
 var errNoHooks error
 
 // residentCalls are the system calls that the resident code may make.
-var residentCalls = []int{unix.SYS_GETTID, unix.SYS_RT_SIGPROCMASK, unix.SYS_SIGALTSTACK, unix.SYS_FUTEX}
+var residentCalls = []int{unix.SYS_GETTID, unix.SYS_GETPID, unix.SYS_RT_SIGPROCMASK, unix.SYS_SIGALTSTACK, unix.SYS_FUTEX}
 
 const (
 	timeSymbol = "__vdso_time"

@@ -13,6 +13,7 @@ import (
 type query struct {
 	kind   Kind
 	name   string
+	addr   uint64 // of a function, in place of its name
 	offset uint64
 	number int
 }
@@ -68,8 +69,16 @@ func (m *module) live(slot uint64) (uint64, bool) {
 	return addr - m.bias(), ok && m.process.moduleAt(addr) == m
 }
 
+func (m *module) functions(q query) ([]site.Func, error) {
+	if q.addr == 0 {
+		return m.file.sites.Find(q.name, m.live)
+	}
+	fn, err := m.file.sites.FuncAt(q.addr)
+	return []site.Func{fn}, err
+}
+
 func (m *module) findFunctions(q query) (found []finding) {
-	functions, err := m.file.sites.Find(q.name, m.live)
+	functions, err := m.functions(q)
 	if err != nil && !errors.Is(err, site.ErrNotFound) {
 		return []finding{{name: q.name, err: err}}
 	}

@@ -21,7 +21,7 @@ import (
 const (
 	renewEvery = 100 * time.Millisecond
 	lookEvery  = 50 * time.Millisecond // for new processes, programs and libraries
-	loaderLink = 0                     // the switch of the hook in the dynamic loader
+	loaderLink = 0                     // the switch of the engine's own hooks
 )
 
 // A group is processes that share an arena and a lease, with everything that is wanted of them.
@@ -131,6 +131,7 @@ func (g *group) watch(ctx context.Context) {
 		asked := atomic.LoadUint32(&g.control.asked)
 		g.mu.Lock()
 		g.follow()
+		g.followExecs()
 		g.mu.Unlock()
 		if atomic.SwapUint32(&g.control.served, asked) != asked {
 			futex(&g.control.served, futexWake, everyone, nil)

@@ -19,6 +19,7 @@ type Job struct {
 	group   *group
 	members *target.Job
 	alone   bool // descendants are only rid of what they inherit
+	command bool // xtop has started it
 	closed  bool
 }
 
@@ -55,7 +56,7 @@ func Attach(pid int, alone bool, newArena func() (Arena, error)) (*Job, error) {
 	if err := members.Root.CanStop(); err != nil {
 		return nil, err
 	}
-	j := &Job{members: members, alone: alone}
+	j := &Job{members: members, alone: alone, command: members.Root.Held()}
 	groups.Lock()
 	if at := slices.IndexFunc(groups.all, func(g *group) bool { return g.overlaps(members) }); at >= 0 {
 		j.group = groups.all[at]

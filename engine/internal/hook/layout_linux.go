@@ -61,6 +61,7 @@ type control struct {
 		generation, missed uint64
 		_                  [6]uint64
 	}
+	execs [256]struct{ pid, path uint64 }
 }
 
 type slot struct {
@@ -74,6 +75,7 @@ const (
 	run verb = iota
 	note
 	awaitXtop
+	announceExec
 )
 
 const (

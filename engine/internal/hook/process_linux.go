@@ -42,7 +42,6 @@ type process struct {
 	hub         *hub
 	allowed     map[int]bool // system calls, by its seccomp filter
 	awaitLoader bool         // something that is wanted may be in a library to come
-	command     bool         // xtop has started it
 	locksAll    bool
 	probes      map[probeKey]io.Closer
 }
@@ -71,11 +70,19 @@ func (p *process) open() error {
 	case err == nil && unix.Fstat(int(memory.Fd()), &stat) == nil:
 		p.lockDevice = stat.Dev
 	}
-	status, _ := p.target.Status(p.target.PID)
-	ids := append([]string{strconv.Itoa(p.target.PID)}, strings.Fields(status.Field("NSpid"))...)
-	p.innerPID, _ = strconv.Atoi(ids[len(ids)-1])
+	p.ownPID()
 	p.memory, p.allowed = memory, map[int]bool{}
 	return nil
+}
+
+// ownPID returns the process's id as it sees it.
+func (p *process) ownPID() int {
+	if p.innerPID == 0 {
+		status, _ := p.target.Status(p.target.PID)
+		ids := append([]string{strconv.Itoa(p.target.PID)}, strings.Fields(status.Field("NSpid"))...)
+		p.innerPID, _ = strconv.Atoi(ids[len(ids)-1])
+	}
+	return p.innerPID
 }
 
 func (p *process) owned() error {
@@ -239,25 +246,6 @@ func (p *process) allows(calls []int) error {
 		p.allowed[n] = true
 	}
 	return nil
-}
-
-// atExec hooks a command of xtop's before its first instruction.
-func (p *process) atExec(t *target.Stopped) func() {
-	const limit = 2 * time.Second
-	release, err := inject.Park(p.target, t, limit)
-	if err != nil {
-		return nil // it is hooked a little later, or says then why not
-	}
-	return func() {
-		defer release()
-		g := p.group
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.processes[p.target.PID] == p && p.open() == nil {
-			p.awaitLoader, p.command = true, true
-			p.update(limit)
-		}
-	}
 }
 
 func (p *process) read(addr uint64, size int) []byte {

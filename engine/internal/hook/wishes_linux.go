@@ -3,9 +3,7 @@ package hook
 import (
 	"cmp"
 	"errors"
-	"path"
 	"slices"
-	"strings"
 
 	"xtop/engine/internal/link"
 	"xtop/engine/internal/site"
@@ -15,7 +13,7 @@ import (
 type wish struct {
 	finding
 	module *module
-	link   *Link // nil for the hook in the loader
+	link   *Link // nil for a hook of the engine's own
 	index  int   // of the request
 	image  *link.Image
 	cookie uint64
@@ -39,7 +37,7 @@ func (p *process) wishes() *wishes {
 				if !m.is(r.Library) {
 					continue
 				}
-				for _, f := range m.find(query{r.Kind, r.Name, r.Offset, r.Number}, r.Library != "") {
+				for _, f := range m.find(query{kind: r.Kind, name: r.Name, offset: r.Offset, number: r.Number}, r.Library != "") {
 					w.all = append(w.all, p.newWish(f, m, l, i))
 				}
 			}
@@ -48,8 +46,12 @@ func (p *process) wishes() *wishes {
 		// A process that has nothing wanted is left alone, unless it is the one that the user named.
 		followed = followed || p.hub != nil && !l.job.alone || l.job.members.Root.PID == p.target.PID
 	}
-	if p.awaitLoader = p.awaitLoader && len(links) > 0; p.awaitLoader && followed {
-		w.addLoader(p)
+	p.awaitLoader = p.awaitLoader && len(links) > 0
+	if p.inCommand() {
+		w.awaitAt(p, loaderFunction, awaitXtop, commandPatience)
+		w.awaitAt(p, "execve", announceExec, commandPatience)
+	} else if p.awaitLoader && followed {
+		w.awaitAt(p, loaderFunction, awaitXtop, loaderPatience)
 	}
 	return w
 }
@@ -67,31 +69,6 @@ func (p *process) newWish(f finding, m *module, l *Link, index int) *wish {
 		w.cookie, w.err = r.Program.Marker(func(size int) ([]byte, error) { return f.marker.Spec(size, r.Cookie) }, f.addr, r.Cookie)
 	}
 	return w
-}
-
-// addLoader hooks the empty function that a dynamic loader calls for debuggers, whenever its libraries change.
-func (w *wishes) addLoader(p *process) {
-	naps := uint64(25) // of 10 ms
-	if p.command {
-		naps = 150
-	}
-	for _, m := range p.modules {
-		if !strings.HasPrefix(path.Base(m.mapping.Path), "ld-") && !m.is("libc.musl") && !m.is("libc.so") {
-			continue
-		}
-		if m.open() != nil {
-			continue
-		}
-		if _, ok := m.file.elf.LookupDynamic("_dl_debug_state"); !ok {
-			continue
-		}
-		for _, f := range m.find(query{kind: Entry, name: "_dl_debug_state"}, false) {
-			if f.err == nil {
-				f.steps = []step{{m, f.steps[0].point, awaitXtop}}
-				w.all = append(w.all, &wish{finding: f, module: m, cookie: naps})
-			}
-		}
-	}
 }
 
 func (w *wishes) any() bool {

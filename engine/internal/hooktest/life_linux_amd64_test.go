@@ -125,6 +125,19 @@ func TestCommandsAreHookedFromTheirStart(t *testing.T) {
 	}
 }
 
+func TestCommandsAreHookedThroughEveryExec(t *testing.T) {
+	glibc, static := program(t, "glibc"), program(t, "musl-static")
+	objectPath(t)
+	script := fmt.Sprintf("%s 100 & env %s 100; wait; /nonexistent 2>&-; exec %[1]s 100", glibc, static)
+	command := must(launch.Hold(launch.Spec{Path: "/bin/sh", Args: []string{"sh", "-c", script}, Stdio: [3]*os.File{os.Stdin, os.Stdout, os.Stderr}}, nil))
+	r := attach(t, command.PID)
+	must(r.Hook(r.around("work", 0)...))
+	if err := command.Release(); err != nil || command.Status() != 0 {
+		t.Fatalf("%v, status %d", err, command.Status())
+	}
+	r.expect(t, 1, 303)
+}
+
 func TestSecondXtopIsRefusedUntilTheFirstDies(t *testing.T) {
 	t.Parallel()
 	s := start(t, "glibc")

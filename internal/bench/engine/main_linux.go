@@ -26,9 +26,6 @@ func main() {
 	c := new(comparison)
 	flag.IntVar(&c.rounds, "rounds", 7, "how often each figure is taken")
 	flag.Parse()
-	if f, err := os.Create("/tmp/hk.prof"); err == nil {
-		pprof.StartCPUProfile(f)
-		defer pprof.StopCPUProfile()
 	dir, err := os.MkdirTemp("", "xtop-bench")
 	if err != nil {
 		log.Fatal(err)

@@ -2,6 +2,7 @@
 
 enum {
     SYS_SIGPROCMASK = 14,
+    SYS_GETPID = 39,
     SYS_SIGALTSTACK = 131,
     SYS_ARCH_PRCTL = 158,
     SYS_GETTID = 186,
@@ -49,6 +50,7 @@ static inline u64 key_of(const struct hit *hit) {
 
 static inline u64 return_address(u64 sp) { return *(const u64 *)sp; }
 static inline u64 goroutine(const struct hit *hit) { return hit->r14; }
+static inline u64 first_argument(const struct hit *hit) { return hit->rdi; }
 static inline u64 result(const struct hit *hit) { return hit->rax; }
 static inline int call_number(const struct hit *hit) { return (int)hit->rax; }
 

@@ -21,6 +21,7 @@ typedef unsigned char u8;
 #define BLOCK_SIZE 0x4000
 #define GO_STACK_BITS 13
 #define LINKS 1024
+#define EXECS 256
 #define BUCKETS 0x4000
 
 struct header {
@@ -39,12 +40,16 @@ struct control {
     u64 unused[7];
     volatile u32 asked, served; // of requests to look for new libraries
     u64 stackless;              // hits that found no room, and so no link to be counted by
-    u64 padding[6];
+    u64 announced;              // execs
+    u64 padding[5];
     struct {
         volatile u64 generation; // that of the link which is switched on
         u64 missed;
         u64 padding[6];
     } links[LINKS];
+    volatile struct {
+        u64 pid, path; // of a process that is about to run exec; xtop clears the pid
+    } execs[EXECS];    // a ring
 };
 
 // A slot is held for the length of a hit. A thread finds the same one again, so that its id is still there.
@@ -66,7 +71,7 @@ struct thread {
 enum kind { ENTRY = 1, RETURN, TAIL_CALL, INSTRUCTION, SYSCALL_ENTER, SYSCALL_EXIT };
 enum { KIND_SHIFT = 56 };
 
-enum verb { RUN, NOTE, AWAIT_XTOP };
+enum verb { RUN, NOTE, AWAIT_XTOP, ANNOUNCE_EXEC };
 enum { NEEDS_ID = 1, NEEDS_STACK = 2, ON_GOROUTINE = 4 };
 
 struct action {

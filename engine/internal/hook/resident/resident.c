@@ -147,7 +147,7 @@ static int recall(u64 hash) {
 // A second either way, since the clock counts whole ones, and may be set back.
 static inline int lease_holds(void) { return (u64)(HEADER->time(0) - CONTROL->lease + 1) <= 2; }
 
-// After the loader has changed its libraries, xtop gets some naps of 10 ms to hook them.
+// Before new code can run, xtop gets some naps of 10 ms to hook it.
 static __attribute__((noinline)) void await_xtop(u64 naps) {
     enum { WAIT, WAKE };
     struct control *c = CONTROL;
@@ -161,6 +161,12 @@ static __attribute__((noinline)) void await_xtop(u64 naps) {
         long nap[2] = {0, 10000000};
         system_call(SYS_FUTEX, (u64)&c->served, WAIT, served, (u64)nap);
     }
+}
+
+static __attribute__((noinline)) void announce_exec(u64 path) {
+    u64 index = __sync_fetch_and_add(&CONTROL->announced, 1) % EXECS;
+    CONTROL->execs[index].path = path;
+    CONTROL->execs[index].pid = (u64)system_call(SYS_GETPID, 0, 0, 0, 0);
 }
 
 static inline u64 goroutine_top(const struct hit *hit) { return ((const u64 *)goroutine(hit))[1]; }
@@ -229,7 +235,10 @@ static inline void act(struct hit *hit, struct slot *s, const struct table *t, c
         if (CONTROL->links[a->link].generation != a->generation) {
             continue;
         }
-        if (a->verb == AWAIT_XTOP) {
+        if (a->verb >= AWAIT_XTOP) {
+            if (a->verb == ANNOUNCE_EXEC) {
+                announce_exec(first_argument(hit));
+            }
             await_xtop(a->cookie);
             continue;
         }
