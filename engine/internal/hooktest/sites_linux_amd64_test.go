@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"xtop/engine"
+	"xtop/internal/testenv"
 )
 
 func onEachLibc(t *testing.T, test func(*testing.T, *subject, rig)) {
@@ -156,11 +157,12 @@ func TestAwkwardFunctionsAreCountedOrRefused(t *testing.T) {
 	link := must(r.Hook(r.at("count", engine.Entry, "tiny", 0), r.at("count", engine.Entry, "looper", 1)))
 	s.do("odd", 100)
 	places := link.Places()
-	if len(places) != 2 || places[0].Err == nil {
-		t.Fatalf("got %v, want two places, with tiny refused", places)
+	if len(places) != 2 || slices.ContainsFunc(places, func(p engine.Place) bool { return p.Name == "tiny" && p.Err == nil && !p.InKernel }) {
+		t.Fatalf("got %v, want two places, and no patch in tiny", places)
 	}
 	for _, p := range places {
 		if p.Err == nil {
+			testenv.Eventually(t, "the hits of "+p.Name, func() bool { return r.tally(uint32(p.Hook)).hits >= 100 })
 			r.expect(t, uint32(p.Hook), 100)
 		} else if r.expect(t, uint32(p.Hook), 0); !strings.Contains(p.Err.Error(), "cannot patch") {
 			t.Errorf("%s is refused with %q", p.Name, p.Err)
