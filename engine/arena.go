@@ -37,9 +37,3 @@ func (a *Arena) size() int { return len(a.memory.Bytes) }
 
 // release frees what a process held when it died or called exec. pid is its id in its own namespace.
 func (a *Arena) release(pid int) { a.memory.Release(pid) }
-
-// reserve sets aside zeroed pages for the arena's lifetime.
-func (a *Arena) reserve(size int) (offset int, memory []byte, err error) {
-	e, err := a.memory.Allocate(size)
-	return e.Start, a.memory.Bytes[e.Start:][:e.Size], err
-}

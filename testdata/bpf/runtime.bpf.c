@@ -288,4 +288,11 @@ int take_stack(__u64 *ctx) {
 SEC("tracepoint/syscalls/sys_enter_read")
 int take_event_stack(void *ctx) { return (int)xtop_output_sample(ctx, &big_ring, "label", 5, 4096); }
 
+// Samples the stack, labelled with what frame pointers say of it.
+SEC("uprobe")
+int take_both(void *ctx) {
+    bpf_get_stack(ctx, bytes, 16, BPF_F_USER_STACK);
+    return (int)xtop_output_sample(ctx, &big_ring, bytes, 16, 4096);
+}
+
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

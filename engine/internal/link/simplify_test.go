@@ -27,10 +27,10 @@ func TestSimplifyKeepsTheMeaning(t *testing.T) {
 		var functions []body
 		for _, f := range all {
 			functions = append(functions, body(p[f.Start:f.End]).rewrite(func(at int, in insn.Instruction) body {
-				switch target, _ := in.Target(f.Start + at); {
-				case in.Op == insn.Filler:
+				switch target, _ := in.Target(f.Start + at); in.Op {
+				case insn.Filler:
 					return nil
-				case in.Op == insn.Call:
+				case insn.Call:
 					return body{call(slices.IndexFunc(all, func(f insn.Function) bool { return f.Start == target }))}
 				}
 				return body{in}

@@ -25,7 +25,11 @@ INLINE int is_modifier(u8 c) { return (c >= '0' && c <= '9') || c == '+' || c ==
 OUTLINE u64 find_strings(const u8 *format, u64 size, u64 count) {
     u64 strings = 0;
     for (u64 at = 0, value = 0; at + 1 < size && format[at] && value < count; at++) {
-        if (format[at] != '%' || format[++at] == '%') {
+        if (format[at] != '%') {
+            continue;
+        }
+        at++;
+        if (format[at] == '%') {
             continue;
         }
         while (at + 1 < size && is_modifier(format[at])) {
