@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"xtop/internal/target"
@@ -39,6 +40,7 @@ func kernelCollector(
 			config := syscalls.Config{
 				Job: r.job, Stacks: r.stacks, Sink: r.sink, Budget: r.budget,
 				Held: r.command != nil && !r.released.Load(), Started: r.started,
+				MayHook: slices.Contains(r.options.Probes, name) && !r.options.NoInject,
 			}
 			if r.options.Budget >= 1 {
 				config.Budget = 0

@@ -15,7 +15,7 @@ import (
 var object []byte
 
 var probe = latency.Probe{
-	Name: "syscalls", Object: object, RingSize: 2 << 20, Describe: describe,
+	Name: "syscalls", Object: object, RingSize: 2 << 20, Describe: describe, Fallback: runHooked,
 	Fields:    []string{"task_struct.files", "files_struct.fdt", "fdtable.max_fds", "fdtable.fd"},
 	Configure: func(spec *ebpf.CollectionSpec) error { return spec.Variables["traits"].Set(traits()) },
 	Attach: func(o *capture.Object, _ *target.Job) (latency.Switches, error) {

@@ -23,6 +23,8 @@ const (
 	executes
 	neverReturns
 	neverFails
+	freesFirst
+	freesSecond
 
 	calls  = 512
 	compat = 1024
@@ -47,6 +49,8 @@ var callsWith = map[uint16]string{
 	executes:      "execve execveat",
 	neverReturns:  "exit exit_group",
 	neverFails:    "rt_sigreturn",
+	freesFirst:    "close",
+	freesSecond:   "dup2 dup3",
 }
 
 var names = sync.OnceValue(func() []string {

@@ -21,6 +21,8 @@ enum trait {
     EXECUTES = 1 << 9,
     NEVER_RETURNS = 1 << 10,
     NEVER_FAILS = 1 << 11,
+    FREES_FIRST = 1 << 12, // the descriptor will mean something else
+    FREES_SECOND = 1 << 13,
 };
 
 #define CALLS 512
@@ -28,7 +30,7 @@ enum trait {
 #define MAP_ANONYMOUS 0x20
 #define FUTEX_COMMAND 0x7f
 
-const volatile __u16 traits[CALLS] = {};
+__u16 traits[CALLS] SEC(".data.traits") = {};
 
 static __always_inline __u16 op_of(__u64 number, int compat) { return (number < CALLS ? number : CALLS) + (compat ? COMPAT : 0); }
 

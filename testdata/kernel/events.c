@@ -253,6 +253,21 @@ static void disk(void) {
     write_direct(fd, buffer);
 }
 
+// Does a little of everything for over a second, without being told to start.
+static void loop(void) {
+    char byte;
+    int fd = cold_file(16);
+    for (int round = 0; round < 60; round++) {
+        for (int i = 0; i < 10; i++) {
+            MUST(pread(fd, &byte, 1, 0));
+        }
+        look_for_missing();
+        touch_fresh(fresh_memory(100), 100);
+        nap(20000000);
+    }
+    _exit(0);
+}
+
 static int retransmits_of(int fd) {
     struct tcp_info info;
     socklen_t size = sizeof info;
@@ -301,7 +316,7 @@ int main(int argc, char **argv) {
         void (*play)(void);
     } scenes[] = {
         {"calls", calls}, {"family", family},           {"storm", storm},       {"faults", faults},
-        {"disk", disk},   {"retransmits", retransmits}, {"overfill", overfill},
+        {"disk", disk},   {"retransmits", retransmits}, {"overfill", overfill}, {"loop", loop},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; argc == 3 && i < sizeof scenes / sizeof *scenes; i++) {

@@ -32,7 +32,7 @@ func (c Counters) Run(ctx context.Context, config Config, reason error) error {
 	})
 	before := c.read(config.Job)
 	config.Started()
-	ticks := time.NewTicker(interval)
+	ticks := time.NewTicker(interval / 2)
 	defer ticks.Stop()
 	for ctx.Err() == nil {
 		select {

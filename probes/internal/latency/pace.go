@@ -72,6 +72,11 @@ func (p *Pacer) Scale(interval, window, spent time.Duration) float64 {
 	return 1 + float64(max(interval-window, 0))/float64(window)/(1-lost)
 }
 
+// Changed reports whether a duty differs enough from the last one shown for the user to be told.
+func Changed(shown, duty float64) bool {
+	return (duty == 1) != (shown == 1) || duty >= 2*shown || duty <= shown/2
+}
+
 // StackGap returns the average time between stacks.
 func (p *Pacer) StackGap() time.Duration {
 	const shortest, longest = time.Millisecond, 200 * time.Millisecond

@@ -32,6 +32,8 @@ type Config struct {
 	Budget float64
 	// Held is set while the job's root is a copy of xtop that has yet to become the command.
 	Held bool
+	// MayHook lets a probe that the kernel refuses work from inside the target, if it can.
+	MayHook bool
 	// Started, if set, is called once the probe is on, or cannot be.
 	Started func()
 }

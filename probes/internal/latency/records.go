@@ -18,10 +18,8 @@ const (
 // Untimed is the bucket of cases that have no duration.
 const Untimed = 0xffff
 
-const (
-	otherObjects = 1
-	pipes        = 2
-)
+// pipes is the object that stands for all of them.
+const pipes = 2
 
 // A Key says which cases a Cell counts.
 type Key struct {

@@ -160,7 +160,7 @@ func (w *windows) open(now recorder.Time) error {
 
 // report says when the probe begins or ceases to run in windows, or their share has changed much.
 func (w *windows) report(share float64) {
-	if (share == 1) == (w.shownShare == 1) && share < 2*w.shownShare && share > w.shownShare/2 {
+	if !Changed(w.shownShare, share) {
 		return
 	}
 	if w.shownShare = share; share == 1 {
