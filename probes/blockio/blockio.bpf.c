@@ -45,6 +45,7 @@ int on_queue(struct bpf_raw_tracepoint_args *ctx) {
     if (op == WRITE && !queued.bytes) {
         queued.key.op = FLUSH;
     }
+    queued.key.whole = in_no_window();
     queued.key.object = mix(disk, kernel_u64(disk + fields.disk_name));
     name_text(queued.key.object, FORM_TEXT, disk + fields.disk_name);
     queued.began = begin_time();

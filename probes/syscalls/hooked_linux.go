@@ -80,7 +80,7 @@ func runHooked(ctx context.Context, config Config, reason error) (err error) {
 	defer func() { err = errors.Join(err, job.Close()) }()
 	h := &hooker{
 		Collector: collect.New(collect.Config{Probe: "syscalls", Job: config.Job, Stacks: config.Stacks, Sink: config.Sink, Budget: config.Budget}),
-		reason:    reason, members: hooked.Members{Job: config.Job}, pacer: latency.NewPacer(config.Budget),
+		reason:    reason, members: hooked.Members{Job: config.Job}, pacer: latency.NewPacer(config.Budget, config.Held),
 		summary: latency.Summary{Describe: describe, Sink: config.Sink},
 	}
 	if h.instance, err = job.Arena().Instantiate(object, nil); err != nil {

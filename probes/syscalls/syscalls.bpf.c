@@ -64,7 +64,7 @@ static __always_inline void begin_call(__u32 pid, __u64 number) {
     __u64 second = regs->rsi;
     __u64 fifth = regs->r8;
     asm volatile("" : "+r"(first), "+r"(second), "+r"(fifth)); // or the compiler picks an address, which the verifier forbids
-    call->key = (struct key){.pid = pid, .op = op, .request = request_of(is, second)};
+    call->key = (struct key){.pid = pid, .op = op, .request = request_of(is, second), .whole = in_no_window()};
     if (is & FD_FIRST || (is & MAPS_FILE && !(regs->r10 & MAP_ANONYMOUS))) {
         call->key.object = name_descriptor(is & FD_FIRST ? first : fifth);
     }

@@ -19,7 +19,8 @@ struct key {
     __u32 request;
     __u16 op;
     __u16 bucket;
-    __u32 error;
+    __u16 error;
+    __u16 whole; // it began while every case was followed, so it stands for no others
 };
 
 struct cell {

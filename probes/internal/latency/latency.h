@@ -52,6 +52,8 @@ static __always_inline __u32 followed_process(void) {
     return bpf_map_lookup_elem(&members, &pid) ? pid : 0;
 }
 
+static __always_inline int in_no_window(void) { return control.open_until == ~0ULL >> 1; }
+
 // begin_time returns the time, or 0 once the window has closed.
 static __always_inline __u64 begin_time(void) {
     __u64 now = bpf_ktime_get_ns();

@@ -27,7 +27,7 @@ const (
 )
 
 // others stands for the objects that have no row of their own.
-const others = "(others)"
+const others = "(the rest)"
 
 // parseName puts the data of a name record into words.
 func parseName(form uint16, data []byte) string {

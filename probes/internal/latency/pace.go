@@ -6,16 +6,17 @@ const (
 	// idleLoad is the least that a job is taken to use of a core. One that mostly waits has time to spare.
 	idleLoad = 0.25
 	// stackShare is the part of the budget that is kept for stacks.
-	stackShare = 0.2
-	stackCost  = 15 * time.Microsecond
-	// firstCredit lets a short command be counted exactly, whatever its rate.
+	stackShare  = 0.2
+	stackCost   = 15 * time.Microsecond
 	firstCredit = 3 * time.Millisecond
+	// startCredit lets a command's start, which is one burst, be counted exactly.
+	startCredit = 40 * time.Millisecond
 	maxSavings  = 2 // seconds of allowance
 	maxDebt     = 10
 	// windowMargin pays for the ends that are awaited after a window, and for attaching.
 	windowMargin = 1.4
-	// With more than this, windows save too little to be worth their error.
-	maxDuty = 0.5
+	// maxDuty leaves time for those ends.
+	maxDuty = 1.0 / 3
 )
 
 // A Pacer decides for what share of the time a probe may run.
@@ -23,12 +24,17 @@ type Pacer struct {
 	budget float64 // 0 for no limit
 	load   float64 // of the job, in cores
 	credit time.Duration
+	paced  bool    // it runs in windows
 	rate   float64 // the probe's cost while it runs, in cores
 }
 
 // NewPacer returns a Pacer for that share of the job's CPU time. A budget of 0 sets no limit.
-func NewPacer(budget float64) *Pacer {
-	return &Pacer{budget: budget, load: idleLoad, credit: firstCredit}
+func NewPacer(budget float64, starting bool) *Pacer {
+	p := &Pacer{budget: budget, load: idleLoad, credit: firstCredit}
+	if starting {
+		p.credit = startCredit
+	}
+	return p
 }
 
 // SetLoad tells how many cores the job has lately used.
@@ -39,8 +45,8 @@ func (p *Pacer) allowed() float64 { return p.budget * (1 - stackShare) * p.load 
 // Observe takes what the probe has spent since the last call, of which time it ran for open.
 func (p *Pacer) Observe(elapsed, open, spent time.Duration) {
 	second := time.Duration(p.allowed() * float64(time.Second))
-	p.credit += time.Duration(p.allowed()*float64(elapsed)) - spent
-	p.credit = min(max(p.credit, -maxDebt*second), max(maxSavings*second, firstCredit))
+	most := max(maxSavings*second, p.credit)
+	p.credit = min(max(p.credit+time.Duration(p.allowed()*float64(elapsed))-spent, -maxDebt*second), most)
 	if open > 0 {
 		p.rate = max(float64(spent)/float64(open), p.rate/2)
 	}
@@ -54,9 +60,11 @@ func (p *Pacer) Busy() bool { return p.budget > 0 && p.rate > p.allowed()/2 }
 
 // Duty returns the share of the next interval for which the probe may run: 1 for all of it.
 func (p *Pacer) Duty() float64 {
-	if p.budget == 0 || p.credit >= 0 && p.rate <= p.allowed() {
+	if p.budget == 0 || p.credit >= 0 && (p.rate <= p.allowed() || !p.paced) {
+		p.paced = false
 		return 1
 	}
+	p.paced = true
 	duty := min(p.allowed()/(p.rate*windowMargin), maxDuty)
 	if p.credit < 0 {
 		return duty / 2

@@ -151,7 +151,7 @@ func (p *Probe) Run(ctx context.Context, config Config) error {
 	c := collect.New(collect.Config{Probe: p.Name, Job: config.Job, Stacks: config.Stacks, Sink: config.Sink})
 	defer c.Finish()
 	r := newReader(p, c, object)
-	w := &windows{reader: r, pacer: NewPacer(config.Budget)}
+	w := &windows{reader: r, pacer: NewPacer(config.Budget, config.Held)}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var stream *capture.Stream
@@ -173,7 +173,10 @@ func (p *Probe) Run(ctx context.Context, config Config) error {
 	if err != nil {
 		return fmt.Errorf("map the probe's settings: %w", err)
 	}
-	defer func() { _ = unix.Munmap(shared) }()
+	defer func() {
+		object.Detach() // which writes to them
+		_ = unix.Munmap(shared)
+	}()
 	r.control = (*control)(unsafe.Pointer(&shared[0]))
 
 	if config.Held {

@@ -26,7 +26,7 @@ type Key struct {
 	Object       uint64
 	PID, Request uint32
 	Op, Bucket   uint16
-	Errno        uint32
+	Errno, Whole uint16
 }
 
 // A Cell adds up cases.

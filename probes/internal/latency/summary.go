@@ -69,9 +69,10 @@ func (s *Summary) Flush(end recorder.Time, scale float64) {
 		o.Detail = s.details.admit(o.Detail)
 		return o
 	}
-	for _, calls := range s.rows(operation) {
-		calls.Time = end
-		scaleUp(calls, scale)
+	for _, calls := range s.rows(operation, scale > 1) {
+		if calls.Time = end; calls.Estimated {
+			scaleUp(calls, scale)
+		}
 		s.Sink.Emit(calls)
 	}
 	s.cells = s.cells[:0]
@@ -110,10 +111,11 @@ func (s *Summary) shownNames() map[kind]map[string]string {
 
 type rowKey struct {
 	recorder.Operation
-	pid uint32
+	pid       uint32
+	estimated bool
 }
 
-func (s *Summary) rows(operation func(kind, string) recorder.Operation) []*recorder.Calls {
+func (s *Summary) rows(operation func(kind, string) recorder.Operation, sampled bool) []*recorder.Calls {
 	cells, weights := map[rowKey][]namedCell{}, map[rowKey]weight{}
 	type named struct {
 		kind   kind
@@ -126,7 +128,7 @@ func (s *Summary) rows(operation func(kind, string) recorder.Operation) []*recor
 			o = operation(c.kind(), c.object)
 			operations[named{c.kind(), c.object}] = o
 		}
-		key := rowKey{o, c.PID}
+		key := rowKey{o, c.PID, sampled && c.Whole == 0}
 		cells[key], weights[key] = append(cells[key], c), weights[key].plus(weight{c.Total, c.Count})
 	}
 	keys := slices.SortedFunc(maps.Keys(cells), func(a, b rowKey) int { return weights[b].compare(weights[a]) })
@@ -138,7 +140,7 @@ func (s *Summary) rows(operation func(kind, string) recorder.Operation) []*recor
 			into.pid = 0
 		}
 		if byKey[into] == nil {
-			byKey[into] = &recorder.Calls{Operation: key.Operation, PID: int(into.pid)}
+			byKey[into] = &recorder.Calls{Operation: key.Operation, PID: int(into.pid), Estimated: key.estimated}
 			rows = append(rows, byKey[into])
 		}
 		for _, c := range cells[key] {
@@ -172,11 +174,7 @@ func addCell(calls *recorder.Calls, c namedCell) {
 
 // scaleUp leaves the buckets as they were measured: they are a sample of the count.
 func scaleUp(calls *recorder.Calls, scale float64) {
-	if scale <= 1 {
-		return
-	}
 	times := func(n int64) int64 { return int64(math.Round(float64(n) * scale)) }
-	calls.Estimated = true
 	calls.Count, calls.Bytes, calls.Total = times(calls.Count), times(calls.Bytes), time.Duration(times(int64(calls.Total)))
 	for i := range calls.Errors {
 		calls.Errors[i].Count = times(calls.Errors[i].Count)

@@ -67,8 +67,13 @@ func TestAWindowIsScaledAndItsBucketsAreNot(t *testing.T) {
 	s.Add(Key{Bucket: 3}, "", Cell{Count: 2, Total: 6, Bytes: 10})
 	s.Add(Key{Bucket: 5, Errno: 11}, "", Cell{Count: 1, Total: 5})
 	s.Add(Key{Bucket: Untimed}, "", Cell{Count: 1})
+	s.Add(Key{PID: 1, Whole: 1}, "", Cell{Count: 1})
 	s.Flush(1, 10)
-	c := testenv.EventsOf[*recorder.Calls](events)[0]
+	rows := testenv.EventsOf[*recorder.Calls](events)
+	if c := rows[1]; c.Estimated || c.Count != 1 {
+		t.Errorf("a call from before the windows became %+v", c)
+	}
+	c := rows[0]
 	if got := fmt.Sprint(c.Estimated, c.Count, c.Bytes, c.Total, c.Errors, c.Buckets); got != "true 40 100 110ns [{11 10}] [0 0 0 2 0 1]" {
 		t.Error(got)
 	}
@@ -77,7 +82,7 @@ func TestAWindowIsScaledAndItsBucketsAreNot(t *testing.T) {
 // cost is the probe's, in cores, while it runs.
 func simulate(budget float64, cost func(at time.Duration) float64) (spent, open float64) {
 	const length, step = 5 * time.Minute, 40 * time.Millisecond
-	p := NewPacer(budget)
+	p := NewPacer(budget, false)
 	p.SetLoad(1)
 	for at := time.Duration(0); at < length; {
 		duty, span := p.Duty(), 730*time.Millisecond

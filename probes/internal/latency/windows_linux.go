@@ -11,8 +11,8 @@ import (
 	"xtop/recorder"
 )
 
-// Time passes in intervals. A probe that fits its budget runs through all of each. Otherwise it opens a window at the
-// start, awaits the ends of what began in it for a while, and is detached for the rest: on a busy tracepoint even a
+// Time passes in intervals. A probe that fits its budget runs through all of each. Otherwise it opens one window in
+// each, awaits the ends of what began in it for a while, and is detached for the rest: on a busy tracepoint even a
 // program that returns at once costs too much.
 const (
 	firstInterval  = 400 * time.Millisecond
@@ -36,7 +36,8 @@ type windows struct {
 	began        recorder.Time // of the whole run
 	from, until  recorder.Time // of the interval
 	window       time.Duration // 0 while the probe runs all the time
-	opened       recorder.Time
+	opens        recorder.Time // the window
+	open         bool          // it has been opened
 	observed     recorder.Time
 	finished     *finished // the last interval, until its table is read
 	shownShare   float64
@@ -52,7 +53,7 @@ func (w *windows) start() error {
 	w.began = recorder.Now()
 	w.load.Read(w.collector.Job, w.began)
 	w.observed = w.began
-	err := w.open(w.began)
+	err := w.beginInterval(w.began)
 	w.until = w.began.Add(firstInterval)
 	return err
 }
@@ -74,9 +75,15 @@ func (w *windows) advance() (time.Duration, error) {
 	if w.window == 0 {
 		w.observe(now)
 	}
-	if now >= w.until || w.window == 0 && w.pacer.Overdrawn() {
+	if now >= w.until && w.open && now >= w.opens.Add(w.window) || w.window == 0 && w.pacer.Overdrawn() {
 		w.endInterval(now)
-		return settling, w.open(now)
+		return settling, w.beginInterval(now)
+	}
+	if !w.open && now >= w.opens {
+		if err := w.openWindow(); err != nil {
+			return 0, err
+		}
+		now = w.opens
 	}
 	return max(w.nextStep(now).Sub(now), time.Millisecond), nil
 }
@@ -89,7 +96,10 @@ func (w *windows) nextStep(now recorder.Time) recorder.Time {
 		}
 		return w.until
 	}
-	closes := w.opened.Add(w.window)
+	if !w.open {
+		return w.opens
+	}
+	closes := w.opens.Add(w.window)
 	if now < closes {
 		return closes
 	}
@@ -97,10 +107,7 @@ func (w *windows) nextStep(now recorder.Time) recorder.Time {
 	if tail := closes.Add(tailWindows * w.window); now < tail {
 		return min(tail, w.until)
 	}
-	if w.ends != nil {
-		turnOff(&w.ends)
-		w.control.window.Add(1)
-	}
+	w.Close()
 	return w.until
 }
 
@@ -123,12 +130,11 @@ func (w *windows) endInterval(now recorder.Time) {
 		w.pacer.SetLoad(cores)
 	}
 	if w.window != 0 {
-		w.finished.scale = w.pacer.Scale(now.Sub(w.from), max(min(w.window, now.Sub(w.opened)), shortestWindow), w.observe(now))
+		w.finished.scale = w.pacer.Scale(now.Sub(w.from), max(min(w.window, now.Sub(w.opens)), shortestWindow), w.observe(now))
 	}
 }
 
-// open begins an interval.
-func (w *windows) open(now recorder.Time) error {
+func (w *windows) beginInterval(now recorder.Time) error {
 	length, duty := interval, w.pacer.Duty()
 	if w.window = 0; duty < 1 {
 		// Of uneven length, so that they do not keep step with the job.
@@ -137,6 +143,16 @@ func (w *windows) open(now recorder.Time) error {
 	}
 	w.from, w.until = now, now.Add(length)
 	w.control.stackGap.Store(int64(w.pacer.StackGap()))
+	w.report(duty)
+	if w.window == 0 {
+		return w.openWindow()
+	}
+	// At the start, a window would fall in the very burst that ended the last interval.
+	w.open, w.opens = false, now.Add(rand.N(max(length-(1+tailWindows)*w.window, 1)))
+	return w.Close()
+}
+
+func (w *windows) openWindow() error {
 	if w.begins == nil {
 		w.control.closed.Store(1) // or a program that sees the old window's end could close the new one
 	}
@@ -147,14 +163,13 @@ func (w *windows) open(now recorder.Time) error {
 		return err
 	}
 	// The programs close the window themselves, so its length is exact however late xtop is.
-	w.opened = recorder.Now()
+	w.open, w.opens = true, recorder.Now()
 	if w.window == 0 {
 		w.control.openUntil.Store(math.MaxInt64)
 	} else {
-		w.control.openUntil.Store(int64(w.opened.Add(w.window)))
+		w.control.openUntil.Store(int64(w.opens.Add(w.window)))
 	}
 	w.control.closed.Store(0)
-	w.report(duty)
 	return nil
 }
 
@@ -195,7 +210,10 @@ func (w *windows) finish() {
 // Close detaches the programs.
 func (w *windows) Close() error {
 	turnOff(&w.begins)
-	turnOff(&w.ends)
+	if w.ends != nil {
+		turnOff(&w.ends)
+		w.control.window.Add(1)
+	}
 	return nil
 }
 
