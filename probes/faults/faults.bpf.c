@@ -86,10 +86,11 @@ int on_fault_end(struct bpf_perf_event_data *ctx) {
         note.key.request = mapping.file ? FILE_BACKED : ANONYMOUS;
         note.key.object = name_file(mapping.file);
     }
-    int slow = finish(&note, thread->fault_began, now, 0);
+    note.is_fast = !finish(&note, thread->fault_began, now, 0);
+    note.weight = graph_weight(now);
     thread->fault_began = 0;
     cost_end(cost);
-    if (slow) {
+    if (note.weight || !note.is_fast) {
         send_note(ctx, &note);
     }
     return 0;

@@ -34,7 +34,7 @@ const (
 var operations = [...]string{"minor fault", "major fault", "page allocation", "direct reclaim", "cgroup reclaim", "compaction"}
 
 var probe = latency.Probe{
-	Name: "faults", Object: object, RingSize: 1 << 20, Attach: attach, Describe: describe,
+	Name: "faults", Object: object, RingSize: 1 << 20, Attach: attach, Describe: describe, Graph: recorder.AmountFaults,
 	// The second came with the helper that finds a mapping, in Linux 5.17.
 	Fields:       []string{"vm_area_struct.vm_file", "mmap_unlock_irq_work.mm?"},
 	KernelFrames: func(op uint16) bool { return op >= allocation },

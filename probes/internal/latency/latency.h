@@ -67,7 +67,7 @@ static __always_inline __u64 begin_time(void) {
 #include "cells.h"
 
 // How many stacks may be taken ahead of the average rate. Each rank leaves room for those above it.
-enum rank { FOR_OBJECT = 32, FOR_OPERATION = 128, FOR_STALL = 160 };
+enum rank { FOR_GRAPH = 8, FOR_OBJECT = 32, FOR_OPERATION = 128, FOR_STALL = 160 };
 
 static __always_inline int stack_allowed(__u64 now, __u64 rank) {
     __u64 due = control.stacks_due > now ? control.stacks_due : now;
@@ -77,6 +77,25 @@ static __always_inline int stack_allowed(__u64 now, __u64 rank) {
     }
     control.stacks_due = due + control.stack_gap;
     return 1;
+}
+
+__u32 graph_step = 1;
+
+// graph_weight picks cases at random for a flame graph, as many as can be afforded, and returns how many the pick stands
+// for, or 0. The odds change only between picks, so the weights add up to the count.
+static __always_inline __u32 graph_weight(__u64 now) {
+    __u32 step = graph_step;
+    if (step > 1 && control.stacks_due < now) {
+        graph_step = step /= 2;
+    }
+    if (bpf_get_prandom_u32() & (step - 1)) {
+        return 0;
+    }
+    if (!stack_allowed(now, FOR_GRAPH) && step < 1 << 20) {
+        graph_step = step * 2;
+        control.stacks_due += control.stack_gap;
+    }
+    return step;
 }
 
 struct record {
@@ -131,6 +150,8 @@ struct note {
     __u64 duration;
     __u64 origin;  // if not 0, the stack begins something whose outcome comes later
     __u64 address; // or another number that the probe puts into words
+    __u32 weight;  // the cases that the stack stands for in a flame graph, or 0
+    __u32 is_fast; // it was taken for that graph only
 };
 
 static __always_inline int send_note(void *ctx, const struct note *note) {

@@ -54,6 +54,8 @@ type Probe struct {
 	// Attach attaches what runs all the time, and returns the rest. job is nil when the probe is only tried.
 	Attach   func(o *capture.Object, job *target.Job) (Switches, error)
 	Describe Describer
+	// Graph is the kind of the stacks that come with a weight.
+	Graph recorder.AmountKind
 	// Explain, if set, puts the number that came with a slow case into words.
 	Explain func(op uint16, number uint64) string
 	// KernelFrames, if set, says for which operations they are worth keeping.

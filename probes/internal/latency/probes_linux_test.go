@@ -76,6 +76,16 @@ func TestPageFaults(t *testing.T) {
 	}
 	s.expect("major fault", s.dir+"/cold", 16, 0)
 	s.caseThrough("major fault", s.dir+"/cold", "_start", "main", "read_cold")
+	// Each of the few stacks stands for up to hundreds of faults, so their sum is rough.
+	var touched, stacks int64
+	for _, a := range testenv.EventsOf[*recorder.Amount](&s.events) {
+		if stacks++; a.Kind == recorder.AmountFaults && strings.Contains(strings.Join(testenv.Names(a.Stack), ";"), "touch_fresh") {
+			touched += a.Value
+		}
+	}
+	if t.Logf("%d stacks put %d faults in touch_fresh", stacks, touched); touched < 50 || touched > 10000 {
+		t.Error("want about 1000")
+	}
 	if got := s.row("page allocation", anyDetail).Bytes / 4096; got < 1016 || got > 1100 {
 		t.Errorf("%d pages were allocated, want 1016 and their page tables", got)
 	}

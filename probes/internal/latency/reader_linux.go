@@ -2,6 +2,7 @@ package latency
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"unsafe"
 
@@ -29,6 +30,7 @@ type reader struct {
 	names   recent[string]
 	texts   recent[string] // by thread, for its next stack
 	origins recent[recorder.SlowCall]
+	amounts []recorder.Amount // until their interval's scale is known
 	trimmer capture.Trimmer
 	keys    []Key
 	cells   []Cell
@@ -85,6 +87,14 @@ func (r *reader) takeCapture(c *capture.Capture) {
 	c.Input.PythonCaptured = true
 	slow := recorder.SlowCall{Time: c.Input.Time, PID: c.Process.PID, TID: c.Input.TID, Stack: r.collector.Stack(c.Process, &c.Input)}
 	slow.Stack.Frames = slices.Clone(slow.Stack.Frames)
+	if n.Weight != 0 {
+		r.amounts = append(r.amounts, recorder.Amount{
+			Time: slow.Time, PID: slow.PID, TID: slow.TID, Kind: r.probe.Graph, Value: int64(n.Weight), Stack: slow.Stack,
+		})
+	}
+	if n.IsFast != 0 {
+		return
+	}
 	if n.Origin != 0 {
 		r.origins.put(n.Origin, slow)
 		return
@@ -101,6 +111,18 @@ func (r *reader) addCase(n note, slow recorder.SlowCall) {
 		slow.Note = r.probe.Explain(n.Key.Op, n.Number)
 	}
 	r.summary.AddCase(n.Key, r.name(n.Key.Object), slow)
+}
+
+func (r *reader) flushAmounts(end recorder.Time, scale float64) {
+	r.amounts = slices.DeleteFunc(r.amounts, func(a recorder.Amount) bool {
+		if a.Time > end {
+			return false
+		}
+		a.Value = int64(math.Round(float64(a.Value) * scale))
+		a.Sampled = a.Value > 1
+		r.collector.Sink.Emit(&a)
+		return true
+	})
 }
 
 // empty moves the cells of a table that is not being filled into the summary.

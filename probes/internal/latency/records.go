@@ -37,10 +37,11 @@ type Cell struct {
 }
 
 type note struct {
-	Key      Key
-	Duration time.Duration
-	Origin   uint64
-	Number   uint64
+	Key            Key
+	Duration       time.Duration
+	Origin         uint64
+	Number         uint64
+	Weight, IsFast uint32
 }
 
 type outcome struct {

@@ -178,8 +178,13 @@ func (w *windows) report(share float64) {
 	if !Changed(w.shownShare, share) {
 		return
 	}
-	if w.shownShare = share; share == 1 {
+	const remedy = "Count every case with --budget 100"
+	before := w.shownShare
+	if w.shownShare = share; share == 1 && before == 0 {
 		w.collector.Status(recorder.ProbeOK, "", "", "")
+		return
+	} else if share == 1 {
+		w.collector.Status(recorder.ProbeOK, "", "to keep to the budget it ran in windows for a while, whose counts are scaled up", remedy)
 		return
 	}
 	part := fmt.Sprintf("%.2g%%", 100*share)
@@ -187,12 +192,13 @@ func (w *windows) report(share float64) {
 	if w.switches.Ends != nil {
 		cause += "; what lasts over " + format.Duration(tailWindows*w.window) + " may not be timed"
 	}
-	w.collector.Status(recorder.ProbeOK, part+" of the time", cause, "Count every case with --budget 100")
+	w.collector.Status(recorder.ProbeOK, part+" of the time", cause, remedy)
 }
 
 func (w *windows) flush() error {
 	err := w.empty(w.finished.table)
 	w.summary.Flush(w.finished.end, w.finished.scale)
+	w.flushAmounts(w.finished.end, w.finished.scale)
 	w.finished = nil
 	return err
 }
