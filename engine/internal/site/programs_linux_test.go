@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
-	"time"
 
 	"xtop/engine/internal/site/x86"
 	"xtop/internal/testenv"
@@ -61,6 +61,17 @@ func BenchmarkCoverage(b *testing.B) {
 	}
 }
 
+// reportCPU returns a function that reports the CPU time since, which a busy machine changes far less than the wall's.
+func reportCPU(b *testing.B) func() {
+	now := func() int64 {
+		var usage syscall.Rusage
+		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+		return usage.Utime.Nano() + usage.Stime.Nano()
+	}
+	start := now()
+	return func() { b.ReportMetric(float64(now()-start)/1e6/float64(b.N), "cpu-ms") }
+}
+
 // BenchmarkFirstPlan times all that attaching asks of a file that has not been read yet.
 func BenchmarkFirstPlan(b *testing.B) {
 	for _, c := range [][2]string{
@@ -69,13 +80,13 @@ func BenchmarkFirstPlan(b *testing.B) {
 		{library(b, "libLLVM.so.19.1"), "llvm::PassBuilder::buildPerModuleDefaultPipeline"},
 	} {
 		b.Run(c[1], func(b *testing.B) {
+			defer reportCPU(b)()
 			for b.Loop() {
 				f := open(b, c[0])
 				if plan := f.Plan(pointsOf(f, only(b, f, c[1]))); len(plan.Refused) > 0 {
 					b.Fatal(plan.Refused)
 				}
 			}
-			b.ReportMetric(float64(b.Elapsed())/float64(b.N)/float64(time.Millisecond), "ms")
 		})
 	}
 }
@@ -83,6 +94,7 @@ func BenchmarkFirstPlan(b *testing.B) {
 // BenchmarkSyscalls finds and plans every system call of glibc.
 func BenchmarkSyscalls(b *testing.B) {
 	path := library(b, "libc.so.6")
+	defer reportCPU(b)()
 	for b.Loop() {
 		f := open(b, path)
 		calls, _ := f.Syscalls()
