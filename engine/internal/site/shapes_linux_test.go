@@ -202,6 +202,16 @@ func TestGoCallsCountOnceOnGrowingStacks(t *testing.T) {
 	}
 }
 
+func TestFindsFunctionsOfEachLanguage(t *testing.T) {
+	t.Parallel()
+	for _, toy := range testenv.Toys {
+		f := open(t, toy.Build(t))
+		if points := pointsOf(f, only(t, f, toy.Prefix+"step")); len(points) < 2 || len(f.Plan(points).Refused) > 0 {
+			t.Errorf("%s: points %v, refused %v", toy.Name, points, f.Plan(points).Refused)
+		}
+	}
+}
+
 func TestLibc(t *testing.T) {
 	t.Parallel()
 	f := open(t, library(t, "libc.so.6"))
