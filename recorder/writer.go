@@ -140,7 +140,7 @@ func (w *Writer) Emit(e Event) {
 		w.samples++
 	case *Launch:
 		s.addLaunch(e, w.lane(wire.Lane{PID: e.PID, TID: e.TID, GPU: e.GPU, Stream: e.Stream}))
-		w.launches++
+		w.launches += s.launches[len(s.launches)-1].Calls()
 	case *Reading:
 		s.addReading(e, w.orNow(e.Time))
 	case *Calls:

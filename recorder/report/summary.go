@@ -33,6 +33,7 @@ type summary struct {
 	CacheMisses *float64 `json:"cache_misses_per_1000_instructions"`
 
 	LaunchCount *int64         `json:"launch_count"`
+	CountExact  bool           `json:"launch_count_exact"`
 	TimedCount  int64          `json:"launches_timed"`
 	Estimated   bool           `json:"launches_estimated"`
 	GPUTime     *time.Duration `json:"gpu_ns"`
@@ -86,7 +87,7 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: to.Sub(from), only: f.Who(), gaps: o.Gaps(),
 		Samples: profile.Samples, CompleteStacks: profile.Complete, CutStacks: map[string]int64{},
 		CPUTime:     optional(profile.CPUTime, o.Samples > 0 || !o.Blind("cpu")),
-		LaunchCount: optional(work.Count, o.Launches > 0 || !o.Blind("cuda")), TimedCount: work.Timed, Estimated: work.Estimated,
+		LaunchCount: optional(work.Count, o.Launches > 0 || !o.Blind("cuda")), CountExact: work.CountExact, TimedCount: work.Timed, Estimated: work.Estimated,
 		GPUTime: optional(work.RunTotal, work.Timed > 0), ClockSlack: nonZero(o.ClockSlack),
 		Lost: o.Lost, Trimmed: o.Trimmed, Truncated: o.Truncated, Damaged: o.Damaged,
 		Losses: []loss{}, Probes: []probe{}, GPUs: []device{}, Notices: []notice{},
@@ -154,8 +155,8 @@ func (s summary) writeText(w io.Writer) {
 		line("counters", "%s instructions per cycle, %s cache misses per 1,000 instructions", show(s.IPC, ratio), show(s.CacheMisses, ratio))
 	}
 	if s.LaunchCount != nil && *s.LaunchCount > 0 {
-		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(*s.LaunchCount), s.Estimated),
-			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), query.Launches{Count: *s.LaunchCount, Timed: s.TimedCount, Estimated: s.Estimated}.TimedShare())
+		line("launches", "%s (%s of GPU); %s timed", estimate(format.Count(*s.LaunchCount), !s.CountExact),
+			estimate(show(s.GPUTime, format.Duration), s.Estimated && s.GPUTime != nil), query.Launches{Count: *s.LaunchCount, Timed: s.TimedCount, CountExact: s.CountExact}.TimedShare())
 	}
 	line("lost", "%s", format.Count(s.Lost))
 	for _, l := range s.Losses {

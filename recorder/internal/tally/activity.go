@@ -45,7 +45,7 @@ func (a *Activity) AddSamples(samples []wire.Sample) {
 // AddLaunches counts launches.
 func (a *Activity) AddLaunches(launches []wire.Launch) {
 	for i := range launches {
-		a.at(launches[i].At).Launches++
+		a.at(launches[i].At).Launches += uint64(launches[i].Calls())
 	}
 }
 

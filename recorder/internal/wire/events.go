@@ -115,6 +115,14 @@ type Launch struct {
 	Flags                   LaunchFlags
 }
 
+// Calls returns how many launches l records: one, unless it is a batch.
+func (l *Launch) Calls() int64 {
+	if l.Flags&Batch != 0 {
+		return int64(l.Weight / UnitWeight)
+	}
+	return 1
+}
+
 // launchHistory is the last launch of each lane, in few enough slots to need no map. Lanes that share a slot only
 // predict each other badly.
 type launchHistory [64]struct {
