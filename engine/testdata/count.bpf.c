@@ -13,7 +13,7 @@ struct {
 } calls SEC(".maps");
 
 SEC("uprobe")
-int count(void *ctx) {
+int count(void) {
     __u32 zero = 0;
     __u64 *n = bpf_map_lookup_elem(&calls, &zero);
     if (n) {

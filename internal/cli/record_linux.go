@@ -145,7 +145,8 @@ func (r *recording) collect() error {
 // warnOfFunctions spares the user the wait for the summary, when a name is misspelt.
 func (r *recording) warnOfFunctions() {
 	for _, status := range r.Statuses() {
-		if status.Name == recorder.FunctionProbe && status.State == recorder.ProbeDegraded && r.warned == "" {
+		short := status.State == recorder.ProbeDegraded || status.State == recorder.ProbeUnavailable
+		if status.Name == recorder.FunctionProbe && short && r.warned == "" {
 			say(os.Stderr, "%s", strings.TrimSuffix(status.Cause+". "+status.Remedy, ". "))
 			r.warned = status.Cause
 		}

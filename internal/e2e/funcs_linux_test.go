@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -24,10 +26,11 @@ type callRow struct {
 	}
 }
 
-func (s shell) timed(file string) map[string]callRow {
+// timed returns the functions of r.xtop by name.
+func (s shell) timed() map[string]callRow {
 	s.Helper()
 	var view struct{ Rows []callRow }
-	s.decode(s.ok("report", file, "--view", "funcs", "--json"), &view)
+	s.decode(s.ok("report", "r.xtop", "--view", "funcs", "--json"), &view)
 	rows := map[string]callRow{}
 	for _, row := range view.Rows {
 		rows[row.Name] = row
@@ -35,8 +38,27 @@ func (s shell) timed(file string) map[string]callRow {
 	return rows
 }
 
+var builtCaller struct {
+	sync.Mutex
+	image []byte
+}
+
+// caller returns the program of testdata/funcs, which is compiled once.
 func (s shell) caller() string {
-	return testenv.Compile(s, "g++", "funcs/calls.cpp", "-O2", "-pthread")
+	s.Helper()
+	builtCaller.Lock()
+	defer builtCaller.Unlock()
+	if builtCaller.image == nil {
+		image, err := os.ReadFile(testenv.Compile(s, "g++", "funcs/calls.cpp", "-O2", "-pthread"))
+		if err != nil {
+			s.Fatal(err)
+		}
+		builtCaller.image = image
+	}
+	syscall.ForkLock.RLock() // another test's child must not hold the file open for writing when it is run
+	defer syscall.ForkLock.RUnlock()
+	s.write("calls", string(builtCaller.image))
+	return s.path("calls")
 }
 
 // unprivileged runs xtop as a user with no capabilities.
@@ -57,7 +79,7 @@ func TestFuncCountsAreExact(t *testing.T) {
 	s := newShell(t)
 	s.unprivileged("record", "-o", "r.xtop", "--probes", "funcs", "--func", "tick", "--func", "descend", "--func", "risky", "--func", "calls:nap",
 		"--func", "leave_for_good", "--", s.caller(), "threads", "family", "recursion", "risks", "naps", "exit")
-	rows := s.timed("r.xtop")
+	rows := s.timed()
 	for name, want := range map[string][2]int64{
 		"tick": {10_001_100, 0}, "descend": {5000, 0}, "risky": {800, 200}, "nap": {20, 0}, "leave_for_good": {0, 1},
 	} {
@@ -78,7 +100,7 @@ func TestFuncOnGoroutines(t *testing.T) {
 		t.Fatalf("%v\n%s", err, text)
 	}
 	r := s.unprivileged("record", "-o", "r.xtop", "--probes", "funcs", "--budget", "100", "--func", "main.handle", "--func", "main.deep", "--", "./goroutines")
-	rows := s.timed("r.xtop")
+	rows := s.timed()
 	if handle, deep := rows["main.handle"], rows["main.deep"]; r.stdout.String() != "1448500\n" ||
 		handle.Count != 1000 || deep.Count != 46_000 || handle.Unreturned+deep.Unreturned != 0 || handle.P50 < 1900*time.Microsecond {
 		t.Errorf("it printed %q, and has %+v", &r.stdout, rows)
@@ -88,7 +110,7 @@ func TestFuncOnGoroutines(t *testing.T) {
 func TestSlowCallsHavePythonStacks(t *testing.T) {
 	s := newShell(t)
 	s.ok("record", "-o", "r.xtop", "--func", "libc:usleep", "--", testenv.Tool(t, "python3"), testenv.Path(t, "testdata/funcs/naps.py"))
-	stack := s.slowestStack(s.timed("r.xtop")["usleep"])
+	stack := s.slowestStack(s.timed()["usleep"])
 	if s.contains(stack, "<module>;work;slow;"); !strings.HasPrefix(stack, "_start;") || !strings.HasSuffix(stack, ";usleep") {
 		t.Errorf("the stack is %s", stack)
 	}
@@ -127,8 +149,8 @@ func TestFuncOnARunningProcess(t *testing.T) {
 	r := s.start(testenv.AsNobody(s.command("record", "-o", "r.xtop", "--func", "tick", pid)))
 	s.awaitProbe("r.xtop", "funcs", "ok")
 	proceed()
-	if s.expect(r, 0); s.timed("r.xtop")["tick"].Count != 1000 {
-		t.Errorf("got %+v, want 1,000 calls", s.timed("r.xtop"))
+	if s.expect(r, 0); s.timed()["tick"].Count != 1000 {
+		t.Errorf("got %+v, want 1,000 calls", s.timed())
 	}
 }
 

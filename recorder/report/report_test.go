@@ -55,9 +55,10 @@ func session(t *testing.T) *query.Session {
 	for i, op := range []recorder.Operation{read, {Kind: recorder.CallSystem, Name: "read"}, {Name: "parse", Detail: "toy"}} {
 		calls := recorder.Calls{Operation: op, Time: r.At(time.Second), PID: 7}
 		calls.Observe(20*time.Microsecond, 0)
-		if i == 0 {
+		switch i {
+		case 0:
 			calls.Observe(3*time.Millisecond, 11)
-		} else if i == 2 {
+		case 2:
 			calls.Count, calls.Total, calls.Unreturned = 100, 0, 2
 		}
 		r.Emit(&calls)

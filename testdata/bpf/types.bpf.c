@@ -37,7 +37,7 @@ struct local {
 };
 
 SEC("uprobe")
-int send(void *ctx) {
+int send(void) {
     struct local *record = bpf_ringbuf_reserve(&ring, sizeof *record, 0);
     if (record) {
         record->on = true;

@@ -20,7 +20,7 @@ SEC("raw_tp/sched_switch")
 #else
 SEC("uprobe/calls:tick")
 #endif
-int count(void *ctx) {
+int count(void) {
     __u32 key = STEP != 1;
     __u64 *value = bpf_map_lookup_elem(&calls, &key);
 #ifndef UNSAFE

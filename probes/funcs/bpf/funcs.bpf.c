@@ -173,11 +173,10 @@ int leave(void *ctx) {
     if (!pair) {
         return 0;
     }
-    __u64 word = pair->call[0];
+    __u64 *place = (pair->call[0] & ~TIME_MASK) == tag ? &pair->call[0] : &pair->call[1];
+    __u64 word = *(volatile __u64 *)place;
     if ((word & ~TIME_MASK) == tag) {
-        pair->call[0] = 0;
-    } else if (word = pair->call[1], (word & ~TIME_MASK) == tag) {
-        pair->call[1] = 0;
+        *place = 0;
     } else {
         word = 0;
     }
