@@ -7,7 +7,7 @@ flags=(-- -I.)
 if [ -f "$(dirname "$file")/compile_flags.txt" ]; then
     flags=()
 elif [[ $file == *.bpf.c ]]; then
-    flags+=(--target=bpf -D__TARGET_ARCH_x86 "-I/usr/include/$(gcc -print-multiarch)")
+    flags+=(--target=bpf -D__TARGET_ARCH_x86= "-I/usr/include/$(gcc -print-multiarch)")
 fi
 if ! output=$(clang-tidy-19 --quiet "$file" "${flags[@]}" 2>&1); then
     echo "$output"

@@ -64,6 +64,29 @@ func TestProgramOutputIsShown(t *testing.T) {
 	s.press("esc", "j", "enter").want(`"a": 3`)
 }
 
+func TestAnInlinedFrameSaysWhyItIsNotTimed(t *testing.T) {
+	job := newScript(t, "toy")
+	module := &recorder.Module{Path: "/opt/libtoy.so", Symbols: inlining{}}
+	job.Emit(&recorder.Sample{PID: rootPID, TID: rootPID, Stack: recorder.Stack{Frames: []recorder.Frame{{Module: module, Addr: 16}}}})
+	job.pass(time.Second)
+	session := job.follow()
+	if err := job.SaveAs(job.path + ".copy"); err != nil { // which waits for the inlined calls
+		t.Fatal(err)
+	}
+	s := show(t, 120, 30, Config{Session: session}).press("/inner", "enter", "n", "f").want("inner is inlined here")
+	s.press("k", "f").want("Timing outer in libtoy.so")
+	if want := (command.TimeFunction{Library: "/opt/libtoy.so", Name: "outer"}); !slices.Equal(s.commands, []command.Command{want}) {
+		t.Errorf("sent %v", s.commands)
+	}
+}
+
+type inlining struct{}
+
+func (inlining) Function(uint64) recorder.Symbol { return recorder.Symbol{Name: "outer"} }
+func (inlining) Source(uint64) []recorder.Symbol {
+	return []recorder.Symbol{{Name: "inner"}, {Name: "outer"}}
+}
+
 func TestOneKeyStartsAndStopsTiming(t *testing.T) {
 	job := newTraining(t, 1).train(2)
 	s := show(t, 120, 30, Config{Session: job.follow()})

@@ -22,6 +22,7 @@ type callRow struct {
 	P99               time.Duration `json:"p99_ns"`
 	Slowest           []struct {
 		Duration time.Duration `json:"duration_ns"`
+		PID, TID int
 		Stack    []string
 	}
 }
@@ -188,5 +189,19 @@ func TestFuncTooShortToPatch(t *testing.T) {
 		if rows := s.timed(file); rows["one_byte"].Count != want || rows["loops_into_start"].Count != 4 {
 			t.Errorf("%s: rows %+v, want %d calls of one_byte and 4 of loops_into_start", file, rows, want)
 		}
+	}
+}
+
+func TestFuncInAPidNamespace(t *testing.T) {
+	testenv.Root(t)
+	s := newShell(t)
+	s.ok("record", "-o", "r.xtop", "--probes", "funcs", "--func", "nap", "--func", "tick", "--", testenv.Tool(t, "unshare"), "--pid", "--fork", s.caller(), "hooked", "naps")
+	var processes struct{ Rows []struct{ PID, PPID int } }
+	s.decode(s.ok("report", "r.xtop", "--view", "processes", "--json"), &processes)
+	nap := s.timed()["nap"]
+	s.contains(s.slowestStack(nap), "slow_caller;nap")
+	if slow := nap.Slowest[0]; nap.Count != 20 || slow.TID != slow.PID ||
+		!slices.ContainsFunc(processes.Rows, func(p struct{ PID, PPID int }) bool { return p.PID == slow.PID }) {
+		t.Errorf("%+v among %+v", nap, processes.Rows)
 	}
 }

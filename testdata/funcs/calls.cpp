@@ -139,6 +139,10 @@ void play(const std::string &scene, const char *self) {
         for (;; usleep(1000)) {
             ticks(1);
         }
+    } else if (scene == "hot") {
+        for (;;) {
+            ticks(1000);
+        }
     } else if (scene == "recursion") {
         descend(5000);
     } else if (scene == "risks") {
