@@ -27,11 +27,10 @@ type callRow struct {
 	}
 }
 
-// timed returns the functions of r.xtop by name.
-func (s shell) timed() map[string]callRow {
+func (s shell) timed(file string) map[string]callRow {
 	s.Helper()
 	var view struct{ Rows []callRow }
-	s.decode(s.ok("report", "r.xtop", "--view", "funcs", "--json"), &view)
+	s.decode(s.ok("report", file, "--view", "funcs", "--json"), &view)
 	rows := map[string]callRow{}
 	for _, row := range view.Rows {
 		rows[row.Name] = row
@@ -80,7 +79,7 @@ func TestFuncCountsAreExact(t *testing.T) {
 	s := newShell(t)
 	s.unprivileged("record", "-o", "r.xtop", "--probes", "funcs", "--func", "tick", "--func", "descend", "--func", "risky", "--func", "calls:nap",
 		"--func", "leave_for_good", "--", s.caller(), "threads", "family", "recursion", "risks", "naps", "exit")
-	rows := s.timed()
+	rows := s.timed("r.xtop")
 	for name, want := range map[string][2]int64{
 		"tick": {10_001_100, 0}, "descend": {5000, 0}, "risky": {800, 200}, "nap": {20, 0}, "leave_for_good": {0, 1},
 	} {
@@ -101,7 +100,7 @@ func TestFuncOnGoroutines(t *testing.T) {
 		t.Fatalf("%v\n%s", err, text)
 	}
 	r := s.unprivileged("record", "-o", "r.xtop", "--probes", "funcs", "--budget", "100", "--func", "main.handle", "--func", "main.deep", "--", "./goroutines")
-	rows := s.timed()
+	rows := s.timed("r.xtop")
 	if handle, deep := rows["main.handle"], rows["main.deep"]; r.stdout.String() != "1448500\n" ||
 		handle.Count != 1000 || deep.Count != 46_000 || handle.Unreturned+deep.Unreturned != 0 || handle.P50 < 1900*time.Microsecond {
 		t.Errorf("it printed %q, and has %+v", &r.stdout, rows)
@@ -111,7 +110,7 @@ func TestFuncOnGoroutines(t *testing.T) {
 func TestSlowCallsHavePythonStacks(t *testing.T) {
 	s := newShell(t)
 	s.ok("record", "-o", "r.xtop", "--func", "libc:usleep", "--", testenv.Tool(t, "python3"), testenv.Path(t, "testdata/funcs/naps.py"))
-	stack := s.slowestStack(s.timed()["usleep"])
+	stack := s.slowestStack(s.timed("r.xtop")["usleep"])
 	if s.contains(stack, "<module>;work;slow;"); !strings.HasPrefix(stack, "_start;") || !strings.HasSuffix(stack, ";usleep") {
 		t.Errorf("the stack is %s", stack)
 	}
@@ -150,8 +149,8 @@ func TestFuncOnARunningProcess(t *testing.T) {
 	r := s.start(testenv.AsNobody(s.command("record", "-o", "r.xtop", "--func", "tick", pid)))
 	s.awaitProbe("r.xtop", "funcs", "ok")
 	proceed()
-	if s.expect(r, 0); s.timed()["tick"].Count != 1000 {
-		t.Errorf("got %+v, want 1,000 calls", s.timed())
+	if s.expect(r, 0); s.timed("r.xtop")["tick"].Count != 1000 {
+		t.Errorf("got %+v, want 1,000 calls", s.timed("r.xtop"))
 	}
 }
 
@@ -198,7 +197,7 @@ func TestFuncInAPidNamespace(t *testing.T) {
 	s.ok("record", "-o", "r.xtop", "--probes", "funcs", "--func", "nap", "--func", "tick", "--", testenv.Tool(t, "unshare"), "--pid", "--fork", s.caller(), "hooked", "naps")
 	var processes struct{ Rows []struct{ PID, PPID int } }
 	s.decode(s.ok("report", "r.xtop", "--view", "processes", "--json"), &processes)
-	nap := s.timed()["nap"]
+	nap := s.timed("r.xtop")["nap"]
 	s.contains(s.slowestStack(nap), "slow_caller;nap")
 	if slow := nap.Slowest[0]; nap.Count != 20 || slow.TID != slow.PID ||
 		!slices.ContainsFunc(processes.Rows, func(p struct{ PID, PPID int }) bool { return p.PID == slow.PID }) {

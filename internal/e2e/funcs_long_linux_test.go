@@ -18,11 +18,11 @@ func TestLongAFunctionTooHotToCountGoesToWindows(t *testing.T) {
 	proceed()
 	testenv.Eventually(t, "an estimate", func() bool {
 		time.Sleep(500 * time.Millisecond)
-		return s.timed()["tick"].Estimated
+		return s.timed("r.xtop")["tick"].Estimated
 	})
 	_ = r.Process.Signal(syscall.SIGINT)
 	s.contains(s.expect(r, 0).stderr.String(), "too hot to count within the budget", "tick: about ")
-	if tick := s.timed()["tick"]; tick.Unreturned != 0 || tick.P50 == 0 || !alive(pid) {
+	if tick := s.timed("r.xtop")["tick"]; tick.Unreturned != 0 || tick.P50 == 0 || !alive(pid) {
 		t.Errorf("%+v", tick)
 	}
 }

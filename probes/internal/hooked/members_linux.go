@@ -69,6 +69,9 @@ func (m *Members) TID(p *target.Process, own int) int {
 	if p == nil && !m.nested || p != nil && m.Own(p) == p.PID {
 		return own
 	}
+	if pid, first := m.hosts[own]; first && (p == nil || p.PID == pid) {
+		return pid
+	}
 	if p != nil {
 		tids, _ := p.Threads()
 		for _, tid := range tids {
