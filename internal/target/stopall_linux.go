@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -83,6 +84,8 @@ type crowd struct {
 	deadline  time.Time
 	threads   []*captive
 	seen      map[int]bool
+	seized    sync.Map     // of thread ids, for the watchdog
+	steps     atomic.Int64 // shows the watchdog that the tracer is getting on
 	abandoned atomic.Bool
 	done      chan struct{} // closed once no thread is traced
 }
@@ -150,7 +153,7 @@ func (c *crowd) run(work func(*crowd) error, result chan error) {
 		runtime.UnlockOSThread()
 		return
 	}
-	quiet := c.tracer.wakeEvery(briefWait)
+	quiet := c.startWatchdog()
 	err := work(c)
 	c.release(0)
 	if !slices.ContainsFunc(c.threads, func(t *captive) bool { return !t.free }) {
@@ -215,12 +218,15 @@ func (c *crowd) stop(tids []int, each func(*Stopped) error) error {
 		if errors.Is(unix.Tgkill(c.process.PID, tid, 0), unix.ESRCH) { // the id may be another process's by now
 			continue
 		}
-		if errno := ptrace(unix.PTRACE_SEIZE, tid, unix.PTRACE_O_TRACESYSGOOD); errno != 0 {
+		c.steps.Add(1)
+		// It blocks while the process runs exec, and the watchdog must then get a processor.
+		if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, unix.PTRACE_O_TRACESYSGOOD, 0, 0); errno != 0 {
 			if err := c.process.refusal(tid, errno); !errors.Is(err, ErrGone) {
 				return err
 			}
 			continue
 		}
+		c.seized.Store(tid, nil)
 		c.threads = append(c.threads, &captive{Stopped: Stopped{TID: tid}})
 		ptrace(unix.PTRACE_INTERRUPT, tid, 0)
 	}
@@ -297,20 +303,39 @@ func (c *crowd) releaseLate() {
 	}
 }
 
-// wakeEvery makes the tracer's waits return that often, until the result is called.
-func (t *tracer) wakeEvery(period time.Duration) (quiet func()) {
+// startWatchdog makes the tracer's waits return now and again, until the result is called.
+func (c *crowd) startWatchdog() (quiet func()) {
 	done := make(chan struct{})
 	go func() {
-		ticker := time.NewTicker(period)
+		ticker := time.NewTicker(briefWait)
 		defer ticker.Stop()
-		for {
+		for last := int64(-1); ; {
 			select {
 			case <-done:
 				return
 			case <-ticker.C:
-				t.wake()
+			}
+			c.tracer.wake()
+			if steps := c.steps.Load(); steps != last {
+				last = steps
+			} else {
+				c.collectEnded()
 			}
 		}
 	}()
 	return func() { close(done) }
+}
+
+// collectEnded breaks a deadlock: an exec waits for the threads that it has ended to be collected, and holds a lock
+// that the tracer needs to seize the next.
+func (c *crowd) collectEnded() {
+	const exited, dumped = 1, 3 // CLD_EXITED to CLD_DUMPED
+	for key := range c.seized.Range {
+		var event childEvent
+		tid, options := key.(int), unix.WEXITED|unix.WNOHANG|unix.WALL
+		err := unix.Waitid(unix.P_PID, tid, (*unix.Siginfo)(unsafe.Pointer(&event)), options|unix.WNOWAIT, nil)
+		if err == nil && tid != c.process.PID && exited <= event.code && event.code <= dumped && event.status != 0x7f {
+			_ = unix.Waitid(unix.P_PID, tid, (*unix.Siginfo)(unsafe.Pointer(&event)), options, nil)
+		}
+	}
 }

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -10,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -177,6 +180,28 @@ HOOKED long depth(void) {
 }
 #endif
 
+// It installs a seccomp filter that kills the process for making a socket.
+static long confine(void) {
+    static const struct {
+        unsigned short code;
+        unsigned char yes, no;
+        unsigned value;
+    } filter[] = {{0x20, 0, 0, 0}, {0x15, 0, 1, SYS_socket}, {0x06, 0, 0, 0x80000000}, {0x06, 0, 0, 0x7fff0000}};
+    const struct {
+        unsigned short length;
+        const void *filter;
+    } program = {4, filter};
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) | prctl(PR_SET_SECCOMP, 2, &program);
+}
+
+static long flood(const char *path) {
+    static char bytes[1 << 20];
+    int fd = open(path, O_WRONLY);
+    long written = write(fd, bytes, sizeof bytes);
+    close(fd);
+    return written;
+}
+
 static long once(const char *command, long i, const char *text) {
     if (!strcmp(command, "tail")) {
         CHECK(tail(i) == i && callee(i) == i && leap(i % 2) == i % 2 && strtol("5", NULL, 10) == 5);
@@ -244,6 +269,12 @@ static long obey(const char *command, long n, const char *text, char **argv) {
         return recurse(n);
     } else if (!strcmp(command, "interrupt")) {
         return interrupt(n, m);
+    } else if (!strcmp(command, "lock")) {
+        return mlockall(MCL_CURRENT | MCL_FUTURE);
+    } else if (!strcmp(command, "confine")) {
+        return confine();
+    } else if (!strcmp(command, "flood")) {
+        return flood(text);
     } else if (!strcmp(command, "exec")) {
         execv(argv[0], argv);
     } else if (!strcmp(command, "fork")) {

@@ -153,7 +153,7 @@ func (g *group) follow() {
 
 // updateAll brings every process in line with the links, and those that are forked meanwhile.
 func (g *group) updateAll() {
-	const patience, rounds = 2 * time.Second, 3
+	const patience, rounds = time.Second, 3
 	done := map[*process]bool{}
 	for range rounds {
 		g.census()

@@ -88,7 +88,7 @@ func (j *Job) covers(pid int) bool {
 // Arena returns the memory that every process of the job maps.
 func (j *Job) Arena() Arena { return j.group.arena }
 
-// Lapses counts the times that the lease ran out, so that hits went by unseen.
+// Lapses counts the times that hits may have gone by unseen.
 func (j *Job) Lapses() int { return int(j.group.lapses.Load()) }
 
 // LongestStop returns the longest that a patch has held threads.

@@ -88,6 +88,9 @@ func (h *hub) patch(wanted []*cell, try int) error {
 	halt := target.Halt{Each: c.inspect, All: c.apply, Patience: firstPatience << min(try, 4), SpareTransfers: len(c.add) == 0 && try >= triesInOne}
 	err := h.process.target.StopAll(&halt)
 	g := h.process.group
+	if err == nil && after != nil {
+		g.lapses.Add(1)
+	}
 	g.longest = Stop{max(g.longest.Running, halt.Running), max(g.longest.Waiting, halt.Waiting)}
 	if err = errors.Join(err, after); err != nil {
 		return fmt.Errorf("patch pid %d: %w", h.process.target.PID, err)
