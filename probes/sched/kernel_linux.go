@@ -29,7 +29,8 @@ var switchPrograms = [][2]string{
 	{"sched_switch", "on_switch"}, {"sched_wakeup", "on_wakeup"}, {"sched_waking", "on_waking"}, {"sched_wakeup_new", "on_new"},
 }
 
-const ringSize = 2 << 20
+// The ring is for the usual rate of stacks, or else for a stack of every wait.
+const usualRing, largeRing = 4 << 20, 32 << 20
 
 // A kernel is the loaded programs.
 type kernel struct {
@@ -44,7 +45,7 @@ type kernel struct {
 	threads []kernelThread
 }
 
-func loadKernel(root *target.Process) (*kernel, error) {
+func loadKernel(root *target.Process, ringSize uint32) (*kernel, error) {
 	o, err := capture.Load(capture.Options{Object: object, RingSize: ringSize, Fields: kernelFields, Root: root})
 	if err != nil {
 		return nil, err

@@ -7,8 +7,8 @@ import (
 
 // What tracing costs the threads that switch. docs/performance.md has the measurement.
 const (
-	switchCost   = 600 * time.Nanosecond // a thread of the job leaves the CPU, is woken and returns
-	strangerCost = 150 * time.Nanosecond // a switch between two others
+	switchCost   = 800 * time.Nanosecond // a thread of the job leaves the CPU, is woken and returns
+	strangerCost = 200 * time.Nanosecond // a switch between two others
 )
 
 const (

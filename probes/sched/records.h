@@ -97,6 +97,7 @@ struct work {
     __u64 denied; // stacks that were due when none was left
     __u64 stack_time;
     __u64 untracked; // events of threads that did not fit the table
+    __u64 random;
 };
 
 _Static_assert(sizeof(struct began) <= sizeof(((struct sample *)0)->note), "a note has room");

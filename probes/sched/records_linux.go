@@ -91,6 +91,7 @@ type work struct {
 	Stacks, Denied      int64
 	StackTime           time.Duration
 	Untracked           int64
+	_                   uint64
 }
 
 // preemptedOldAfter is PREEMPTED_OLD_AFTER in sched.bpf.c.

@@ -52,14 +52,27 @@ func Run(ctx context.Context, config Config) error {
 	defer p.collector.Finish()
 	err := errors.New("eBPF was not asked for")
 	if !config.NoKernel {
-		p.kernel, err = loadKernel(config.Job.Root)
+		ring := uint32(usualRing)
+		if config.Budget == 0 {
+			ring = largeRing
+		}
+		p.kernel, err = loadKernel(config.Job.Root, ring)
 	}
 	if err != nil {
 		p.refusal = err
 		return p.runWithoutKernel(ctx)
 	}
 	p.look.kernel = p.kernel
-	stream, err := capture.NewStream(p.collector, p.kernel.Object, capture.Handler{Capture: p.captured, Record: p.record, Drained: p.step})
+	var stream *capture.Stream
+	stream, err = capture.NewStream(p.collector, p.kernel.Object, capture.Handler{
+		Capture: p.captured, Record: p.record,
+		Drained: func() time.Duration {
+			if p.held() == 0 {
+				stream.Introduce()
+			}
+			return p.step()
+		},
+	})
 	if err != nil {
 		return err
 	}
@@ -125,7 +138,7 @@ func Check(p *target.Process) (shortfall, err error) {
 	if err := usable(); err != nil {
 		return nil, err
 	}
-	k, err := loadKernel(p)
+	k, err := loadKernel(p, uint32(os.Getpagesize()))
 	if err != nil {
 		return err, nil
 	}

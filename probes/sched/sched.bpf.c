@@ -25,6 +25,9 @@ volatile __u64 spacing = 0;    // the time of waiting that a stack should stand 
 volatile __s64 stacks_left = 0;
 volatile __u32 held = 0; // a process that is left alone until it runs the command that it was started for
 
+// Until a thread has been found throttled, few wake-ups look for it.
+static volatile __u32 ever_throttled;
+
 // By the address of the task.
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
@@ -97,9 +100,17 @@ static __always_inline struct thread *thread_of(__u64 task, enum state if_new, _
     return known(task, current_epoch);
 }
 
+// current_u32 reads a field of the running task in place, which costs far less than a helper's call.
+static __always_inline __u32 current_u32(const void *current, __u32 offset) { return *(const __u32 *)((const char *)current + offset); }
+
 static __always_inline int is_throttled(__u64 task) {
-    return fields.cfs_rq != MISSING && fields.throttle_count != MISSING &&
-           kernel_u32(kernel_u64(task + fields.cfs_rq) + fields.throttle_count) != 0;
+    if (fields.cfs_rq == MISSING || fields.throttle_count == MISSING || !kernel_u32(kernel_u64(task + fields.cfs_rq) + fields.throttle_count)) {
+        return 0;
+    }
+    if (!ever_throttled) {
+        ever_throttled = 1;
+    }
+    return 1;
 }
 
 static __always_inline int is_old(const struct wait *wait) {
@@ -162,9 +173,8 @@ static __always_inline void take_stack(void *ctx, struct thread *t, __u32 weight
     w->stack_time += bpf_ktime_get_ns() - t->wait.since;
 }
 
-static __always_inline void switch_out(struct bpf_raw_tracepoint_args *ctx, struct thread *t, __u64 now, struct work *w) {
+static __always_inline void switch_out(struct bpf_raw_tracepoint_args *ctx, struct thread *t, __u32 state, __u64 now, struct work *w) {
     __u64 task = ctx->args[1];
-    __u32 state = kernel_u32(task + fields.state);
     __u64 ran = now > t->wait.since ? now - t->wait.since : 0;
     t->totals.running += ran;
     t->totals.switches++;
@@ -181,7 +191,8 @@ static __always_inline void switch_out(struct bpf_raw_tracepoint_args *ctx, stru
     __u64 *worth = preempted ? &t->worth[1] : &t->worth[0];
     __u32 weight = chance(*worth);
     *worth += ran / 32;
-    if (weight == 1 || bpf_get_prandom_u32() % weight == 0) {
+    w->random = (w->random * 6364136223846793005ULL) + now;
+    if ((__u32)(w->random >> 32) % weight == 0) {
         take_stack(ctx, t, weight, ctx->args[2], w);
     }
 }
@@ -256,7 +267,9 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx) {
         return 0;
     }
     __u64 previous = ctx->args[1];
-    int from_idle = bpf_get_current_pid_tgid() == 0;
+    const void *current = bpf_get_current_task_btf();
+    __u32 state = current_u32(current, fields.state);
+    int from_idle = current_u32(current, fields.tgid) == 0;
     struct thread *in = thread_of(ctx->args[2], RUNNABLE, current_epoch);
     struct thread *out = from_idle ? 0 : thread_of(previous, RUNNING, current_epoch);
     __u64 now = 0;
@@ -265,7 +278,7 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx) {
         switch_in(in, previous, now);
     }
     if (out) {
-        switch_out(ctx, out, now ? now : bpf_ktime_get_ns(), w);
+        switch_out(ctx, out, state, now ? now : bpf_ktime_get_ns(), w);
     } else if (!now) {
         w->strangers++;
     }
@@ -304,7 +317,7 @@ int on_wakeup(struct bpf_raw_tracepoint_args *ctx) {
     struct thread *t = current_epoch ? thread_of(task, BLOCKED, current_epoch) : 0;
     if (t && t->wait.state == BLOCKED) {
         t->wait.woke = bpf_ktime_get_ns();
-        t->wait.throttled = is_throttled(task);
+        t->wait.throttled = (ever_throttled || t->wait.weight) && is_throttled(task);
         t->wait.state = RUNNABLE;
     }
     return 0;
