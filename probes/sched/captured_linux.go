@@ -38,7 +38,7 @@ func (in *interpreter) function(addr uint64) kernelFunction {
 	f, known := in.functions[addr]
 	if !known {
 		name := capture.KernelName(addr)
-		f = kernelFunction{clue: clueOf(name), traits: traitsOf(name), scheduler: name == "schedule" || name == "__schedule"}
+		f = kernelFunction{clue: clueOf(name), traits: traitsOf(name), scheduler: hasAnyPrefix(name, "schedule", "__schedule", "do_nanosleep")}
 		in.functions[addr] = f
 	}
 	return f
@@ -57,11 +57,12 @@ func (in *interpreter) begin(c *capture.Capture, note *began) *openWait {
 	w.call = call{int(note.Wait.Woke), [2]uint64{regs.R[rdi], regs.R[rsi]}}
 
 	kernel, best := in.trimmer.Trim(c.Input.Kernel), noClue
-	for len(kernel) > 1 && in.function(kernel[0]).scheduler {
-		kernel = kernel[1:]
-	}
 	for _, addr := range kernel {
 		best = min(best, in.function(addr).clue)
+	}
+	// Every wait ends in these, and /proc leaves them out too.
+	for len(kernel) > 1 && in.function(kernel[0]).scheduler {
+		kernel = kernel[1:]
 	}
 	switch {
 	case note.Wait.Preempted != 0 && w.call.number < 0 && best == noClue && regs.PC != 0:

@@ -14,6 +14,8 @@ const (
 const (
 	// switchShare is the most of the budget that goes to following switches. Stacks get what is left.
 	switchShare = 0.7
+	// strangerShare times the budget is what the rest of the machine may lose, which is about xtop's whole budget.
+	strangerShare = 3
 	// usualBudget is a little over the default share. A larger one raises the limits below in proportion.
 	usualBudget = 0.02
 	// usualStacks is the most stacks a second for each busy core, which bounds xtop's own work and the recording.
@@ -77,7 +79,7 @@ func (p *pacer) observe(l load) {
 	// A job that mostly waits is slowed by far less than its CPU time suggests.
 	cores := max(l.ran.Seconds()/seconds, 0.5)
 	own := float64(l.switches) * switchCost.Seconds() / (p.budget * cores * seconds)
-	others := float64(l.strangers) * strangerCost.Seconds() / (p.budget * float64(p.cpus) * seconds)
+	others := float64(l.strangers) * strangerCost.Seconds() / (strangerShare * p.budget * float64(p.cpus) * seconds)
 	// pressure is 1 where following all switches takes their whole share.
 	pressure := max(own/switchShare, others)
 	if l.overflowed {

@@ -92,17 +92,21 @@ func (b *builder) addWaits(s *Session, f Filter) {
 	keys := slices.SortedFunc(maps.Keys(w.threads), threadKey.compare)
 	w.shareUnlisted(keys)
 	idle := w.idleThreads()
-	b.Waits.IdleThreads = len(idle)
-	all := spots{}
+	all, folded := spots{}, map[threadKey]bool{}
 	for key, t := range w.threads {
 		for at, ns := range t.listed {
-			if f.HideIdle && idle[key] && !alwaysShown(at.reason) {
+			folds := idle[key] && !alwaysShown(at.reason)
+			if folds && at.reason != recorder.WaitRunnable {
+				folded[key] = true
+			}
+			if folds && f.HideIdle {
 				b.Waits.Hidden += time.Duration(ns + 0.5)
 			} else {
 				all.add(at, ns)
 			}
 		}
 	}
+	b.Waits.IdleThreads = len(folded)
 	w.chargeSpots(all)
 	if b.Weight == Wall {
 		w.chargeRunning()

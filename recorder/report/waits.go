@@ -102,7 +102,7 @@ func (v waits) writeRows(w io.Writer, limit int) {
 		out.add(r.Reason, by, format.Percent(int64(r.Total), int64(v.Total)), estimate(format.Duration(r.Total), v.Estimated), strings.Join(calls, " < "))
 	}
 	out.writeFirst(w, limit, "waits")
-	if v.IdleTime > 0 {
+	if v.IdleThreads > 0 {
 		fmt.Fprintf(w, "%s left out; xtop export --weight offcpu has all\n", format.Plural(int64(v.IdleThreads), "idle thread"))
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"time"
 
 	"xtop/internal/bench/measure"
@@ -25,6 +26,13 @@ type turns struct {
 }
 
 func (c *comparison) takeTurns(s *subject, window, settle time.Duration, flags []string) (t turns, err error) {
+	for range c.steady {
+		spinner, err := measure.Launch(exec.Command("sh", "-c", "while :; do :; done"))
+		if err != nil {
+			return t, err
+		}
+		defer spinner.Kill()
+	}
 	arms := []*[]float64{&t.with, &t.without, &t.control}
 	for range c.rounds {
 		for _, arm := range rand.Perm(len(arms)) {

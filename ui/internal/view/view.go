@@ -127,7 +127,7 @@ func Shape(s *data.Snapshot) canvas.Line {
 	add(o.Interpreter, "interpreter shown")
 	add(o.Lines, "by line")
 	add(len(o.Hide) > 0, strconv.Itoa(len(o.Hide))+" hidden")
-	add(s.Profile.Waits.Hidden > 0, format.Plural(int64(s.Profile.Waits.IdleThreads), "idle thread")+" hidden")
+	add(s.Profile.Waits.IdleThreads > 0 && !s.ShowIdle, format.Plural(int64(s.Profile.Waits.IdleThreads), "idle thread")+" hidden")
 	add(!s.Time.Baseline.IsZero(), "diff against "+s.Time.Spell(s.Time.Baseline))
 	return canvas.Join(", ", parts...)
 }
