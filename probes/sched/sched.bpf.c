@@ -18,6 +18,10 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define FIRST_WORTH 10000000ULL
 #define MAX_WEIGHT 1000000
 
+// Waits so brief that this many fit the spacing are an event loop's or a lock's, and come from few places.
+#define BRIEF_WAITS 32
+#define BRIEF_THINNING 5
+
 // The reader sets these as it goes.
 volatile __u64 epoch = 0;      // when tracing last began; 0 while it is off
 volatile __u64 old_before = 0; // waits that began by this time are reported, with or without a stack
@@ -143,6 +147,9 @@ static __always_inline __u32 chance(__u64 worth) {
         return 1;
     }
     __u64 n = (wanted + (worth / 2)) / (worth + 1);
+    if (n > BRIEF_WAITS) {
+        n *= BRIEF_THINNING;
+    }
     return n < 1 ? 1 : n > MAX_WEIGHT ? MAX_WEIGHT : n;
 }
 
@@ -190,7 +197,7 @@ static __always_inline void switch_out(struct bpf_raw_tracepoint_args *ctx, stru
     // Counting some of the run gives a thread that seldom waits a stack for each wait, however short.
     __u64 *worth = preempted ? &t->worth[1] : &t->worth[0];
     __u32 weight = chance(*worth);
-    *worth += ran / 32;
+    *worth += preempted ? ran / 256 : ran / 64;
     w->random = (w->random * 6364136223846793005ULL) + now;
     if ((__u32)(w->random >> 32) % weight == 0) {
         take_stack(ctx, t, weight, ctx->args[2], w);

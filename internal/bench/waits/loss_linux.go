@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"time"
 
 	"xtop/internal/bench/measure"
@@ -18,54 +17,50 @@ const (
 	settle = 500 * time.Millisecond
 )
 
+// costs are those of a unit of work in several windows: in nanoseconds, and over the twin's.
+type costs struct{ direct, relative []float64 }
+
 // turns are a target's costs in windows with xtop, and in two kinds without that were taken in turns with them.
 type turns struct {
-	with, without, control []float64
+	with, without, control costs
 	modes                  string // how the probes ended up in the last window
 	own                    []float64
 }
 
 func (c *comparison) takeTurns(s *subject, window, settle time.Duration, flags []string) (t turns, err error) {
-	for range c.steady {
-		spinner, err := measure.Launch(exec.Command("sh", "-c", "while :; do :; done"))
-		if err != nil {
-			return t, err
-		}
-		defer spinner.Kill()
-	}
-	arms := []*[]float64{&t.with, &t.without, &t.control}
+	arms := []*costs{&t.with, &t.without, &t.control}
 	for range c.rounds {
 		for _, arm := range rand.Perm(len(arms)) {
-			var cost float64
+			var measured cost
 			if arm == 0 {
-				cost, err = c.costUnderXtop(s, &t, window, settle, flags)
+				measured, err = c.costUnderXtop(s, &t, window, settle, flags)
 			} else {
-				cost, err = s.cost(window)
+				measured, err = s.cost(window)
 			}
 			if err != nil {
 				return t, err
 			}
-			*arms[arm] = append(*arms[arm], cost)
+			arms[arm].direct, arms[arm].relative = append(arms[arm].direct, measured.direct), append(arms[arm].relative, measured.relative)
 		}
 	}
 	return t, nil
 }
 
-func (c *comparison) costUnderXtop(s *subject, t *turns, window, settle time.Duration, flags []string) (float64, error) {
+func (c *comparison) costUnderXtop(s *subject, t *turns, window, settle time.Duration, flags []string) (cost, error) {
 	r, err := c.record(s.pid, flags...)
 	if err != nil {
-		return 0, err
+		return cost{}, err
 	}
 	time.Sleep(settle)
 	before := cpuTime(r.Process.Pid)
-	cost, err := s.cost(window)
+	measured, err := s.cost(window)
 	t.own = append(t.own, float64(cpuTime(r.Process.Pid)-before)/float64(window))
 	if _, stopErr := r.Stop(); err != nil || stopErr != nil {
-		return 0, errors.Join(err, stopErr)
+		return cost{}, errors.Join(err, stopErr)
 	}
 	recorded, err := query.Open(r.File)
 	if err != nil {
-		return 0, err
+		return cost{}, err
 	}
 	t.modes = ""
 	for _, p := range recorded.Overview().Probes {
@@ -73,7 +68,7 @@ func (c *comparison) costUnderXtop(s *subject, t *turns, window, settle time.Dur
 			t.modes += fmt.Sprintf("%s: %s. ", p.Name, p.Detail)
 		}
 	}
-	return cost, recorded.Close()
+	return measured, recorded.Close()
 }
 
 func cpuTime(pid int) (total time.Duration) {
@@ -88,21 +83,29 @@ func cpuTime(pid int) (total time.Duration) {
 	return total
 }
 
-// loss prints how much longer a unit of a target's work takes under xtop's default probes.
+// loss prints how much longer a unit of a target's work takes under xtop's default probes. The machine's speed drifts by
+// more than that, so the target is measured against a twin that runs at the same time on the same cores. What the probes
+// cost every process of the machine cancels too, and shows only in the direct figure.
 func (c *comparison) loss(name string, start func() (*subject, error)) error {
 	s, err := start()
 	if err != nil {
 		return err
 	}
 	defer s.stop()
+	if s.twin, err = start(); err != nil {
+		return err
+	}
+	defer s.twin.stop()
 	time.Sleep(settle)
 	t, err := c.takeTurns(s, window, settle, c.flags)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("| %s | %.0f a second | %d rounds | control %s | with xtop %s | xtop itself %.1f%% of a core | %s|\n",
-		name, 1e9/measure.Mean(t.without).Value, c.rounds, measure.Added(t.control, t.without).Percent(),
-		measure.Added(t.with, t.without).Percent(), 100*measure.Median(t.own), t.modes)
+	fmt.Printf("| %s | %.0f a second | %d rounds | against the twin %s, control %s | direct %s, control %s | xtop itself %.1f%% of a core | %s|\n",
+		name, 1e9/measure.Mean(t.without.direct).Value, c.rounds,
+		measure.Added(t.with.relative, t.without.relative).Percent(), measure.Added(t.control.relative, t.without.relative).Percent(),
+		measure.Added(t.with.direct, t.without.direct).Percent(), measure.Added(t.control.direct, t.without.direct).Percent(),
+		100*measure.Median(t.own), t.modes)
 	return nil
 }
 
@@ -117,8 +120,8 @@ func (c *comparison) switchCost() error {
 	if err != nil {
 		return err
 	}
-	turn := measure.Mean(t.without).Value
-	added, control := measure.Added(t.with, t.without).Scale(turn), measure.Added(t.control, t.without).Scale(turn)
+	turn := measure.Mean(t.without.direct).Value
+	added, control := measure.Added(t.with.direct, t.without.direct).Scale(turn), measure.Added(t.control.direct, t.without.direct).Scale(turn)
 	fmt.Printf("A wake-up and a switch take %.0f ns. Tracing adds %.0f ns ±%.0f (control: %.0f ±%.0f). %s\n",
 		turn, added.Value, added.Margin, control.Value, control.Margin, t.modes)
 	return nil

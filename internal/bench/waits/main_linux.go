@@ -17,7 +17,7 @@ type comparison struct {
 	dir    string
 	python string
 	rounds int
-	steady int
+	work   int      // between the turns of the switching program, once it is tuned
 	flags  []string // for xtop, where the cost of the default probes is measured
 }
 
@@ -36,7 +36,6 @@ func main() {
 	flags := flag.String("flags", "", "more flags for xtop in the last three parts, such as --probes=offcpu")
 	flag.StringVar(&c.python, "python", "/usr/bin/python3", "the interpreter")
 	flag.IntVar(&c.rounds, "rounds", 70, "the rounds of one window with xtop and two without")
-	flag.IntVar(&c.steady, "steady", 0, "spinners that keep spare cores evenly busy, on a shared machine whose cores slow each other")
 	flag.Parse()
 	c.flags = strings.Fields(*flags)
 	if c.rounds < 3 {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -27,6 +28,7 @@ type subject struct {
 	pid  int
 	read func() (progress, error)
 	stop func()
+	twin *subject // may be nil
 }
 
 // answering starts a program that answers a line with its work and its nanoseconds.
@@ -50,14 +52,14 @@ func (c *comparison) pair(rounds int) (*subject, error) {
 	if err != nil {
 		return nil, err
 	}
-	return answering(exec.Command(program, "pair", strconv.Itoa(rounds)))
+	return answering(exec.Command("taskset", "-c", "0", program, "pair", strconv.Itoa(rounds)))
 }
 
 // switcher is a pair whose work is tuned to 200,000 turns a second.
 func (c *comparison) switcher() (*subject, error) {
 	const turn = 5 * time.Microsecond
 	rounds := 2000.0
-	for range 4 {
+	for try := 0; try < 5 && c.work == 0; try++ {
 		s, err := c.pair(int(rounds))
 		if err != nil {
 			return nil, err
@@ -66,13 +68,14 @@ func (c *comparison) switcher() (*subject, error) {
 		if s.stop(); err != nil {
 			return nil, err
 		}
-		rounds *= float64(turn) / cost
+		rounds *= float64(turn) / cost.direct
 	}
-	return c.pair(int(rounds))
+	c.work = cmp.Or(c.work, int(rounds))
+	return c.pair(c.work)
 }
 
 func (c *comparison) idlePython() (*subject, error) {
-	return answering(exec.Command(c.python, "testdata/waits/idle_threads.py"))
+	return answering(exec.Command("taskset", "-c", "0", c.python, "testdata/waits/idle_threads.py"))
 }
 
 // redis starts a server of its own on the loopback interface, and keeps it busy.
@@ -140,13 +143,25 @@ func redisProgress(conn net.Conn, pid int) (now progress, err error) {
 	return now, err
 }
 
-// cost returns the nanoseconds that a unit of work takes over the next window.
-func (s *subject) cost(window time.Duration) (float64, error) {
-	before, err := s.read()
-	if err != nil {
-		return 0, err
+// A cost is that of a unit of work: in nanoseconds, and over the twin's.
+type cost struct{ direct, relative float64 }
+
+// cost measures the next window.
+func (s *subject) cost(window time.Duration) (cost, error) {
+	twin := cmp.Or(s.twin, s)
+	var readings [4]progress
+	for i, from := range []*subject{s, twin, s, twin} {
+		if i == 2 {
+			time.Sleep(window)
+		}
+		var err error
+		if readings[i], err = from.read(); err != nil {
+			return cost{}, err
+		}
 	}
-	time.Sleep(window)
-	after, err := s.read()
-	return float64(after.time-before.time) / (after.work - before.work), err
+	each := func(before, after progress) float64 {
+		return float64(after.time-before.time) / (after.work - before.work)
+	}
+	own := each(readings[0], readings[2])
+	return cost{own, own / each(readings[1], readings[3])}, nil
 }
