@@ -3,6 +3,7 @@ package sched
 import (
 	"time"
 
+	"xtop/probes/internal/capture"
 	"xtop/recorder"
 )
 
@@ -101,7 +102,9 @@ func (c *counter) poll(all bool) (next recorder.Time) {
 				c.look.forget(files)
 				continue
 			}
-			t.due = now.Add(c.gap(t))
+			if t.due = now.Add(c.gap(t)); t.due >= now.Add(pollInterval/2) {
+				t.due = capture.NextRead(t.due.Add(-pollInterval / 2))
+			}
 		}
 		next = min(next, t.due)
 	}

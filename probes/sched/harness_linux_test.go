@@ -74,7 +74,7 @@ func startTrial(t *testing.T, pid int, config Config) *trial {
 	})
 	<-started
 	must(t, session.Refresh())
-	if status := tr.status(); !config.NoKernel && status.State != recorder.ProbeOK {
+	if status := tr.status(); !config.NoKernel && (status.Name == "" || status.Detail == "/proc") {
 		t.Fatalf("the programs are not at work: %+v", status)
 	}
 	return tr

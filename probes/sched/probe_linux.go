@@ -146,7 +146,7 @@ func (p *probe) stepTracer() recorder.Time {
 		return now
 	case !p.tracer.listed:
 		p.tracer.poll(now, p.pacer.spacing)
-	case now >= p.polled.Add(pollInterval-time.Millisecond):
+	case now >= p.nextPoll().Add(-pollInterval/10):
 		p.extra, p.tracer.extra = p.extra+p.tracer.extra, 0
 		if p.pace(p.polled, now); p.pacer.duty < 1 {
 			p.kernel.stop()
@@ -160,19 +160,22 @@ func (p *probe) stepTracer() recorder.Time {
 			p.closeInterval(now, len(p.tracer.threads), p.kernel.readLatencies())
 		}
 	}
-	return p.polled.Add(pollInterval)
+	return p.nextPoll()
 }
+
+// nextPoll falls in with the reading of the rings.
+func (p *probe) nextPoll() recorder.Time { return capture.NextRead(p.polled.Add(pollInterval / 4)) }
 
 func (p *probe) stepCounter() recorder.Time {
 	now := recorder.Now()
-	if now >= p.until {
+	if now >= p.until.Add(-time.Millisecond) {
 		p.closeCounted(now)
 		p.counter.discover(true, p.held())
-	} else if now >= p.polled.Add(pollInterval) || len(p.counter.threads) == 0 {
+	} else if now >= p.nextPoll().Add(-pollInterval/10) || len(p.counter.threads) == 0 {
 		p.polled = now
 		p.counter.discover(false, p.held())
 	}
-	next := min(p.counter.poll(false), p.until, p.polled.Add(pollInterval))
+	next := min(p.counter.poll(false), p.until, p.nextPoll())
 	if len(p.counter.threads) == 0 { // a held command is about to begin
 		next = min(next, now.Add(p.period))
 	}
@@ -228,7 +231,7 @@ func (p *probe) closeCounted(now recorder.Time) {
 
 func (p *probe) closeInterval(now recorder.Time, threads int, latencies map[int]*recorder.Calls) {
 	p.out.closeInterval(p.from, now, latencies)
-	p.from, p.until = now, now.Add(max(interval, time.Duration(threads)*intervalPerThread))
+	p.from, p.until = now, capture.NextRead(now.Add(max(interval, time.Duration(threads)*intervalPerThread)-pollInterval/2))
 	p.report()
 }
 

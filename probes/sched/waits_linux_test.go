@@ -129,7 +129,7 @@ func TestBriefThreadsShareTheirSamples(t *testing.T) {
 func TestWindowsAboveTheBudget(t *testing.T) {
 	t.Parallel()
 	program := startProgram(t, "switches", "pair", "2000")
-	tr := startTrial(t, program.PID, Config{Budget: 0.001})
+	tr := startTrial(t, program.PID, Config{Budget: 0.0001})
 	testenv.Eventually(t, "windows", func() bool {
 		must(t, tr.Refresh())
 		return strings.HasPrefix(tr.status().Detail, "windows") && tr.status().State == recorder.ProbeDegraded

@@ -31,7 +31,7 @@ type waitRow struct {
 	// By is who woke the threads or, for a wait for a core, who had it.
 	By map[string]time.Duration `json:"by_ns"`
 
-	calls []string // the frames above the kernel
+	calls []string // the frames above the kernel that have names
 }
 
 func newWaits(s *query.Session, f query.Filter) waits {
@@ -68,9 +68,12 @@ func newWaits(s *query.Session, f query.Filter) waits {
 func newWaitRow(reason string, path []*query.Node, marker *query.Node) waitRow {
 	row := waitRow{Reason: reason, Total: time.Duration(marker.Total), By: map[string]time.Duration{}}
 	for _, n := range path {
-		if row.Frames = append(row.Frames, n.Name); n.Kind != recorder.FrameKernel || len(row.calls) == 0 {
+		if row.Frames = append(row.Frames, n.Name); n.Kind != recorder.FrameKernel && !strings.Contains(n.Name, "+0x") {
 			row.calls = append(row.calls, n.Name)
 		}
+	}
+	if len(row.calls) == 0 {
+		row.calls = row.Frames
 	}
 	for _, actor := range marker.Children {
 		_, name, _ := strings.Cut(strings.TrimSuffix(actor.Name, "]"), " by ")

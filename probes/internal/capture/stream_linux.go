@@ -116,11 +116,18 @@ func (s *Stream) Run(ctx context.Context) error {
 	}
 }
 
+// NextRead returns when streams are next read. All take the same instants, since waking xtop costs more than a read.
+func NextRead(now recorder.Time) recorder.Time {
+	const every, least = recorder.Time(readInterval), recorder.Time(readInterval / 10)
+	return ((now+least)/every + 1) * every
+}
+
 // drained returns the time until the next read.
 func (s *Stream) drained() time.Duration {
-	interval := readInterval
-	if recorder.Now() < s.importsUntil {
-		interval = importInterval
+	now := recorder.Now()
+	interval := NextRead(now).Sub(now)
+	if now < s.importsUntil {
+		interval = min(interval, importInterval)
 	}
 	if s.handler.Drained != nil {
 		if wanted := s.handler.Drained(); wanted > 0 {
