@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"xtop/internal/target"
 	"xtop/internal/testenv"
 	"xtop/recorder"
 	"xtop/recorder/query"
@@ -170,5 +171,27 @@ func TestInsideAPIDNamespace(t *testing.T) {
 	text, err := exec.Command(testenv.Tool(t, "unshare"), "--pid", "--fork", "--mount-proc", os.Args[0], "-test.v", "-test.run", "^TestChildrenAndNoStrangers$").CombinedOutput()
 	if err != nil || !strings.Contains(string(text), "--- PASS") {
 		t.Errorf("%v\n%s", err, text)
+	}
+}
+
+func TestRegistersOfASleeper(t *testing.T) {
+	t.Parallel()
+	testenv.Root(t)
+	p, err := target.Open(startProgram(t, "stale").PID)
+	must(t, err)
+	k, err := loadKernel(p, usualRing)
+	must(t, err)
+	defer k.Close()
+	var blocked target.Blocked
+	testenv.Eventually(t, "it to pause", func() bool {
+		blocked, _ = p.Blocked(p.PID)
+		return callReasons[blocked.Call] == recorder.WaitSleep
+	})
+	const rsp = 7
+	if regs, ok := k.registers(p.PID); !ok || regs.PC != blocked.PC || regs.R[rsp] != blocked.SP {
+		t.Errorf("the registers are %x (%v), and /proc says %x", regs, ok, blocked)
+	}
+	if _, ok := k.registers(1 << 22); ok {
+		t.Error("an id that no thread can have has registers")
 	}
 }
