@@ -121,7 +121,7 @@ func calls(p *ebpf.ProgramSpec, helper asm.BuiltinFunc) bool {
 func (o *Object) Close() {
 	for _, p := range o.Programs {
 		if p.loading.Do(func() { p.err = errClosed }); p.loaded != nil {
-			p.loaded.Close()
+			_ = p.loaded.Close()
 		}
 	}
 	for _, m := range o.Maps {

@@ -34,7 +34,7 @@ func watchPrints() (*Map, error) {
 		asm.Mov.Reg(asm.R1, asm.R7), asm.Mov.Imm(asm.R2, 0), asm.FnRingbufSubmit.Call(),
 	})
 	if err == nil {
-		defer program.Close()
+		defer func() { _ = program.Close() }()
 		var l link.Link
 		if l, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "bpf_trace_printk", Program: program}); err == nil {
 			ring.owned = append(ring.owned, l)

@@ -134,7 +134,7 @@ func (l *listener) Close() error {
 // those that the engine's hooks give: with the call's id, and at a return as they will be after it.
 func (l *listener) send(namespace *unix.Stat_t, returns bool) asm.Instructions {
 	const noWakeup, minorBits, record, losses = 1, 20, asm.R7, asm.R8
-	store := func(at int16, from asm.Register) asm.Instruction { return asm.StoreMem(record, at, from, asm.DWord) }
+	storeR0 := func(at int16) asm.Instruction { return asm.StoreMem(record, at, asm.R0, asm.DWord) }
 	code := asm.Instructions{
 		asm.LoadMapValue(losses, l.losses.FD(), 0),
 		asm.LoadMapPtr(asm.R1, l.relay.ring.FD()), asm.Mov.Imm(asm.R2, recordSize), asm.Mov.Imm(asm.R3, 0), asm.FnRingbufReserve.Call(),
@@ -142,21 +142,21 @@ func (l *listener) send(namespace *unix.Stat_t, returns bool) asm.Instructions {
 		asm.Mov.Imm(asm.R0, 1), asm.StoreXAdd(losses, asm.R0, asm.DWord), asm.Ja.Label(exit),
 
 		asm.Mov.Reg(record, asm.R0).WithSymbol("reserved"),
-		asm.LoadImm(asm.R0, int64(l.id), asm.DWord), store(atListener, asm.R0),
-		asm.LoadMem(asm.R0, losses, 0, asm.DWord), store(atLost, asm.R0),
-		asm.FnKtimeGetNs.Call(), store(atTime, asm.R0),
+		asm.LoadImm(asm.R0, int64(l.id), asm.DWord), storeR0(atListener),
+		asm.LoadMem(asm.R0, losses, 0, asm.DWord), storeR0(atLost),
+		asm.FnKtimeGetNs.Call(), storeR0(atTime),
 		asm.LoadImm(asm.R1, int64(unix.Major(namespace.Dev))<<minorBits|int64(unix.Minor(namespace.Dev)), asm.DWord),
 		asm.LoadImm(asm.R2, int64(namespace.Ino), asm.DWord),
 		asm.Mov.Reg(asm.R3, record), asm.Add.Imm(asm.R3, atThread), asm.Mov.Imm(asm.R4, 8), asm.FnGetNsCurrentPidTgid.Call(),
 		asm.Mov.Reg(asm.R1, record), asm.Add.Imm(asm.R1, atName), asm.Mov.Imm(asm.R2, atRegisters-atName), asm.FnGetCurrentComm.Call(),
 	}
 	for at := int16(0); at < regsSize; at += 8 {
-		code = append(code, asm.LoadMem(asm.R0, asm.R6, at, asm.DWord), store(atRegisters+at, asm.R0))
+		code = append(code, asm.LoadMem(asm.R0, asm.R6, at, asm.DWord), storeR0(atRegisters+at))
 	}
-	code = append(code, asm.LoadMem(asm.R0, asm.RFP, callID, asm.DWord), store(atRegisters+regCallID, asm.R0))
+	code = append(code, asm.LoadMem(asm.R0, asm.RFP, callID, asm.DWord), storeR0(atRegisters+regCallID))
 	if returns {
-		code = append(code, asm.LoadMem(asm.R3, asm.R6, regSP, asm.DWord), asm.Mov.Reg(asm.R0, asm.R3), asm.Add.Imm(asm.R0, 8), store(atRegisters+regSP, asm.R0))
-		code = append(append(code, readWord()...), store(atRegisters+regIP, asm.R0))
+		code = append(code, asm.LoadMem(asm.R3, asm.R6, regSP, asm.DWord), asm.Mov.Reg(asm.R0, asm.R3), asm.Add.Imm(asm.R0, 8), storeR0(atRegisters+regSP))
+		code = append(append(code, readWord()...), storeR0(atRegisters+regIP))
 	}
 	return append(code, asm.Mov.Reg(asm.R1, record), asm.Mov.Imm(asm.R2, noWakeup), asm.FnRingbufSubmit.Call())
 }

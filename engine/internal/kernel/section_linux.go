@@ -77,7 +77,7 @@ func tracepointID(name string) (uint64, error) {
 		if err != nil {
 			return 0, fmt.Errorf("tracefs is not mounted at %s, and cannot be: %w", root, err)
 		}
-		defer unix.Close(mount)
+		defer func() { _ = unix.Close(mount) }()
 		root = "/proc/self/fd/" + strconv.Itoa(mount)
 	}
 	text, err := os.ReadFile(path.Join(root, file))
@@ -94,7 +94,7 @@ func mountTracefs() (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	defer unix.Close(config)
+	defer func() { _ = unix.Close(config) }()
 	if err := unix.FsconfigCreate(config); err != nil {
 		return 0, err
 	}
@@ -108,7 +108,7 @@ func onEvent(program *ebpf.Program, attr unix.PerfEventAttr, cpu int) (io.Closer
 		return nil, err
 	}
 	if err := unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, program.FD()); err != nil {
-		unix.Close(fd)
+		_ = unix.Close(fd)
 		return nil, err
 	}
 	return os.NewFile(uintptr(fd), "perf event"), nil

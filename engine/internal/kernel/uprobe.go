@@ -105,7 +105,7 @@ func (p Probe) attach(cookie uint64, action asm.Instructions) (_ io.Closer, err 
 		if err != nil {
 			return err
 		}
-		defer program.Close()
+		defer func() { _ = program.Close() }()
 		for _, s := range sites {
 			l, err := s.attach(p.PID, program, cookie)
 			if err != nil {
@@ -123,7 +123,7 @@ func (p Probe) attach(cookie uint64, action asm.Instructions) (_ io.Closer, err 
 	if err != nil {
 		return nil, err
 	}
-	defer calls.Close()
+	defer func() { _ = calls.Close() }()
 	thisCall := asm.Instructions{asm.LoadMapPtr(asm.R1, calls.FD()), asm.Mov.Reg(asm.R2, asm.RFP), asm.Add.Imm(asm.R2, callID)}
 	err = at(p.Returns, thisCall, asm.Instructions{asm.FnMapDeleteElem.Call(), asm.JNE.Imm(asm.R0, 0, exit)}, action)
 	if err == nil {

@@ -48,16 +48,20 @@ func FuzzFile(f *testing.F) {
 		}
 		calls, _ := file.Syscalls()
 		points = append(points, syscallPoints(calls)...)
-		for _, p := range file.Plan(points).Patches {
-			code, err := p.Build(0, p.Window(0).Start, func(Point, uint64) []byte { return nil })
-			if err != nil {
-				continue
-			}
-			for _, w := range code.Writes {
-				if len(w.Old) != len(w.New) || !file.isCode(w.Addr) || !file.isCode(w.Addr+uint64(len(w.New))-1) {
-					t.Fatalf("the write %+v is not within code", w)
-				}
+		writesOnlyCode(t, file, points)
+	})
+}
+
+func writesOnlyCode(t *testing.T, file *File, points []Point) {
+	for _, p := range file.Plan(points).Patches {
+		code, err := p.Build(0, p.Window(0).Start, func(Point, uint64) []byte { return nil })
+		if err != nil {
+			continue
+		}
+		for _, w := range code.Writes {
+			if len(w.Old) != len(w.New) || !file.isCode(w.Addr) || !file.isCode(w.Addr+uint64(len(w.New))-1) {
+				t.Fatalf("the write %+v is not within code", w)
 			}
 		}
-	})
+	}
 }

@@ -70,7 +70,7 @@ func (p *Patch) Window(bias uint64) Range {
 	}
 	for _, c := range p.changes {
 		if c.End-c.Start == x86.JumpLen-1 {
-			start := bias + c.End + 1 + uint64(p.code[c.End-p.Range.Start])*punReach
+			start := bias + c.End + 1 + uint64(p.code[c.End-p.Start])*punReach
 			narrow(start, start+punReach)
 		}
 	}
@@ -142,9 +142,10 @@ func (b *builder) step(n int) {
 	at := labels{door: b.Here()}
 	b.hooks(in, SyscallExit)
 	at.forward = b.Here()
-	if b.late == 0 {
+	switch b.late {
+	case 0:
 		b.hooks(in, Entry)
-	} else if b.late == s.inst {
+	case s.inst:
 		b.lateEntry()
 	}
 	at.loop = b.Here()

@@ -59,7 +59,7 @@ func (f *File) planFunction(plan *Plan, l *listing, points []Point, taken claims
 	reached, missed := s.solve(points)
 	best, fewest := points, len(missed)
 	for attempt := 1; attempt < maxAttempts && len(missed) > 0 && len(reached) > 0; attempt++ {
-		points = append(missed, reached...)
+		points = slices.Concat(missed, reached)
 		if reached, missed = s.solve(points); len(missed) < fewest {
 			best, fewest = points, len(missed)
 		}

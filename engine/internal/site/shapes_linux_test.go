@@ -65,10 +65,9 @@ func TestShapesRunAsBeforeAndAreCountedExactly(t *testing.T) {
 	}
 }
 
-func TestShapes(t *testing.T) {
+func TestPlans(t *testing.T) {
 	t.Parallel()
-	path := buildShapes(t)
-	f := open(t, path)
+	f := open(t, buildShapes(t))
 	entry := func(name string) Point { return check(f.Entry(only(t, f, name))) }
 	build := func(points ...Point) *Code {
 		p := f.Plan(points).Patches[0]
@@ -118,6 +117,12 @@ func TestShapes(t *testing.T) {
 			t.Error("no error")
 		}
 	})
+}
+
+func TestFindingPoints(t *testing.T) {
+	t.Parallel()
+	path := buildShapes(t)
+	f := open(t, path)
 	t.Run("tail calls name their callee", func(t *testing.T) {
 		for name, want := range map[string]struct {
 			slot   bool
