@@ -69,8 +69,8 @@ func (k *kernel) set(name string, value any) {
 
 func (k *kernel) tracing() bool { return len(k.links) > 0 }
 
-// start begins an epoch.
-func (k *kernel) start() error {
+// start begins an epoch, which ends by itself after lease unless that is renewed.
+func (k *kernel) start(lease time.Duration) error {
 	k.forgetThreads()
 	for _, p := range switchPrograms {
 		link, err := k.Link(p[0], p[1])
@@ -81,16 +81,26 @@ func (k *kernel) start() error {
 		k.links = append(k.links, link)
 	}
 	k.epoch = recorder.Now()
+	k.set("lease", k.epoch.Add(lease))
 	k.set("epoch", k.epoch)
 	return nil
+}
+
+// lapsed reports whether tracing has turned itself off.
+func (k *kernel) lapsed() bool {
+	var epoch recorder.Time
+	return k.tracing() && k.Variables["epoch"].Get(&epoch) == nil && epoch == 0
 }
 
 func (k *kernel) stop() {
 	if !k.tracing() {
 		return
 	}
+	lapsed := k.lapsed()
 	k.set("epoch", recorder.Time(0))
-	k.stopped = recorder.Now()
+	if !lapsed || k.Variables["lease"].Get(&k.stopped) != nil { // a lapse leaves its time there
+		k.stopped = recorder.Now()
+	}
 	for _, link := range k.links {
 		link.Close()
 	}

@@ -14,6 +14,8 @@ const (
 	// interval is the time that a row of a thread's times covers. It grows by intervalPerThread in a job of thousands.
 	interval          = time.Second
 	intervalPerThread = 2 * time.Millisecond
+	// lease is how long tracing goes on without word from xtop.
+	lease = 2 * time.Second
 	// youngCost is the work for one of a program's first stacks, counted in later ones.
 	youngCost = 8
 )
@@ -100,7 +102,7 @@ func (p *probe) record(kind uint32, record []byte) {
 // trace starts to follow every switch.
 func (p *probe) trace() error {
 	p.kernel.allow(p.pacer.spacing, int64(p.pacer.stacks))
-	if err := p.kernel.start(); err != nil {
+	if err := p.kernel.start(lease); err != nil {
 		return err
 	}
 	p.tracer, p.counter, p.windows = newTracer(p.kernel, p.out, p.look, p.held() != 0), nil, nil
@@ -144,6 +146,11 @@ func (p *probe) stepTracer() recorder.Time {
 		p.finish()
 		p.count(now)
 		return now
+	case p.kernel.lapsed():
+		p.kernel.stop()
+		p.collector.Lose("stretches in which xtop had stalled, and waits were not followed", 1)
+		p.leaving = true
+		return now
 	case !p.tracer.listed:
 		p.tracer.poll(now, p.pacer.spacing)
 	case now >= p.nextPoll().Add(-pollInterval/10):
@@ -154,6 +161,7 @@ func (p *probe) stepTracer() recorder.Time {
 			return now
 		}
 		p.polled = now
+		p.kernel.set("lease", now.Add(lease))
 		p.tracer.poll(now, p.pacer.spacing)
 		if now >= p.until.Add(-pollInterval/2) {
 			p.tracer.closeInterval(now, false)

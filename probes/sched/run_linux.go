@@ -143,5 +143,5 @@ func Check(p *target.Process) (shortfall, err error) {
 		return err, nil
 	}
 	defer k.Close()
-	return k.start(), nil
+	return k.start(0), nil
 }

@@ -24,6 +24,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 // The reader sets these as it goes.
 volatile __u64 epoch = 0;      // when tracing last began; 0 while it is off
+volatile __u64 lease = 0;      // tracing turns itself off after this, so that a reader that stalls costs next to nothing
 volatile __u64 old_before = 0; // waits that began by this time are reported, with or without a stack
 volatile __u64 spacing = 0;    // the time of waiting that a stack should stand for
 volatile __s64 stacks_left = 0;
@@ -285,9 +286,14 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx) {
         switch_in(in, previous, now);
     }
     if (out) {
-        switch_out(ctx, out, state, now ? now : bpf_ktime_get_ns(), w);
+        now = now ? now : bpf_ktime_get_ns();
+        switch_out(ctx, out, state, now, w);
     } else if (!now) {
         w->strangers++;
+    }
+    if (now > lease) {
+        lease = now;
+        epoch = 0;
     }
     return 0;
 }

@@ -195,3 +195,21 @@ func TestRegistersOfASleeper(t *testing.T) {
 		t.Error("an id that no thread can have has registers")
 	}
 }
+
+func TestTracingEndsWithItsLease(t *testing.T) {
+	t.Parallel()
+	testenv.Root(t)
+	job, err := target.NewJob(startProgram(t, "naps", "10").PID)
+	must(t, err)
+	k, err := loadKernel(job.Root, usualRing)
+	must(t, err)
+	defer k.Close()
+	k.Follow(job)
+	const short = 20 * time.Millisecond
+	must(t, k.start(short))
+	testenv.Eventually(t, "the lease to lapse", k.lapsed)
+	lapsed := recorder.Now()
+	if k.stop(); k.stopped < k.epoch.Add(short) || k.stopped > lapsed || k.readWork().Switches+int64(len(k.readThreads())) == 0 {
+		t.Errorf("tracing began at %d and ended at %d, with %+v", k.epoch, k.stopped, k.done)
+	}
+}

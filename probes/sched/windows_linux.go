@@ -33,7 +33,7 @@ func (ws *windows) open(duty float64) error {
 	clear(ws.waits)
 	ws.weight = int(math.Round(1 / duty))
 	length := ws.closes.Sub(ws.opens)
-	err := ws.kernel.start()
+	err := ws.kernel.start(length)
 	ws.closes = ws.kernel.epoch.Add(length)
 	return err
 }

@@ -23,6 +23,7 @@ type comparison struct {
 
 var parts = map[string]func(*comparison) error{
 	"peers":    (*comparison).peers,
+	"own":      (*comparison).ownCost,
 	"switch":   (*comparison).switchCost,
 	"redis":    func(c *comparison) error { return c.loss("Redis under redis-benchmark", c.redis) },
 	"switches": func(c *comparison) error { return c.loss("Two threads that take turns", c.switcher) },
@@ -32,7 +33,7 @@ var parts = map[string]func(*comparison) error{
 func main() {
 	c := &comparison{}
 	binary := flag.String("xtop", "", "the binary to measure; built from the checkout if empty")
-	only := flag.String("parts", "peers,switch,redis,switches,python", "the parts to run")
+	only := flag.String("parts", "peers,own,switch,redis,switches,python", "the parts to run")
 	flags := flag.String("flags", "", "more flags for xtop in the last three parts, such as --probes=offcpu")
 	flag.StringVar(&c.python, "python", "/usr/bin/python3", "the interpreter")
 	flag.IntVar(&c.rounds, "rounds", 70, "the rounds of one window with xtop and two without")
