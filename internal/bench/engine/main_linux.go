@@ -25,12 +25,16 @@ func main() {
 	runtime.LockOSThread() // the targets die with the thread that started them
 	c := new(comparison)
 	flag.IntVar(&c.rounds, "rounds", 7, "how often each figure is taken")
+	funcs := flag.Bool("func", false, "measure xtop record --func instead")
+	xtop := flag.String("xtop", "", "the binary for -func (default: build one)")
 	flag.Parse()
 	dir, err := os.MkdirTemp("", "xtop-bench")
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err = c.build(dir); err == nil {
+	if err = c.build(dir); err == nil && *funcs {
+		err = c.funcCosts(*xtop, dir)
+	} else if err == nil {
 		err = errors.Join(c.hitCosts(), c.attachTimes())
 	}
 	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
