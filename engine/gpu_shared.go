@@ -66,7 +66,7 @@ func (m *Map) Extent() (file fs.FileInfo, offset, size int64, err error) {
 		return nil, 0, 0, errors.New("the map is not in an arena")
 	}
 	file, err = m.memory.Arena.File.Stat()
-	return file, int64(m.memory.Start), int64(m.memory.Extent.Size), err
+	return file, int64(m.memory.Start), int64(m.memory.Size), err
 }
 
 // Adopt copies the entries of an earlier instance's maps to those of the same names and layouts, but for constants.

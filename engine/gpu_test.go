@@ -349,17 +349,3 @@ func TestGPURefusals(t *testing.T) {
 		}
 	}
 }
-
-// BenchmarkGPUHashCounter gives the time of a launch on the GPU, with launches back to back.
-func BenchmarkGPUHashCounter(b *testing.B) {
-	r := newGPURig(b, ptxrun.OpenGPU(b), "gpu")
-	for range 3 {
-		for _, threads := range []int{32, 1 << 20} {
-			for _, program := range []string{"nothing", "count"} {
-				l := r.launch(program, threads)
-				l.Repeat = 500
-				fmt.Println(program, threads, r.device.Run(l))
-			}
-		}
-	}
-}

@@ -73,16 +73,7 @@ func TestNVIDIAsOwnOutput(t *testing.T) {
 		if err != nil || len(modules) != 2 {
 			t.Fatalf("%s: %d modules, %v", mode, len(modules), err)
 		}
-		for sm, want := range map[int]string{75: "", 80: "80.cubin", 86: "80.cubin", 90: "90a.cubin", 91: "", 100: ""} {
-			im, found := modules[1].Best(Cubin, sm)
-			if found != (want != "") {
-				t.Errorf("%s: machine code for sm_%d: found is %v", mode, sm, found)
-			} else if found {
-				if got, _ := im.Bytes(); !bytes.HasPrefix(got, read(t, dir, want)) || im.flags&(flagLZ4|flagZstd) != flag {
-					t.Errorf("%s: the image for sm_%d, with flags %#x, is not %s", mode, sm, im.flags, want)
-				}
-			}
-		}
+		checkMachineCode(t, dir, mode, flag, modules[1])
 		im, found := modules[0].Best(PTX, 120)
 		if !found {
 			t.Fatalf("%s: no PTX", mode)
@@ -102,14 +93,29 @@ func TestNVIDIAsOwnOutput(t *testing.T) {
 			}
 		}
 	}
+	checkInELF(t, dir)
+}
 
+func checkMachineCode(t *testing.T, dir, mode string, flag uint64, module Module) {
+	for sm, want := range map[int]string{75: "", 80: "80.cubin", 86: "80.cubin", 90: "90a.cubin", 91: "", 100: ""} {
+		im, found := module.Best(Cubin, sm)
+		if found != (want != "") {
+			t.Errorf("%s: machine code for sm_%d: found is %v", mode, sm, found)
+		} else if found {
+			if got, _ := im.Bytes(); !bytes.HasPrefix(got, read(t, dir, want)) || im.flags&(flagLZ4|flagZstd) != flag {
+				t.Errorf("%s: the image for sm_%d, with flags %#x, is not %s", mode, sm, im.flags, want)
+			}
+		}
+	}
+}
+
+func checkInELF(t *testing.T, dir string) {
 	run(t, dir, "objcopy", "--add-section", ".nv_fatbin=size.fatbin", "/bin/true", "program")
 	for path, want := range map[string]int{filepath.Join(dir, "program"): 3, "/bin/true": 0} {
-		f, err := elf.Open(path)
+		f, err := elf.NewFile(bytes.NewReader(read(t, "", path)))
 		if err != nil {
 			t.Fatal(err)
 		}
-		defer f.Close()
 		images := 0
 		for m, err := range InELF(f) {
 			if images += len(m); err != nil {

@@ -76,7 +76,7 @@ func (l *lexer) skipSpace() {
 				l.fail("a comment does not end")
 				return
 			}
-		case !strings.Contains(" \t\r\n\f\v", rest[:1]):
+		case strings.IndexByte(" \t\r\n\f\v", rest[0]) < 0:
 			return
 		}
 		l.next.start += length
@@ -89,9 +89,10 @@ func tokenLength(text string) (length int) {
 	switch c := text[0]; {
 	case c == '"':
 		for length = 1; length < len(text) && text[length] != '\n'; length++ {
-			if text[length] == '"' {
+			switch text[length] {
+			case '"':
 				return length + 1
-			} else if text[length] == '\\' {
+			case '\\':
 				length++
 			}
 		}
@@ -100,12 +101,13 @@ func tokenLength(text string) (length int) {
 		return 1
 	}
 	for length < len(text) {
-		if inWord(text[length]) {
+		switch {
+		case inWord(text[length]):
 			length++
-		} else if length > 0 && strings.HasPrefix(text[length:], "::") {
+		case length > 0 && strings.HasPrefix(text[length:], "::"):
 			length += 2
-		} else {
-			break
+		default:
+			return length
 		}
 	}
 	return length

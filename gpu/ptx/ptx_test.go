@@ -188,6 +188,7 @@ func FuzzInstrument(f *testing.F) {
 	}
 	f.Add(strings.Replace(awkward, "entry awkward", "entry k", 1))
 	f.Add(header + ".entry k() { mul.f32 a, b, c; cp.async.ca.shared.global [a], [b], 4, c; add.f32 d, a, a; call (r), k, (); }")
+	f.Add(header + ".entry k() { { } .reg .b32 a; }")
 	f.Fuzz(func(t *testing.T, text string) {
 		if made, err := instrument(text); err == nil {
 			if _, err := ptx.Parse(made.Text); err != nil {

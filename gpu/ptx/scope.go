@@ -25,9 +25,11 @@ type Declared struct {
 
 // Enter takes a statement into account. Statements must come in their order.
 func (sc *Scope) Enter(s *Statement) {
-	if sc.levels == nil || s.Kind == Open {
-		sc.opened++
-		sc.levels = append(sc.levels, map[string]declaration{"": {Declared: Declared{Level: sc.opened}}})
+	if sc.levels == nil {
+		sc.open()
+	}
+	if s.Kind == Open {
+		sc.open()
 	}
 	if s.Kind == Close {
 		sc.levels = sc.levels[:len(sc.levels)-1]
@@ -47,6 +49,11 @@ func (sc *Scope) Enter(s *Statement) {
 			inner[name] = d
 		}
 	}
+}
+
+func (sc *Scope) open() {
+	sc.opened++
+	sc.levels = append(sc.levels, map[string]declaration{"": {Declared: Declared{Level: sc.opened}}})
 }
 
 // Find looks a name up. Those of the module, parameters and special registers are not found.
