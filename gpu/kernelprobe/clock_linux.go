@@ -45,7 +45,7 @@ type clock struct {
 	process *device.Process
 	context *device.Context
 	word    uint64 // an address in the process
-	kernel  []byte
+	kernel  *device.Function
 
 	tried, measured recorder.Time
 	offset          int64
@@ -63,8 +63,12 @@ func (c *clock) now() (int64, error) {
 }
 
 func (c *clock) prepare() (err error) {
-	if c.word, err = c.context.AllocHost(8); err == nil {
-		c.kernel, err = c.context.Assemble(fmt.Sprintf(beacon, c.word, beaconTime.Nanoseconds()))
+	if c.word, err = c.context.AllocHost(8); err != nil {
+		return err
+	}
+	kernel, err := c.context.Function(fmt.Appendf(nil, beacon+"\x00", c.word, beaconTime.Nanoseconds()), "xtop_clock")
+	if err == nil {
+		c.kernel = kernel
 	}
 	return err
 }
@@ -80,7 +84,7 @@ func (c *clock) measure() error {
 	if c.tried = recorder.Now(); c.measured == 0 {
 		wait = firstWait
 	}
-	go func() { done <- c.context.Run(c.kernel, "xtop_clock", [3]int{1, 1, 1}, [3]int{1, 1, 1}, 1) }()
+	go func() { done <- c.kernel.Run([3]int{1, 1, 1}, [3]int{1, 1, 1}, 1) }()
 	var word [8]byte
 	var last uint64
 	offset, at, readings := int64(math.MaxInt64), c.tried, -1 // the first is what the word held before

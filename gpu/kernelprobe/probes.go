@@ -91,8 +91,8 @@ func lineWords(line string) (words []string) {
 	return words
 }
 
-// An assembler turns PTX into a cubin.
-type assembler func(ptx string) ([]byte, error)
+// An assembler turns the PTX of a module with some kernel into a cubin.
+type assembler func(ptx, kernel string) ([]byte, error)
 
 var errRounding = errors.New("with probes in it, the assembler fuses its products and sums otherwise, which could change its results")
 
@@ -108,7 +108,7 @@ func rebuild(kernel string, source *ptx.Module, original *cubin.File, probes ptx
 			made, failure = source.Instrument(kernel, probes)
 		}
 		if mayFuse = made.MayFuse; failure == nil {
-			image, failure = assemble(made.Text)
+			image, failure = assemble(made.Text, kernel)
 		}
 		if failure == nil {
 			file, failure = cubin.Parse(image)

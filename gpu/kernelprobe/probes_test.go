@@ -49,7 +49,7 @@ func memoryPTX(t *testing.T) string {
 }
 
 func ptxas(t *testing.T) assembler {
-	return func(text string) ([]byte, error) { return os.ReadFile(ptxrun.Assemble(t, text, "sm_90")) }
+	return func(text, _ string) ([]byte, error) { return os.ReadFile(ptxrun.Assemble(t, text, "sm_90")) }
 }
 
 // A rig is an object's GPU programs on a device.
@@ -215,13 +215,13 @@ func TestRebuildKeepsRounding(t *testing.T) {
 	t.Parallel()
 	text, assemble := memoryPTX(t), ptxas(t)
 	probes := newRig(t, ptxrun.NewSimulator(t), must(ready.Object("gpu:memory"))).probes(fused)
-	original := must(cubin.Parse(must(assemble(text))))
-	if counts := original.Arithmetic(fused); counts != (cubin.Arithmetic{2: 1}) {
-		t.Fatalf("the original is not one fused operation: %v", counts)
-	}
+	original := must(cubin.Parse(must(assemble(text, fused))))
 	copied := must(cubin.Parse(must(rebuild(fused, must(ptx.Parse(text)), original, probes, assemble))))
 	if copied.Arithmetic(fused) != original.Arithmetic(fused) || copied.Registers(fused) > 32 || len(copied.Kernels()) != 1 {
 		t.Errorf("the copy has %v, %d registers and the kernels %v", copied.Arithmetic(fused), copied.Registers(fused), copied.Kernels())
+	}
+	if !original.MayCall(stubbed, ptx.TraceStub) || original.MayCall(tally, ptx.TraceStub) {
+		t.Error("only stubbed calls the stub")
 	}
 	// An original that was not fused cannot be had again from this PTX.
 	unfused := must(cubin.Parse(must(os.ReadFile(ptxrun.Assemble(t, text, "sm_90", "--fmad=false")))))

@@ -37,6 +37,8 @@ type sources struct {
 	fileBytes uint64
 	inHeap    map[string][][]byte
 	scanned   time.Time
+
+	lastText, lastImage []byte
 }
 
 func (s *sources) close() {
@@ -68,7 +70,7 @@ func (s *sources) find(kernel string, running *cubin.File, launched time.Time) (
 		if err != nil {
 			return nil, err
 		}
-		if code, has := module.Best(fatbin.Cubin, s.sm); has && isRunning(code.Bytes()) || isRunning(s.assemble(string(text))) {
+		if code, has := module.Best(fatbin.Cubin, s.sm); has && isRunning(code.Bytes()) || isRunning(s.compile(text, kernel)) {
 			return ptx.Parse(string(text))
 		}
 	}
@@ -76,11 +78,20 @@ func (s *sources) find(kernel string, running *cubin.File, launched time.Time) (
 		s.scanHeap(mappings)
 	}
 	for _, text := range s.inHeap[kernel] {
-		if module, err := ptx.Parse(string(text)); err == nil && isRunning(s.assemble(string(text))) {
+		if module, err := ptx.Parse(string(text)); err == nil && isRunning(s.compile(text, kernel)) {
 			return module, nil
 		}
 	}
 	return nil, errNoPTX
+}
+
+// compile remembers its last result, since the kernels of a module tend to come together.
+func (s *sources) compile(text []byte, kernel string) (_ []byte, err error) {
+	if s.lastImage == nil || !bytes.Equal(text, s.lastText) {
+		s.lastText = text
+		s.lastImage, err = s.assemble(string(text), kernel)
+	}
+	return s.lastImage, err
 }
 
 // kernelNames returns the words after each .entry, which is far quicker than to parse.

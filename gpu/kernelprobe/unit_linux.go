@@ -46,7 +46,7 @@ func (u *unit) load(ctx context.Context, v *Version, output Output) error {
 	if err != nil {
 		return err
 	}
-	u.sources.process, u.sources.sm, u.sources.assemble = u.process.Process, gpu.SM, u.context.Assemble
+	u.sources.process, u.sources.sm, u.sources.assemble = u.process.Process, gpu.SM, u.context.Compile
 	options := engine.GPUOptions{SM: gpu.SM, Threads: u.options.Threads, Warps: u.options.Warps, PID: u.process.PID, HostArrays: map[string]uint64{}}
 	for name, sharing := range v.Shared {
 		if sharing != engine.InHostMemory {

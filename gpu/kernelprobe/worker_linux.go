@@ -1,7 +1,6 @@
 package kernelprobe
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -82,6 +81,10 @@ func (w *worker) probe(ctx context.Context, k sighting) (how string, err error) 
 	if err != nil {
 		return "", err
 	}
+	original, err := cubin.Parse(image)
+	if err != nil {
+		return "", err
+	}
 	u, err := w.unit(ctx, k.Context)
 	if err != nil {
 		return "", err
@@ -93,12 +96,12 @@ func (w *worker) probe(ctx context.Context, k sighting) (how string, err error) 
 	// A splice leaves the kernel's own instructions as they are, so it comes first.
 	var made *device.Copy
 	var notSpliced error
-	if how = "is probed in its machine code"; probes.At == nil && !bytes.Contains(image, []byte(ptx.TraceStub)) {
+	if how = "is probed in its machine code"; probes.At == nil && !original.MayCall(k.Name, ptx.TraceStub) {
 		made, notSpliced = k.Splice(probes.Entry, probes.Exit)
 	}
 	if made == nil {
 		how = "is probed through its PTX"
-		if made, err = u.rebuild(k, image, probes); errors.Is(err, errNoPTX) && notSpliced != nil {
+		if made, err = u.rebuild(k, original, probes); errors.Is(err, errNoPTX) && notSpliced != nil {
 			return "", notSpliced
 		} else if err != nil {
 			return "", err
@@ -111,16 +114,13 @@ func (w *worker) probe(ctx context.Context, k sighting) (how string, err error) 
 	return how, made.Substitute()
 }
 
-func (u *unit) rebuild(k sighting, image []byte, probes ptx.Probes) (*device.Copy, error) {
-	original, err := cubin.Parse(image)
-	if err != nil {
-		return nil, err
-	}
+func (u *unit) rebuild(k sighting, original *cubin.File, probes ptx.Probes) (*device.Copy, error) {
 	source, err := u.sources.find(k.Name, original, k.at)
 	if err != nil {
 		return nil, err
 	}
-	if image, err = rebuild(k.Name, source, original, probes, u.context.Assemble); err != nil {
+	image, err := rebuild(k.Name, source, original, probes, u.context.Compile)
+	if err != nil {
 		return nil, err
 	}
 	return k.Load(image)
@@ -157,7 +157,7 @@ func (w *worker) launch(ctx context.Context, c *device.Context, program string) 
 	if err != nil {
 		return err
 	}
-	image, err := c.Assemble(text)
+	kernel, err := c.Function(append([]byte(text), 0), program)
 	if err != nil {
 		return err
 	}
@@ -165,7 +165,7 @@ func (w *worker) launch(ctx context.Context, c *device.Context, program string) 
 	for i := range 3 {
 		grid[i], block[i] = max(grid[i], 1), max(block[i], 1)
 	}
-	return c.Run(image, program, grid, block, max(w.options.Repeat, 1))
+	return kernel.Run(grid, block, max(w.options.Repeat, 1))
 }
 
 // finish reads the maps for the last time, and tells of launches that no probe saw.

@@ -116,7 +116,8 @@ type instrumenter struct {
 	body     strings.Builder
 	scope    Scope
 	captures capture
-	waiting  []string // probes that are put off
+	endings  map[string]string // the opcode after each label at which threads end
+	waiting  []string          // probes that are put off
 }
 
 func (w *instrumenter) function(f *Function) error {
@@ -125,6 +126,7 @@ func (w *instrumenter) function(f *Function) error {
 	if f == w.root && !w.called[TraceStub] {
 		w.body.WriteString(guarded("", w.Entry))
 	}
+	w.findEndings(f)
 	inside := fusedSpans(f.Body)
 	for i := range f.Body {
 		s := &f.Body[i]
@@ -148,6 +150,31 @@ func (w *instrumenter) function(f *Function) error {
 	}
 	w.out.WriteString("{\n" + declareCaptures(int(w.captures)+1) + w.body.String() + "}\n")
 	return nil
+}
+
+func (w *instrumenter) ends(f *Function, s *Statement) bool {
+	return s.Kind == Instruction && (s.Name() == "exit" || s.Name() == "ret" && f == w.root)
+}
+
+// findEndings lets a branch to the end have an exit probe of its own. At a common one, lanes that leave early would
+// wait for the rest of their warp, which may in turn wait at a barrier for them to be gone.
+func (w *instrumenter) findEndings(f *Function) {
+	w.endings = map[string]string{}
+	ending := ""
+	for i := len(f.Body) - 1; i >= 0; i-- {
+		switch s := &f.Body[i]; {
+		case w.ends(f, s) && s.Guard == "":
+			ending = s.Opcode
+		case s.Kind == Instruction:
+			ending = ""
+		case s.Kind == Label:
+			if _, inTwoScopes := w.endings[s.Opcode]; inTwoScopes {
+				w.endings[s.Opcode] = ""
+			} else {
+				w.endings[s.Opcode] = ending
+			}
+		}
+	}
 }
 
 func fallsOffItsEnd(body []Statement) bool {
@@ -183,8 +210,10 @@ func (w *instrumenter) statement(f *Function, s *Statement, inSpan bool) error {
 	}
 	switch name := s.Name(); {
 	case s.Kind != Instruction:
-	case name == "exit", name == "ret" && f == w.root:
-		w.body.WriteString(guarded(s.Guard, w.Exit))
+	case w.Exit != "" && w.ends(f, s):
+		w.body.WriteString(only(s.Guard, w.Exit+s.Opcode+";\n"))
+	case w.Exit != "" && name == "bra" && len(s.Operands) == 1 && w.endings[s.Operands[0]] != "":
+		w.body.WriteString(only(s.Guard, w.Exit+w.endings[s.Operands[0]]+";\n"))
 	case name == "call":
 		callee := s.Operands[min(len(s.Operands), 1):]
 		if len(s.Operands) > 0 && s.Operands[0][0] != '(' {
@@ -226,17 +255,22 @@ func (w *instrumenter) site(f *Function, s *Statement) (SiteKind, error) {
 	return kind, err
 }
 
-// guarded has the threads whose predicate holds run a probe. Lanes that came together leave together, as the code
-// after it may count on.
-func guarded(predicate, probe string) string {
-	if probe == "" {
-		return ""
-	}
+// only has the threads whose predicate holds run some statements.
+func only(predicate, statements string) string {
 	skip := ""
 	if own, negated := strings.CutPrefix(predicate, "!"); negated {
 		skip = "@" + own + " bra $xtop_skip;\n"
 	} else if predicate != "" {
 		skip = "@!" + own + " bra $xtop_skip;\n"
 	}
-	return "{\n.reg .b32 %xtop_lanes;\nactivemask.b32 %xtop_lanes;\n" + skip + probe + "$xtop_skip:\nbar.warp.sync %xtop_lanes;\n}\n"
+	return "{\n" + skip + statements + "$xtop_skip:\n}\n"
+}
+
+// guarded is only for a probe after which the kernel goes on. Lanes that came together leave together, as the code
+// after it may count on.
+func guarded(predicate, probe string) string {
+	if probe == "" {
+		return ""
+	}
+	return "{\n.reg .b32 %xtop_lanes;\nactivemask.b32 %xtop_lanes;\n" + only(predicate, probe) + "bar.warp.sync %xtop_lanes;\n}\n"
 }

@@ -95,6 +95,28 @@ func TestProbesSeeWhatThreadsDo(t *testing.T) {
 	})
 }
 
+// Lanes that leave early must not wait at the exit probe for those that wait at a barrier for them to be gone.
+func TestLanesThatLeaveEarlyHaveTheirOwnExit(t *testing.T) {
+	t.Parallel()
+	m, err := ptx.Parse(header + `.entry k(.param .u64 log) { .reg .b32 %r; .reg .pred %p;
+		mov.u32 %r, %tid.x; setp.lt.u32 %p, %r, 4; @%p bra end; add.u32 %r, %r, 1; end: ret; }`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	exit := "{\n.reg .b32 %m;\n.reg .b64 %lanes;\nactivemask.b32 %m;\ncvt.u64.u32 %lanes, %m;\n" + logger(0, "%lanes") + "}\n"
+	made, err := m.Instrument("k", ptx.Probes{Exit: exit})
+	if err != nil {
+		t.Fatal(err)
+	}
+	ptxrun.OnEach(t, func(t *testing.T, d ptxrun.Device) {
+		log, raw := d.Alloc(16), make([]byte, 16)
+		d.Run(ptxrun.Launch{Module: d.Load(made.Text), Kernel: "k", Block: [3]int{12}, Args: []uint64{log}})
+		if d.Read(log, raw); raw[0] != 12 || binary.LittleEndian.Uint64(raw[8:]) != 4*0xf+8*0xff0 {
+			t.Errorf("the threads and the sum of their masks are %x", raw)
+		}
+	})
+}
+
 func everywhere() ptx.Probes {
 	probe := "{\n.reg .b64 %sum;\n.reg .pred %again;\nloop:\nld.volatile.global.u64 %sum, [%sum];\nsetp.eq.u64 %again, %sum, 0;\n@%again bra loop;\n}\n"
 	return ptx.Probes{Entry: probe, Exit: probe, SM: 80, Registers: 128, NoUnroll: true, At: func(s ptx.Site) string {

@@ -143,7 +143,7 @@ var probesOfNvccKernels = map[string]func(s shell, probe func(...string) gpuProb
 			Busy int `json:"busy_ns"`
 		}
 		p := probe("gpu:work", "--in", "tally", "--gpu-threads", "2").until(1)
-		if p.entry(p.end(), "threads", &threads); len(threads) != 2 || threads[0].Busy < threads[1].Busy || threads[1].Busy == 0 {
+		if p.entry(p.end(), "threads", &threads); len(threads) != 2 || threads[0].Busy <= threads[1].Busy || threads[1].Busy == 0 {
 			s.Errorf("got %+v, and odd threads leave first", threads)
 		}
 	},
@@ -187,7 +187,7 @@ var probesOfNvccKernels = map[string]func(s shell, probe func(...string) gpuProb
 		p.until(4).entry(p.end(), ".bss", &all)
 		n, stubbed := all.Threads["entries"]/(65*256), all.Threads["stubbed_exits"]/32
 		want := map[string]int{
-			"entries": 65 * 256 * n, "exits": 65 * 256 * n, "barriers": 65 * 256 * n, "atomics": 65 * 128 * n, "shared_loads": 65 * 128 * n,
+			"entries": 65 * 256 * n, "exits": 65 * 256 * n, "barriers": 65 * (256 + 128) * n, "atomics": 65 * 128 * n, "shared_loads": 65 * 128 * n,
 			"global_loads": (64*256 + 65*128) * n, "stubs": 5 * stubbed, "stubbed_exits": 32 * stubbed,
 		}
 		if fmt.Sprint(all.Threads) != fmt.Sprint(want) || n/later < 20 || n%later < 20 {

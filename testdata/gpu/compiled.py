@@ -1,7 +1,8 @@
-"""Kernels that are compiled as the job runs, by Triton or NVRTC. Each line of input runs them, and compares their bits."""
+"""Kernels from Triton and NVRTC. Each line of input runs them, and compares their results bit by bit."""
 
 import ctypes as c
 import sys
+from collections.abc import Callable
 
 import torch
 import triton
@@ -9,7 +10,7 @@ import triton.language as tl
 
 
 @triton.jit
-def softmax(x, out, n: tl.constexpr):
+def softmax(x: tl.tensor, out: tl.tensor, n: tl.constexpr) -> None:
     places = tl.program_id(0) * n + tl.arange(0, n)
     values = tl.load(x + places) * 1.3 + 0.1
     powers = tl.exp(values - tl.max(values, 0))
@@ -17,28 +18,30 @@ def softmax(x, out, n: tl.constexpr):
 
 
 @triton.jit
-def matmul(a, b, out, n, tile: tl.constexpr):
+def matmul(a: tl.tensor, b: tl.tensor, out: tl.tensor, n: tl.tensor, tile: tl.constexpr) -> None:
     i, j = tl.program_id(0) * tile + tl.arange(0, tile), tl.program_id(1) * tile + tl.arange(0, tile)
     k = tl.arange(0, 32)
     total = tl.zeros((tile, tile), tl.float32)
     for start in range(0, n, 32):
-        total += tl.dot(tl.load(a + i[:, None] * n + start + k[None, :]), tl.load(b + (start + k[:, None]) * n + j[None, :]))
+        rows = tl.load(a + i[:, None] * n + start + k[None, :])
+        total += tl.dot(rows, tl.load(b + (start + k[:, None]) * n + j[None, :]))
     tl.store(out + i[:, None] * n + j[None, :], total)
 
 
-def from_nvrtc():
+def from_nvrtc() -> Callable[..., None]:
     nvrtc, cuda = c.CDLL("libnvrtc.so." + torch.version.cuda.split(".")[0]), c.CDLL("libcuda.so.1")
     program, module, function, ptx = c.c_void_p(), c.c_void_p(), c.c_void_p(), c.create_string_buffer(1 << 16)
     source = b"""extern "C" __global__ void columns(const float *x, float *out) {
-        out[blockIdx.x * 256 + threadIdx.x] = 3 * x[threadIdx.x * 256 + blockIdx.x] + 1; }"""
+        out[blockIdx.x * 256 + threadIdx.x] = 3 / x[threadIdx.x * 256 + blockIdx.x] + 1; }"""
     assert nvrtc.nvrtcCreateProgram(c.byref(program), source, b"columns.cu", 0, None, None) == 0
     assert nvrtc.nvrtcCompileProgram(program, 0, None) == 0 and nvrtc.nvrtcGetPTX(program, ptx) == 0
     assert cuda.cuModuleLoadData(c.byref(module), ptx) == 0
     assert cuda.cuModuleGetFunction(c.byref(function), module, b"columns") == 0
 
-    def launch(*tensors):
+    def launch(*tensors: torch.Tensor) -> None:
         values = [c.c_uint64(t.data_ptr()) for t in tensors]
-        assert cuda.cuLaunchKernel(function, 256, 1, 1, 256, 1, 1, 0, None, (c.c_uint64 * 2)(*map(c.addressof, values)), None) == 0
+        pointers = (c.c_uint64 * 2)(*map(c.addressof, values))
+        assert cuda.cuLaunchKernel(function, 256, 1, 1, 256, 1, 1, 0, None, pointers, None) == 0
 
     return launch
 
@@ -47,7 +50,7 @@ x = torch.randn(256, 256, device="cuda")
 half, columns = x.half(), from_nvrtc()
 
 
-def step():
+def step() -> torch.Tensor:
     outs = torch.empty(4, 256, 256, device="cuda")
     softmax[(256,)](x, outs[0], 256)
     matmul[(4, 4)](half, half, outs[1], 256, 64)

@@ -9,46 +9,46 @@ cuda = c.CDLL("libcuda.so.1")
 u64 = c.c_uint64
 
 
-def call(name, *args):
+def call(name: str, *args: object) -> None:
     if status := getattr(cuda, name)(*args):
         text = c.c_char_p()
         cuda.cuGetErrorName(status, c.byref(text))
         raise RuntimeError(f"{name}: {text.value.decode()}")
 
 
-def made(name, *args):
+def made(name: str, *args: object) -> c.c_void_p:
     handle = c.c_void_p()
     call(name, c.byref(handle), *args)
     return handle
 
 
-def attribute(number):
+def attribute(number: int) -> int:
     return made("cuDeviceGetAttribute", number, 0).value or 0
 
 
-def sm():
+def sm() -> dict:
     return {"number": 10 * attribute(75) + attribute(76)}
 
 
-def alloc(size):
+def alloc(size: int) -> dict:
     address = made("cuMemAlloc_v2", u64(size))
     call("cuMemsetD8_v2", address, 0, u64(size))
     return {"number": address.value}
 
 
-def read(address, size):
+def read(address: int, size: int) -> dict:
     data = c.create_string_buffer(size)
     call("cuMemcpyDtoH_v2", data, u64(address), u64(size))
     return {"data": base64.b64encode(data.raw).decode()}
 
 
-def write(address, data):
-    data = base64.b64decode(data)
-    call("cuMemcpyHtoD_v2", u64(address), data, u64(len(data)))
+def write(address: int, data: str) -> dict:
+    raw = base64.b64decode(data)
+    call("cuMemcpyHtoD_v2", u64(address), raw, u64(len(raw)))
     return {}
 
 
-def load(text):
+def load(text: str) -> dict:
     log, error_log, error_log_size = c.create_string_buffer(4096), 5, 6
     options, values = (c.c_int * 2)(error_log, error_log_size), (u64 * 2)(c.addressof(log), len(log))
     try:
@@ -57,7 +57,7 @@ def load(text):
         raise RuntimeError(f"{error}: {log.value.decode()}") from error
 
 
-def launch(module, kernel, grid, block, args, repeat, wait):
+def launch(module: int, kernel: str, grid: list, block: list, args: list | None, repeat: int, wait: bool) -> dict:
     """Answers with the nanoseconds that each launch took, if it waits for them."""
     function = made("cuModuleGetFunction", u64(module), kernel.encode())
     values = [u64(arg) for arg in args or []]

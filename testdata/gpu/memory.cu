@@ -21,7 +21,7 @@ __global__ void gather(const unsigned *table, unsigned *to, size_t mask) {
 
 __device__ __noinline__ unsigned fetch(const unsigned *generic) { return *generic; }
 
-// Half of its threads leave early.
+// Half of its threads leave before its second barrier.
 __global__ void tally(const unsigned *from, size_t count) {
     __shared__ unsigned staged[256];
     size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
@@ -30,10 +30,11 @@ __global__ void tally(const unsigned *from, size_t count) {
     if (threadIdx.x % 2 != 0) {
         return;
     }
+    __syncthreads();
     atomicAdd(&tallied, (unsigned long long)weight * (fetch(&staged[threadIdx.x ^ 1]) + fetch(&from[0])));
 }
 
-// The assembler is free to fuse the product into the sum, across the load between them.
+// The assembler is free to fuse the product into the sum, across the load between them. Division is a call.
 __global__ void fused(const volatile float *from, float *to) {
     unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
     float product;
@@ -41,7 +42,7 @@ __global__ void fused(const volatile float *from, float *to) {
     asm volatile("mul.f32 %0, %1, %1;" : "=f"(product) : "f"(from[i]));
     float addend = from[i + 1];
     asm volatile("sub.f32 %0, %1, %2;" : "=f"(sum) : "f"(product), "f"(addend));
-    to[i] = sum;
+    to[i] = sum / from[0];
 }
 
 extern "C" __device__ __noinline__ void __bpftime_cuda__kernel_trace() { asm volatile("nanosleep.u32 0;"); }
@@ -85,7 +86,7 @@ static const char *runAll(const std::vector<float> &input, const float *from, fl
         if (copied[i] != input[i * stride] || gathered[i] != word(0) + word((i * i * 2654435761U >> 7) & (words - 1))) {
             return "a wrong copy";
         }
-        if (sums[i] != fmaf(input[i], input[i], -input[i + 1])) {
+        if (sums[i] != fmaf(input[i], input[i], -input[i + 1]) / input[0]) {
             return "a wrong rounding";
         }
     }

@@ -142,6 +142,24 @@ func (c *Context) Assemble(ptx string) ([]byte, error) {
 	return image, err
 }
 
+// Compile is Assemble with the code that the process gets when it loads the PTX itself. Assemble keeps functions and
+// variables apart as a linker needs them, which changes the code of a module that has some.
+func (c *Context) Compile(ptx, kernel string) ([]byte, error) {
+	linked, err := c.Assemble(ptx)
+	if err != nil {
+		return nil, err
+	}
+	if file, err := cubin.Parse(linked); err != nil || !file.WorthLoadingWhole() {
+		return linked, err
+	}
+	var address, size uint64
+	if err := c.call("compile", ptx, kernel, &address, &size); err != nil || address == 0 {
+		return linked, err
+	}
+	image, err := c.process.read(address, size)
+	return image, errors.Join(err, c.call("release", address))
+}
+
 // complaint returns what the compiler has against some PTX.
 func (c *Context) complaint(ptx string) string {
 	const logAddress, logSize = 5, 6 // options
@@ -178,23 +196,29 @@ func (c *Context) load(image []byte, kernel string) (module, function uint64, er
 	return module, function, err
 }
 
-// Run launches a kernel with no parameters repeat times, and waits for it. image is a cubin or PTX.
-func (c *Context) Run(image []byte, kernel string, grid, block [3]int, repeat int) error {
+// A Function is a kernel of xtop's own, with no parameters. It stays loaded for the rest of the term.
+type Function struct {
+	context *Context
+	handle  uint64
+}
+
+// Function loads a kernel from a cubin or from PTX.
+func (c *Context) Function(image []byte, kernel string) (*Function, error) {
+	_, handle, err := c.load(image, kernel)
+	return &Function{c, handle}, err
+}
+
+// Run launches the kernel repeat times, and waits for it.
+func (f *Function) Run(grid, block [3]int, repeat int) error {
+	c := f.context
 	stream, err := c.stream()
+	for i := 0; i < repeat && err == nil; i++ {
+		err = c.call("cuLaunchKernel", f.handle, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, stream, 0, 0)
+	}
 	if err != nil {
 		return err
 	}
-	module, function, err := c.load(image, kernel)
-	for i := 0; i < repeat && err == nil; i++ {
-		err = c.call("cuLaunchKernel", function, grid[0], grid[1], grid[2], block[0], block[1], block[2], 0, stream, 0, 0)
-	}
-	if err == nil {
-		err = c.await("cuStreamQuery", stream)
-	}
-	if module != 0 && err == nil {
-		err = c.call("release", module)
-	}
-	return err
+	return c.await("cuStreamQuery", stream)
 }
 
 func packed(words []uint64) agent.In {

@@ -94,6 +94,7 @@ type Term uint32
 //	look ON                          lists kernels as they are launched, or stops; and acts on WantSample
 //	hide STREAM_ID                   leaves a stream's work out of the records
 //	substitute KERNEL COPY SIZE      gives a kernel a struct copy; with size 0, none
+//	compile PTX KERNEL &IMAGE &SIZE  loads a module, and gives a copy of its cubin to release, or 0
 //	release VALUE                    undoes one call now
 //	read TO FROM SIZE                reads the process's memory
 type Request struct {

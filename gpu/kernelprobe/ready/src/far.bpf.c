@@ -21,7 +21,7 @@ MAP(kernels, BPF_MAP_TYPE_HASH, 4096, xtop_kernel_id, struct halves);
 MAP(_starts, XTOP_MAP_TYPE_WARP_ARRAY, 1, __u32, __u64);
 
 // A hash, so that a loop of launches does not always put a kernel in the same half.
-static __always_inline int is_far(void) {
+static __always_inline __u32 is_far(void) {
     __u32 hash = xtop_grid_id() * 0x9e3779b1;
     return (hash ^ hash >> 15) * 0x85ebca6b >> 31;
 }

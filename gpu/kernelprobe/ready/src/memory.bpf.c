@@ -45,7 +45,8 @@ int access(const struct xtop_site *site) {
         ADD(pattern->coalesced, 1);
     } else if (regular == lanes) {
         ADD(pattern->strided, 1);
-        pattern->stride = stride < 0 ? -(-(__u64)stride / (second - first)) : (__u64)stride / (second - first);
+        __s64 size = (__s64)((__u64)(stride < 0 ? -stride : stride) / (second - first)); // -mcpu=v3 cannot divide with signs
+        pattern->stride = stride < 0 ? -size : size;
     } else {
         ADD(pattern->scattered, 1);
     }

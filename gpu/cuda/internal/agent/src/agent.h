@@ -91,6 +91,7 @@ enum role {
 enum role role_of(const char *function);
 void substitute_on_call(enum role role, const struct cupti_call *call);
 void substitute_on_resource(uint32_t id, const struct cupti_resource *resource);
+void service_catch_image(const struct cupti_module *module);
 
 // control.c
 void control_yield(void);

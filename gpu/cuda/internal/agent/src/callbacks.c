@@ -101,6 +101,9 @@ static void at_exit(uint32_t id, const struct cupti_call *call) {
 
 static void on_callback(void *user, uint32_t domain, uint32_t id, const struct cupti_call *call) {
     (void)user;
+    if (own_call && domain == CUPTI_RESOURCE && id == RESOURCE_MODULE_LOADED) {
+        service_catch_image(((const struct cupti_resource *)call)->module);
+    }
     if (!region || own_call || id >= FUNCTION_IDS) {
         return;
     }

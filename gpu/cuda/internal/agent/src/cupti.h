@@ -27,7 +27,7 @@ struct cupti_call {
     uint32_t correlation;
 };
 
-enum cupti_resource_event { RESOURCE_CONTEXT_ENDING = 2, RESOURCE_MODULE_PROFILED = 8 };
+enum cupti_resource_event { RESOURCE_CONTEXT_ENDING = 2, RESOURCE_MODULE_LOADED = 6, RESOURCE_MODULE_PROFILED = 8 };
 
 struct cupti_module {
     uint32_t id;

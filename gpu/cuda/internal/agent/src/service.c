@@ -18,6 +18,11 @@ struct driver_functions driver;
 __thread bool own_call;
 
 static void *library;
+static atomic_bool catching;
+static __thread struct {
+    void *image;
+    size_t size;
+} caught;
 static pthread_mutex_t terms = PTHREAD_MUTEX_INITIALIZER;   // held to begin or end one, and to switch its callbacks
 static pthread_mutex_t calling = PTHREAD_MUTEX_INITIALIZER; // held by this thread while it may be in the driver
 static atomic_int visitors;                                 // the program's threads inside the term
@@ -72,6 +77,7 @@ static void switch_callbacks(void) {
     bool on = exchange->term != 0;
     callbacks_want(FOR_LIFETIMES, on);
     callbacks_want_resource(RESOURCE_CONTEXT_ENDING, on);
+    callbacks_want_resource(RESOURCE_MODULE_LOADED, on && catching);
     callbacks_want_resource(RESOURCE_MODULE_PROFILED, on && looking);
     callbacks_want(FOR_SUBSTITUTION, on && (looking || substitute_wanted()));
     pthread_mutex_unlock(&terms);
@@ -194,6 +200,38 @@ bool service_owns_stream(uint32_t id) {
     return false;
 }
 
+void service_catch_image(const struct cupti_module *module) {
+    if (catching && !caught.image && module->image && (caught.image = malloc(module->size)) != NULL) {
+        memcpy(caught.image, module->image, module->size);
+        caught.size = module->size;
+    }
+}
+
+// The driver has no call that returns what it makes of a module's PTX, but it shows that to CUPTI.
+static int64_t compile(const char *ptx, const char *kernel, uint64_t context, uint64_t *address, uint64_t *size) {
+    int (*load)(uint64_t *module, const char *image) = driver_function("cuModuleLoadData");
+    int (*find)(uint64_t *function, uint64_t module, const char *name) = driver_function("cuModuleGetFunction");
+    if (!load || !find || undo_count + 2 > COUNT(undos)) {
+        return RESULT_FULL;
+    }
+    uint64_t module = 0;
+    uint64_t function = 0;
+    caught.image = NULL;
+    catching = true;
+    switch_callbacks();
+    int result = load(&module, ptx);
+    if (result == 0) {
+        undos[undo_count++] = (struct undo){driver_function("cuModuleUnload"), module, context};
+        result = find(&function, module, kernel); // the load may have been put off until now
+    }
+    catching = false;
+    switch_callbacks();
+    undos[undo_count++] = (struct undo){free_memory, (uint64_t)caught.image, context};
+    *address = (uint64_t)caught.image;
+    *size = caught.size;
+    return result;
+}
+
 // The agent's own functions; exchange.go says what they take.
 static int64_t call_own(const struct request *request, const uint64_t *a) {
     static size_t streams;
@@ -206,6 +244,8 @@ static int64_t call_own(const struct request *request, const uint64_t *a) {
         own_streams[streams++ % COUNT(own_streams)] = a[0];
     } else if (strcmp(request->function, "substitute") == 0) {
         return substitute((uint32_t)a[0], (const void *)a[1], a[2]);
+    } else if (strcmp(request->function, "compile") == 0) {
+        return compile((const char *)a[0], (const char *)a[1], request->context, (uint64_t *)a[2], (uint64_t *)a[3]);
     } else if (strcmp(request->function, "release") == 0) {
         return release_one(a[0], request->context);
     } else if (strcmp(request->function, "read") == 0) {
