@@ -137,6 +137,7 @@ func (w *Writer) appendBatch(b batch) {
 	}
 	out.buf = b.calls.appendChunk(out.buf, e)
 	out.appendWeights(b.weights)
+	out.buf = append(out.buf, b.warps...)
 	out.samples.AddLanes(b.entries.lanes)
 	for samples := range slices.Chunk(b.samples, chunkRows) {
 		activity := tally.NewActivity()

@@ -24,6 +24,7 @@ type segment struct {
 	readings []wire.Reading
 	calls    callRows
 	weights  wire.Weights
+	warps    []byte // whole chunks
 }
 
 // A batch is what a segment has gathered between two writes.
@@ -35,6 +36,7 @@ type batch struct {
 	readings []wire.Reading
 	calls    callRows
 	weights  wire.Weights
+	warps    []byte
 }
 
 // What events weigh in memory, in bytes.
@@ -54,13 +56,14 @@ func newSegment(origin Time, start int64) *segment {
 // pending returns roughly the bytes that the next batch holds.
 func (s *segment) pending() int {
 	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches) +
-		weightedRowWeight*s.weights.Rows()
+		weightedRowWeight*s.weights.Rows() + len(s.warps)
 }
 
 // take returns the batch so far, and gathers the next in the memory of spare.
 func (s *segment) take(spare batch) batch {
 	b := batch{entries: s.fresh, state: s.state, samples: s.samples, launches: s.launches, readings: s.readings}
 	s.fresh, s.state, s.readings = entries{}, stateEvents{}, nil
+	b.warps, s.warps = s.warps, nil
 	b.calls, s.calls = s.calls, callRows{}
 	b.weights, s.weights = s.weights, wire.Weights{}
 	s.samples, s.launches = reuse(spare.samples), reuse(spare.launches)

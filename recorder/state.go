@@ -17,6 +17,7 @@ type stateEvents struct {
 	notices   []Notice
 	fits      []ClockFit
 	timings   []Timing
+	warps     []WarpStatus
 	weight    int // roughly their bytes in memory
 }
 
@@ -30,6 +31,7 @@ func (s *stateEvents) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableNotices, s.notices)
 	wire.Put(e, wire.TableClockFits, s.fits)
 	wire.Put(e, wire.TableTimings, s.timings)
+	wire.Put(e, wire.TableWarpStatuses, s.warps)
 }
 
 func (s *stateEvents) join(more *stateEvents) {
@@ -42,6 +44,7 @@ func (s *stateEvents) join(more *stateEvents) {
 	s.notices = append(s.notices, more.notices...)
 	s.fits = append(s.fits, more.fits...)
 	s.timings = append(s.timings, more.timings...)
+	s.warps = append(s.warps, more.warps...)
 	s.weight += more.weight
 }
 
@@ -72,6 +75,9 @@ func (s *stateEvents) add(e Event, now Time) {
 		s.weight += len(e.Text)
 	case *Timing:
 		at = &push(&s.timings, e).Time
+	case *WarpStatus:
+		at = &push(&s.warps, e).Time
+		s.weight += len(e.Kernel) + len(e.Cause)
 	case *ClockFit:
 		at = &push(&s.fits, e).Time
 	default:
@@ -106,6 +112,7 @@ type standing struct {
 	gpus      []GPU
 	probes    []ProbeStatus
 	timings   []Timing
+	warps     []WarpStatus
 	// No event says that a thread has ended. So the names last used are kept, and repeated when next needed.
 	threads recent[[2]int, Thread]
 }
@@ -129,6 +136,8 @@ func (s *standing) update(e Event, events *stateEvents) {
 		s.threads.put([2]int{e.PID, e.TID}, last(events.threads))
 	case *Timing:
 		s.timings = replace(s.timings, last(events.timings), func(t Timing) bool { return t.Name == e.Name })
+	case *WarpStatus:
+		s.warps = replace(s.warps, last(events.warps), func(w WarpStatus) bool { return w.Kernel == e.Kernel })
 	case *GPU:
 		s.gpus = replace(s.gpus, last(events.gpus), func(g GPU) bool { return g.UUID == e.UUID })
 	case *ProbeStatus:
@@ -143,6 +152,7 @@ func (s *standing) restate(events *stateEvents) {
 	events.gpus = append(events.gpus, s.gpus...)
 	events.probes = append(events.probes, s.probes...)
 	events.timings = append(events.timings, s.timings...)
+	events.warps = append(events.warps, s.warps...)
 }
 
 func last[T any](list []T) T { return list[len(list)-1] }

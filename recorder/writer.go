@@ -116,6 +116,9 @@ func NewWriter(f *os.File, o Options) (*Writer, error) {
 
 // Emit implements Sink. While the disk lags far behind, it drops events and counts them as lost.
 func (w *Writer) Emit(e Event) {
+	if timeline, ok := e.(*WarpTimeline); ok {
+		e = w.packWarps(timeline)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.closed || w.err != nil {
@@ -155,6 +158,8 @@ func (w *Writer) Emit(e Event) {
 		s.addThreadTimes(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
 	case *Amount:
 		s.addAmount(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *packedWarps:
+		s.addWarps(e)
 	case *Loss:
 		if e.Count > 0 {
 			s.state.add(e, w.options.Clock())
@@ -168,7 +173,7 @@ func (w *Writer) Emit(e Event) {
 
 func pendingLimit(e Event) int {
 	switch e.(type) {
-	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount:
+	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *packedWarps:
 		return maxPending
 	}
 	return maxPendingState

@@ -153,7 +153,15 @@ var (
 	errNoBarrier = errors.New("it leaves too few of a warp's convergence barriers for the probe")
 )
 
-// renumber moves one instruction of a probe onto what is spare.
+// renumberAll returns a probe's code moved onto what is spare.
+func (s *spare) renumberAll(code []instruction) (moved []instruction, err error) {
+	moved = make([]instruction, len(code))
+	for i := 0; i < len(code) && err == nil; i++ {
+		moved[i], err = s.renumber(code[i])
+	}
+	return moved, err
+}
+
 func (s *spare) renumber(in instruction) (instruction, error) {
 	if class := in.class(); class == opFork || class == opJoin || class == opBreak {
 		barrier, ok := s.barriers.rename(in.get(fieldBarrier))

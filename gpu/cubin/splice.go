@@ -56,8 +56,9 @@ func (s *splicer) add(file *File, sm int, place func(*probe) error) error {
 	if err != nil {
 		return err
 	}
+	err = place(p)
 	s.registers = max(s.registers, p.registers)
-	return place(p)
+	return err
 }
 
 // check looks for what would go round a probe or run one twice, and learns what the kernel leaves spare.
@@ -109,16 +110,17 @@ func (s *splicer) addExit(p *probe) error {
 	start := len(s.code)
 	countPending(s.code)
 	p.code[0] = nop.with(fieldWait, waitForAll)
-	for _, in := range p.code {
-		if in.waitsForWarp() {
-			return errors.New("the exit probe waits for a whole warp")
-		}
-		in, err := s.spare.renumber(in)
-		if err != nil {
-			return err
-		}
-		s.code = append(s.code, in)
+	if slices.ContainsFunc(p.code, instruction.waitsForWarp) {
+		return errors.New("the exit probe waits for a whole warp")
 	}
+	code, err := s.spare.renumberAll(p.code)
+	if errors.Is(err, errNoUniform) && p.privatize() {
+		code, err = s.spare.renumberAll(p.code)
+	}
+	if err != nil {
+		return err
+	}
+	s.code = append(s.code, code...)
 	joins := s.spare.barriers
 	syncs := s.beforeBlockBarrier()
 	for i, in := range s.code[:s.own] {

@@ -16,6 +16,7 @@ type contents struct {
 
 	listed                       int64 // the offset up to which chunks are in the lists below
 	contexts, callChunks         []chunk
+	warpChunks                   []warpChunks
 	sampleChunks, launchChunks   intervals
 	weightChunks                 intervals
 	dictionaryRead, readingsRead int // counts of contexts; -1 after a damaged one, since later ids would be wrong
@@ -117,6 +118,8 @@ func (seg *segment) open() *contents {
 		switch next.Kind {
 		case wire.KindContext:
 			c.contexts = append(c.contexts, next)
+		case wire.KindWarpLaunch, wire.KindWarps:
+			c.listWarps(next)
 		case wire.KindCalls:
 			c.callChunks = append(c.callChunks, next)
 		case wire.KindSamples:

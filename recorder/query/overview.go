@@ -41,8 +41,10 @@ type Overview struct {
 	GPUs      []Device               // by host and index
 	Probes    []recorder.ProbeStatus // the latest of each, in a fixed order; of several recordings, the worst
 	Timings   []recorder.Timing      // the latest of each function, by name
-	Losses    []recorder.Loss        // the sum for each probe and reason, with the time of the last
-	Notices   []recorder.Notice      // oldest first
+
+	WarpStatuses []recorder.WarpStatus // the latest of each kernel, by name
+	Losses       []recorder.Loss       // the sum for each probe and reason, with the time of the last
+	Notices      []recorder.Notice     // oldest first
 
 	// ClockSlack is how far GPU times may be off the host's clock; 0 when no fit was recorded.
 	ClockSlack time.Duration
@@ -162,6 +164,10 @@ func (o *Overview) addState(f *file) {
 		t.Time = f.shift(t.Time)
 		o.Timings = append(o.Timings, t)
 	}
+	for _, w := range f.state.warps {
+		w.Time = f.shift(w.Time)
+		o.WarpStatuses = append(o.WarpStatuses, w)
+	}
 	for _, fit := range f.state.fits {
 		o.ClockSlack = max(o.ClockSlack, fit.Slack)
 	}
@@ -183,6 +189,7 @@ func (o *Overview) sort() {
 	o.GPUs = sortUnique(o.GPUs, func(a, b Device) int {
 		return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.Index, b.Index), cmp.Compare(a.UUID, b.UUID))
 	})
+	o.WarpStatuses = sortUnique(o.WarpStatuses, func(a, b recorder.WarpStatus) int { return cmp.Compare(a.Kernel, b.Kernel) })
 	o.Timings = sortUnique(o.Timings, func(a, b recorder.Timing) int { return cmp.Compare(a.Name, b.Name) })
 	slices.SortStableFunc(o.Probes, func(a, b recorder.ProbeStatus) int {
 		return slices.Index(probeOrder, b.Name) - slices.Index(probeOrder, a.Name)

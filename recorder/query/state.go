@@ -21,6 +21,7 @@ type stateEvents struct {
 	notices   []recorder.Notice
 	fits      []recorder.ClockFit
 	timings   []recorder.Timing
+	warps     []recorder.WarpStatus
 }
 
 func getState(d *wire.Decoder) stateEvents {
@@ -34,6 +35,7 @@ func getState(d *wire.Decoder) stateEvents {
 		notices:   wire.Get[recorder.Notice](d, wire.TableNotices),
 		fits:      wire.Get[recorder.ClockFit](d, wire.TableClockFits),
 		timings:   wire.Get[recorder.Timing](d, wire.TableTimings),
+		warps:     wire.Get[recorder.WarpStatus](d, wire.TableWarpStatuses),
 	}
 }
 
@@ -44,6 +46,7 @@ type state struct {
 	gpus      map[string]recorder.GPU
 	fits      map[int]recorder.ClockFit
 	timings   map[string]recorder.Timing
+	warps     map[string]recorder.WarpStatus
 	probes    []recorder.ProbeStatus
 	losses    []recorder.Loss
 	notices   []recorder.Notice
@@ -59,6 +62,7 @@ func newState() state {
 	return state{
 		processes: map[int]Process{}, threads: map[[2]int]recorder.Thread{},
 		gpus: map[string]recorder.GPU{}, fits: map[int]recorder.ClockFit{}, timings: map[string]recorder.Timing{},
+		warps: map[string]recorder.WarpStatus{},
 	}
 }
 
@@ -85,6 +89,10 @@ func (s *state) apply(events stateEvents) {
 		escape(&t.Name, (*string)(&t.State), &t.Cause)
 		s.timings[t.Name] = t
 	}
+	for _, w := range events.warps {
+		escape(&w.Kernel, (*string)(&w.State), &w.Cause, &w.Remedy)
+		s.warps[w.Kernel] = w
+	}
 	for _, p := range events.probes {
 		escape(&p.Name, (*string)(&p.State), &p.Detail, &p.Cause, &p.Remedy)
 		s.probes = addProbe(s.probes, p, func(recorder.ProbeStatus) bool { return true })
@@ -100,6 +108,7 @@ func (s *state) apply(events stateEvents) {
 	s.notices = s.notices[max(0, len(s.notices)-maxListed):]
 	forgetOldest(s.threads, func(t recorder.Thread) recorder.Time { return t.Time })
 	forgetOldest(s.timings, func(t recorder.Timing) recorder.Time { return t.Time })
+	forgetOldest(s.warps, func(w recorder.WarpStatus) recorder.Time { return w.Time })
 	forgetOldest(s.fits, func(fit recorder.ClockFit) recorder.Time { return fit.Time })
 	forgetOldest(s.processes, func(p Process) recorder.Time {
 		if p.Exit == nil {

@@ -38,13 +38,13 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 // Views returns the names of the views that Write can print.
 func Views() []string {
 	return []string{
-		"summary", "top", "launches", "meters", "processes", "waits", "threads",
+		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads",
 		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "output",
 	}
 }
 
 // unfedViews are the views that no collector supplies.
-var unfedViews = []string{"warps", "causal", "spans", "findings"}
+var unfedViews = []string{"causal", "spans", "findings"}
 
 // CheckView returns the error that Write would return for the name of a view.
 func CheckView(name string) error {
@@ -64,7 +64,11 @@ func Write(w io.Writer, s *query.Session, o Options) error {
 		return err
 	}
 	v, out := build(s, o), bufio.NewWriter(w)
-	if o.JSON {
+	if large, ok := v.(warps); ok && o.JSON {
+		if err := large.writeJSON(out); err != nil {
+			return err
+		}
+	} else if o.JSON {
 		encoder := json.NewEncoder(out)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(v); err != nil {
@@ -89,6 +93,8 @@ func build(s *query.Session, o Options) view {
 		return newWaits(s, o.Filter)
 	case "threads":
 		return newThreads(s, o.Filter)
+	case "warps":
+		return newWarps(s, o.Filter)
 	case "meters":
 		return newMeters(s, o.Filter)
 	case "processes":
