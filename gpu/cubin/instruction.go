@@ -37,6 +37,8 @@ const (
 const (
 	opMove         = 0x002
 	opTrigger      = 0x001 // PMTRIG
+	opLoadMatrix   = 0x03b // LDSM
+	opStoreMatrix  = 0x044 // STSM
 	opUniformConst = 0x0b9 // ULDC
 	opNop          = 0x118
 	opBlockBarrier = 0x11d // BAR
@@ -78,7 +80,9 @@ func (in instruction) class() uint64 { return in[0] & 0x1ff }
 func (in instruction) isControlFlow() bool { return in.class() >= 0x140 && in.class() < 0x160 }
 
 // isMemory covers textures, surfaces and every address space: all that reads its registers some time after it is issued.
-func (in instruction) isMemory() bool { return in.class() >= 0x160 && in.class() < 0x1c0 }
+func (in instruction) isMemory() bool {
+	return in.class() >= 0x160 && in.class() < 0x1c0 || in.class() == opLoadMatrix || in.class() == opStoreMatrix
+}
 
 // isConditional reports whether some lanes may go past a branch or an EXIT.
 func (in instruction) isConditional() bool {

@@ -5,8 +5,8 @@ import "slices"
 // A memory instruction reads its registers, and writes its result, some time after it is issued. The compiler has a
 // scoreboard count that only if the registers are used again. A probe uses them again, so it needs all of it counted.
 
-// loads has the classes whose result the compiler may leave uncounted: LD, LDG, LDL and LDS.
-var loads = []uint64{0x180, 0x181, 0x183, 0x184}
+// loads has the classes whose result the compiler may leave uncounted: LD, LDG, LDL, LDS and LDSM.
+var loads = []uint64{0x180, 0x181, 0x183, 0x184, opLoadMatrix}
 
 // countPending gives a scoreboard to each memory instruction that could outlast a wait for all of them.
 func countPending(code []instruction) {
@@ -32,11 +32,21 @@ func (in instruction) uncounted() bool {
 	return in.get(fieldWriteBarrier) == noScoreboard && in.get(fieldReadBarrier) == noScoreboard && in.readsRegisters()
 }
 
-// readsRegisters leaves out the fences and the instructions of the uniform data path.
+// readsRegisters leaves out the fences and the instructions of the uniform data path, which may not have a scoreboard.
 func (in instruction) readsRegisters() bool {
-	const memoryBarrier, errorBarrier, groupCopies, firstUniformOnly = 0x192, 0x1ab, 0x1af, 0x1b4
-	class := in.class()
-	return class != memoryBarrier && class != errorBarrier && class != groupCopies && class < firstUniformOnly
+	const (
+		cacheControl, localCacheControl, textureCacheControl = 0x18f, 0x190, 0x191
+		memoryBarrier, errorBarrier, groupCopies             = 0x192, 0x1ab, 0x1af
+		firstBulkCopy, lastBulkCopy                          = 0x1b4, 0x1bc
+	)
+	switch class := in.class(); class {
+	case cacheControl, localCacheControl:
+		return in.get(field{24, 8}) != zeroRegister
+	case textureCacheControl, memoryBarrier, errorBarrier, groupCopies:
+		return false
+	default:
+		return class < firstBulkCopy || class > lastBulkCopy
+	}
 }
 
 // quietestScoreboard returns the one that the code waits for least, since each such wait now takes a little longer.
