@@ -3,8 +3,8 @@ package warps
 import (
 	"cmp"
 	"context"
-	"maps"
 	"errors"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sync"

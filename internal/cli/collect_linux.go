@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -38,6 +39,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.funcs, "func", nil, "count and time the calls of a function, as `[LIBRARY:]SYMBOL` (repeatable)")
 	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
 	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"}, nil)
+	flags.Var(parsed(&o.Warps, "REGEXP", "", regexp.Compile), "warps", "time every warp of sampled launches of the kernels that match")
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
 	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe and --func")
 	flags.StringVar(&f.spillDir, "spill-dir", "", "the `DIR` where a live session keeps its data (default: one on a local disk)")
@@ -61,6 +63,9 @@ func (f *collectFlags) config() (session.Config, error) {
 		case !slices.Contains(o.Funcs, function):
 			o.Funcs = append(o.Funcs, function)
 		}
+	}
+	if o.NoInject && o.Warps != nil {
+		return session.Config{}, usagef("--warps works from inside the target, which --no-inject forbids")
 	}
 	if f.cpuSource != "auto" {
 		o.CPUSource = f.cpuSource

@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -182,13 +181,7 @@ func TestStrippedNvccProgramWithAStaticRuntime(t *testing.T) {
 func TestTritonKernelAndTheJobsOwnTorchProfiler(t *testing.T) {
 	testenv.GPU(t)
 	s := newShell(t)
-	python := testenv.Tool(t, "python3")
-	if exec.Command(python, "-c", "import importlib.util as u; assert u.find_spec('torch') and u.find_spec('triton')").Run() != nil {
-		t.Skip("needs a GPU with PyTorch and Triton")
-	}
-	cmd := exec.Command(python, testenv.Path(t, "testdata/gpu/job.py"))
-	cmd.Env = append(os.Environ(), "TRITON_CACHE_DIR="+s.dir)
-	job := testenv.Converse(t, cmd)
+	job := s.torchJob()
 	profile := func() {
 		job.Expect(t, "profile", "null")
 		job.Ask(t, "step tiny")

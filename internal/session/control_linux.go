@@ -33,6 +33,8 @@ func (s *Session) Do(c command.Command) error {
 		return s.timeFunction(funcs.Function(c))
 	case command.StopTiming:
 		return s.functions.Stop(c.Name)
+	case command.SampleWarps:
+		return s.sampleWarps(c)
 	default:
 		return fmt.Errorf("unknown command %T", c)
 	}

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"regexp"
 	"slices"
 
 	"xtop/probes/funcs"
@@ -15,7 +16,8 @@ type Options struct {
 	CPUSource     string // "ebpf", "perf" or "stop"; empty for the best that works
 	GPUFull       bool
 	GPUCountsOnly bool
-	Budget        float64 // the share of the target's time that collectors may take: 0.03 is 3%
+	Warps         *regexp.Regexp // the kernels whose warps are timed; nil for none
+	Budget        float64        // the share of the target's time that collectors may take: 0.03 is 3%
 	NoInject      bool
 	MaxSize       int64 // of the recording, in bytes; 0 for no limit
 

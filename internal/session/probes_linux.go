@@ -126,11 +126,11 @@ var gpuCollector = collector{
 
 var cudaCollector = collector{
 	name: ProbeCUDA, injects: true, check: cuda.Check,
-	askedFor: func(o Options) bool { return o.Program.Devices() != nil },
+	askedFor: func(o Options) bool { return o.Program.Devices() != nil || o.Warps != nil },
 	run: func(ctx context.Context, r run) error {
 		return cuda.Run(ctx, cuda.Config{
 			Job: r.job, Stacks: r.stacks, Sink: r.sink, Full: &r.gpuFull, CountsOnly: &r.gpuCountsOnly, Budget: r.budget, Launcher: r.launcher,
-			Devices: r.options.Program.Devices(),
+			Devices: append(r.options.Program.Devices(), r.warps.Use),
 		})
 	},
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"xtop/gpu/cuda"
+	"xtop/gpu/warps"
 	"xtop/internal/launch"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -47,6 +48,8 @@ type Session struct {
 	functions     *funcs.Requests
 	program       string // the started command's file
 
+	warps *warps.Sampler
+
 	stopWatching context.CancelFunc
 	sampling     <-chan struct{}
 	done         chan struct{}
@@ -78,6 +81,8 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	}
 	watcher := procs.New(watch)
 	s.sink = newSink(s.writer, config.Tap, watcher)
+	s.sink = newSink(s.writer, watcher)
+	s.warps = s.newWarps()
 	s.running = s.collect()
 	s.sampling = s.running.sampling
 	var watching context.Context

@@ -3,6 +3,8 @@
 step NAME [N]    N steps; answers their nanoseconds
 forever NAME     steps until the next line comes
 losses N         N deterministic training steps from fresh weights; answers the losses, exactly
+outputs N        N such steps of a smaller model, each with a token decoded; answers a digest of every bit of output
+flash            has attention use PyTorch's own kernels, not cuDNN's
 profile          starts torch.profiler
 kernels          stops it; answers the kernels that it saw, and their nanoseconds
 triton N         N launches of a Triton kernel
@@ -10,6 +12,7 @@ rest             gives cached GPU memory back
 """
 
 import functools
+import hashlib
 import json
 import os
 import select
@@ -50,6 +53,35 @@ def losses(count: str) -> list[str]:
     return found
 
 
+def outputs(count: str) -> str:
+    os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    torch.use_deterministic_algorithms(True)
+    model = workloads.llama(layers=1)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5)
+    tokens = torch.randint(workloads.VOCABULARY, (2, 512), device="cuda")
+    digest = hashlib.sha256()
+
+    def take(values: torch.Tensor) -> None:
+        digest.update(values.detach().flatten().cpu().view(torch.uint8).numpy())
+
+    for _ in range(int(count)):
+        loss = model(tokens, labels=tokens, use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        take(loss)
+        with torch.no_grad():
+            take(model(tokens[:1, :1], use_cache=False).logits)
+    for weights in model.parameters():
+        take(weights)
+    torch.use_deterministic_algorithms(False)
+    return digest.hexdigest()
+
+
+def flash() -> None:
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def profile() -> None:
     activity = torch.profiler.ProfilerActivity
     profilers.append(torch.profiler.profile(activities=[activity.CPU, activity.CUDA]))
@@ -76,7 +108,7 @@ def triton(count: str) -> float:
 
 
 def main() -> None:
-    commands = {f.__name__: f for f in (step, forever, losses, profile, kernels, triton)}
+    commands = {f.__name__: f for f in (step, forever, losses, outputs, flash, profile, kernels, triton)}
     commands["rest"] = torch.cuda.empty_cache
     torch.zeros(1, device="cuda")
     print("ready", flush=True)

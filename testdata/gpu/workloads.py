@@ -8,13 +8,13 @@ Step = Callable[[], float]
 VOCABULARY = 32000
 
 
-def llama() -> torch.nn.Module:
-    """A 12-layer, 2048-wide Llama with random weights."""
+def llama(layers: int = 12) -> torch.nn.Module:
+    """A 2048-wide Llama with random weights."""
     from transformers import LlamaConfig, LlamaForCausalLM  # slow, and two workloads do without
 
     torch.manual_seed(1)
     config = LlamaConfig(
-        vocab_size=VOCABULARY, hidden_size=2048, intermediate_size=5632, num_hidden_layers=12, num_attention_heads=16
+        vocab_size=VOCABULARY, hidden_size=2048, intermediate_size=5632, num_hidden_layers=layers, num_attention_heads=16
     )
     with torch.device("cuda"):
         return LlamaForCausalLM(config).to(torch.bfloat16)

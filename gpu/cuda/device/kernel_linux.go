@@ -53,13 +53,23 @@ func (k *Kernel) MaxThreads() (int, error) {
 	return int(int32(value)), err
 }
 
-// Cubin returns the machine code of the kernel's module. It refuses the kernels of NVIDIA's closed libraries.
-func (k *Kernel) Cubin() ([]byte, error) {
-	if err := closedRefusal(k.Name, k.Library()); err != nil {
-		return nil, err
+// Refusal returns why no probe can go into the kernel, as far as that is known without reading its code.
+func (k *Kernel) Refusal() error {
+	err := closedRefusal(k.Name, k.Library())
+	switch {
+	case err != nil || k.found.Image != 0:
+		return err
+	case k.Library() == "":
+		return fault.New("Start the job with: xtop run --warps REGEXP -- COMMAND",
+			"it has run only in a CUDA graph since it was asked for, and CUPTI hands over machine code only at a plain launch")
 	}
-	if k.found.Image == 0 {
-		return nil, fault.New("If it runs only in a graph, start the job with xtop run.", "CUPTI did not hand over its machine code")
+	return fmt.Errorf("CUPTI did not hand over its machine code, or that is larger than %d MiB", cubin.MaxSize>>20)
+}
+
+// Cubin returns the machine code of the kernel's module.
+func (k *Kernel) Cubin() ([]byte, error) {
+	if err := k.Refusal(); err != nil {
+		return nil, err
 	}
 	image, err := k.Context.process.read(k.found.Image, uint64(k.found.ImageSize))
 	if err == nil && crc32.Checksum(image, crc32.MakeTable(crc32.Castagnoli)) != k.found.ImageSum {

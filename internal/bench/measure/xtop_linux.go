@@ -125,6 +125,17 @@ func (x Xtop) FirstGraph(pid int, frame *regexp.Regexp) (time.Duration, error) {
 
 // FirstMatch is FirstGraph for any command.
 func FirstMatch(cmd *exec.Cmd, frame *regexp.Regexp) (time.Duration, error) {
+	return LastStep(cmd, Step{Frame: frame})
+}
+
+// A Step is some keys, and the frame that they are to bring.
+type Step struct {
+	Keys  string
+	Frame *regexp.Regexp
+}
+
+// LastStep takes the steps on a command's screen, and returns how long the last one took.
+func LastStep(cmd *exec.Cmd, steps ...Step) (time.Duration, error) {
 	cmd.Env = append(os.Environ(), "TERM=xterm-256color", "LANG=C.UTF-8")
 	screen := vt.NewEmulator(160, 48)
 	go func() { _, _ = io.Copy(io.Discard, screen) }() // its answers to xtop's questions
@@ -144,11 +155,18 @@ func FirstMatch(cmd *exec.Cmd, frame *regexp.Regexp) (time.Duration, error) {
 	for buffer := make([]byte, 1<<16); ; {
 		n, err := terminal.Read(buffer)
 		if err != nil {
-			return 0, fmt.Errorf("no frame matching %s appeared on:\n%s", frame, screen.String())
+			return 0, fmt.Errorf("no frame matching %s appeared on:\n%s", steps[0].Frame, screen.String())
 		}
 		arrived := time.Since(started)
-		if _, _ = screen.Write(buffer[:n]); frame.MatchString(screen.String()) {
+		if _, _ = screen.Write(buffer[:n]); !steps[0].Frame.MatchString(screen.String()) {
+			continue
+		}
+		if steps = steps[1:]; len(steps) == 0 {
 			return arrived, nil
+		}
+		started = time.Now()
+		if _, err := terminal.WriteString(steps[0].Keys); err != nil {
+			return 0, err
 		}
 	}
 }

@@ -1,5 +1,5 @@
 // Lists the kernels that the process launches, each with the place of its cubin. CUPTI hands that over during a
-// launch, also for a module that was loaded before the agent.
+// launch, also for a module that was loaded before the agent, but not during a capture or a graph's launch.
 #include <execinfo.h>
 #include <string.h>
 
@@ -112,6 +112,7 @@ void kernel_publish(void) {
     expecting = NULL;
     const struct kernel *sibling = kernel && !kernel->image ? known_sibling(kernel) : NULL;
     if (sibling) {
+        memcpy(kernel->callers, sibling->callers, sizeof(kernel->callers));
         kernel->image_sum = sibling->image_sum;
         kernel->image_size = sibling->image_size;
         kernel->image = sibling->image;

@@ -131,11 +131,16 @@ static bool mirror(const struct copy *copy, void *stream) {
 
 static void before_launch(const struct cupti_call *call, void **function, const struct shape *shape, void *stream) {
     struct kernel *kernel = kernel_find(*function, call->context);
-    if (looking && (!kernel || kernel->state == KERNEL_NEW)) {
+    stream = stream_of(call, stream);
+    bool only_in_graphs = kernel && !kernel->image && !kernel->callers[0];
+    if (looking && (!kernel || kernel->state == KERNEL_NEW || only_in_graphs) && !stream_captures(stream)) {
+        if (kernel && kernel->state == KERNEL_KNOWN) {
+            kernel->state = KERNEL_GONE; // to be listed afresh, with its cubin
+            kernel = NULL;
+        }
         kernel_expect_image(kernel ? kernel : kernel_add(*function, call->context, call->kernel_name, shape), true);
         return;
     }
-    stream = stream_of(call, stream);
     const struct copy *copy = kernel && copy_due(kernel) && !stream_captures(stream) ? substitute_choose(kernel, shape, false) : NULL;
     if (copy && !mirror(copy, stream)) {
         substitute_finish(kernel, copy, stream, OBSTACLE_UNFIT);
