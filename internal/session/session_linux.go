@@ -81,7 +81,6 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	}
 	watcher := procs.New(watch)
 	s.sink = newSink(s.writer, config.Tap, watcher)
-	s.sink = newSink(s.writer, watcher)
 	s.warps = s.newWarps()
 	s.running = s.collect()
 	s.sampling = s.running.sampling
