@@ -98,6 +98,9 @@ func (m *model) do(action keys.Action) tea.Cmd {
 	case m.log.Full() && m.log.Page.Do(action):
 	case m.log.Full() && action == keys.Back:
 		m.log.Shrink()
+	case action == keys.Open && m.tab.scope == keys.Launches && m.tab.loaded && m.launches.OpensWarps():
+		fn, _ := m.selection()
+		return m.openWarps(fn.Name)
 	case m.tab.loaded && m.tab.Do(action):
 		m.touched = true
 	case m.request.Time.Do(action):

@@ -33,6 +33,9 @@ func (m *model) doSession(action keys.Action) tea.Cmd {
 	case keys.GPUDetail:
 		return m.send(command.SetGPUDetail{Full: !m.config.GPUFull})
 	case keys.TimeFunction:
+		if m.tab.scope == keys.Warps {
+			return m.toggleWarps()
+		}
 		return m.timeSelection()
 	case keys.Suspend:
 		if m.config.Control == nil {

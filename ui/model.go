@@ -26,6 +26,7 @@ import (
 	"xtop/ui/internal/timeline"
 	"xtop/ui/internal/top"
 	"xtop/ui/internal/view"
+	"xtop/ui/internal/warps"
 )
 
 const (
@@ -69,11 +70,14 @@ type model struct {
 	pending           int // commands under way
 	quitting          bool
 
-	tabs    []*tab
-	tab     *tab
-	top     *top.View
-	carried *query.Function // the selection, which follows from tab to tab
-	touched bool            // the user has moved in this tab
+	tabs       []*tab
+	tab        *tab
+	top        *top.View
+	launches   *launches.View
+	warps      *warps.View
+	warpsAsked time.Time
+	carried    *query.Function // the selection, which follows from tab to tab
+	touched    bool            // the user has moved in this tab
 
 	prompt   *prompt.Prompt
 	help     *table.Page
@@ -97,10 +101,12 @@ func newModel(config Config, s *settings.Settings) *model {
 	if config.Control != nil {
 		timed.TimeKey = m.Keys.Key(keys.TimeFunction)
 	}
+	m.launches, m.warps = &launches.View{Samples: config.Control != nil}, &warps.View{}
 	m.tabs = []*tab{
 		{View: &flame.View{}, scope: keys.Flame, show: keys.ShowFlame, title: "Flame"},
 		{View: m.top, scope: keys.Top, show: keys.ShowTop, title: "Top"},
-		{View: &launches.View{}, scope: keys.Launches, show: keys.ShowLaunches, title: "Launches"},
+		{View: m.launches, scope: keys.Launches, show: keys.ShowLaunches, title: "Launches"},
+		{View: m.warps, scope: keys.Warps, show: keys.ShowWarps, title: "Warps"},
 		{View: &status.View{}, scope: keys.Probes, show: keys.ShowProbes, title: "Probes"},
 		{View: timed, scope: keys.Calls, show: keys.ShowCalls, title: "Calls"},
 	}
@@ -171,6 +177,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 func (m *model) sync() tea.Cmd {
 	m.request.Tab, m.request.Width = m.tab.scope, m.width
 	m.top.Ask(&m.request)
+	m.warps.Ask(&m.request)
 	switch {
 	case m.loading || m.width == 0:
 		return nil
@@ -194,7 +201,7 @@ func (m *model) sync() tea.Cmd {
 
 func (m *model) eager() bool {
 	o := m.snap.Overview
-	return o.Live && o.Samples == 0 && o.Duration() < eagerFor
+	return o.Live && o.Samples == 0 && o.Duration() < eagerFor || m.awaitsWarps()
 }
 
 func (m *model) interval() time.Duration {

@@ -26,6 +26,8 @@ type Request struct {
 	GPUs     []int // those that the header shows; nil for the job's own
 	Usage    bool  // wanted for the list of processes and threads
 
+	WarpChoice WarpChoice
+
 	TopOrder    TopOrder
 	TopSelected query.Function
 }
@@ -48,6 +50,7 @@ type Snapshot struct {
 	Top      Top
 	Launches query.Launches
 	Calls    Calls
+	Warps    Warps
 	// LaunchRows are the rows of Launches that the search keeps.
 	LaunchRows []*query.LaunchRow
 }
@@ -98,6 +101,8 @@ type Loader struct {
 	allRows, sortedRows memo[[]TopRow]
 	launches            memo[query.Launches]
 	calls               memo[Calls]
+	warpKernels         memo[[]*WarpKernel]
+	timeline            memo[*query.Warps]
 	meters              memo[Meters]
 	activity            memo[[]query.Bucket]
 	share               memo[int64]
@@ -134,6 +139,10 @@ func (l *Loader) Load(r Request, refresh bool) *Snapshot {
 func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 	if s.Tab == keys.Calls {
 		l.loadCalls(s, f)
+		return
+	}
+	if s.Tab == keys.Warps {
+		l.loadWarps(s, f)
 		return
 	}
 	if s.Tab == keys.Launches {

@@ -22,6 +22,7 @@ const (
 	Flame Scope = 1 << iota
 	Top
 	Launches
+	Warps
 	Probes
 	Calls
 	Picker

@@ -12,6 +12,7 @@ const (
 	PageDown Action = "page-down"
 	Open     Action = "open"
 	Back     Action = "back"
+	Callers  Action = "who-launched"
 	Reset    Action = "reset-zoom"
 
 	Search       Action = "search"
@@ -42,12 +43,15 @@ const (
 	Widen       Action = "widen"
 	PanBack     Action = "pan-back"
 	PanForward  Action = "pan-forward"
+	Earlier     Action = "earlier-launch"
+	Later       Action = "later-launch"
 	Mark        Action = "mark"
 	Diff        Action = "diff"
 
 	ShowFlame    Action = "flame"
 	ShowTop      Action = "top"
 	ShowLaunches Action = "launches"
+	ShowWarps    Action = "warps"
 	ShowProbes   Action = "probes"
 	ShowCalls    Action = "calls"
 	NextTab      Action = "next-tab"
@@ -69,8 +73,8 @@ const (
 
 const (
 	stacks = Flame | Top
-	lists  = Flame | Top | Launches | Calls
-	tabs   = Flame | Top | Launches | Probes | Calls
+	lists  = Flame | Top | Launches | Warps | Calls
+	tabs   = Flame | Top | Launches | Warps | Probes | Calls
 	all    = tabs | Picker
 )
 
@@ -85,8 +89,9 @@ var groups = []Group{
 		{PageUp, []string{"pgup", "ctrl+b"}, all, "page up"},
 		{PageDown, []string{"pgdown", "ctrl+f"}, all, "page down"},
 		{Open, []string{"enter"}, lists | Picker, "zoom in, or open"},
+		{Callers, []string{"W"}, Launches, "who launched it"},
 		{Back, []string{"esc"}, all, "back one step"},
-		{Reset, []string{"0"}, Flame, "reset the zoom"},
+		{Reset, []string{"0"}, Flame | Warps, "reset the zoom"},
 	}},
 	{"Search", []Binding{
 		{Search, []string{"/"}, lists | Picker, "search by regexp; ! negates"},
@@ -104,7 +109,7 @@ var groups = []Group{
 		{Interpreter, []string{"I"}, stacks, "show the interpreter's frames"},
 		{Lines, []string{"L"}, stacks, "split functions by line"},
 		{Chains, []string{"c"}, Flame, "fold or unfold long chains"},
-		{Sort, []string{"S"}, Top | Launches | Calls, "sort by the next column"},
+		{Sort, []string{"S"}, Top | Launches | Warps | Calls, "sort by the next column"},
 		{Filter, []string{"p"}, tabs, "pick process, thread or GPU"},
 	}},
 	{"Time", []Binding{
@@ -119,6 +124,8 @@ var groups = []Group{
 		{Widen, []string{"s", "-"}, tabs, "widen the time range"},
 		{PanBack, []string{"a"}, tabs, "pan back"},
 		{PanForward, []string{"d"}, tabs, "pan forward"},
+		{Earlier, []string{","}, Warps, "the launch sampled before"},
+		{Later, []string{"."}, Warps, "the launch sampled after"},
 		{Mark, []string{"m"}, tabs, "start, end or clear a mark"},
 		{Diff, []string{"B"}, stacks, "diff against the marked range"},
 	}},
@@ -126,6 +133,7 @@ var groups = []Group{
 		{ShowFlame, []string{"1"}, tabs, "Flame"},
 		{ShowTop, []string{"2"}, tabs, "Top"},
 		{ShowLaunches, []string{"3"}, tabs, "Launches"},
+		{ShowWarps, []string{"4"}, tabs, "Warps"},
 		{ShowProbes, []string{"6"}, tabs, "Probes"},
 		{ShowCalls, []string{"8"}, tabs, "Calls"},
 		{NextTab, []string{"tab"}, tabs, "next tab"},
@@ -135,7 +143,7 @@ var groups = []Group{
 		{Record, []string{"R"}, tabs | InLive, "start or stop recording"},
 		{Save, []string{"ctrl+s"}, tabs | InLive, "save the session so far"},
 		{GPUDetail, []string{"D"}, tabs | InLive, "GPU detail: auto or full"},
-		{TimeFunction, []string{"f"}, stacks | Calls | InLive, "time the selection, or stop"},
+		{TimeFunction, []string{"f"}, stacks | Warps | Calls | InLive, "time the selection, or stop"},
 		{Log, []string{"o"}, tabs | InRun, "the command's output"},
 		{Copy, []string{"y"}, lists, "copy the selection"},
 		{Mouse, []string{"M"}, all, "mouse on or off"},

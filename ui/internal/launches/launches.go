@@ -26,6 +26,9 @@ type row = *query.LaunchRow
 
 // A View is the Launches tab.
 type View struct {
+	// Samples says that the session can be asked for a kernel's warps.
+	Samples bool
+
 	snap     *data.Snapshot
 	rows     []row // those that the search keeps, in order
 	table    table.Table
@@ -152,7 +155,7 @@ func (v *View) Do(action keys.Action) bool {
 		v.turn++
 	case action == keys.Left:
 		v.turn += len(phases) - 1
-	case action == keys.Open && v.current() != nil:
+	case (action == keys.Open || action == keys.Callers) && v.current() != nil:
 		opened := *v.current()
 		v.opened, v.page = &opened, table.Page{}
 		v.moved()
@@ -162,6 +165,16 @@ func (v *View) Do(action keys.Action) bool {
 		return false
 	}
 	return true
+}
+
+// OpensWarps reports whether the selected row leads to the Warps tab, and not to who launched it.
+func (v *View) OpensWarps() bool {
+	r := v.current()
+	if r == nil || v.opened != nil || r.Kind != recorder.LaunchKernel {
+		return false
+	}
+	_, sampled := v.snap.Overview.WarpStatus(r.Name)
+	return sampled || v.Samples && !v.snap.Ended()
 }
 
 func (v *View) moved() {
@@ -258,8 +271,9 @@ func (v *View) Hints() []keys.Hint {
 	if len(v.rows) == 0 {
 		return []keys.Hint{{Action: keys.ShowProbes, Text: "probes"}}
 	}
-	return []keys.Hint{
-		{Action: keys.Open, Text: "who launched it"}, {Action: keys.Sort, Text: "sort"}, {Action: keys.Search, Text: "search"},
-		{Action: keys.GPUDetail, Text: "detail"},
+	open := []keys.Hint{{Action: keys.Open, Text: "who launched it"}}
+	if v.OpensWarps() {
+		open = []keys.Hint{{Action: keys.Open, Text: "warps"}, {Action: keys.Callers, Text: "who launched it"}}
 	}
+	return append(open, []keys.Hint{{Action: keys.Sort, Text: "sort"}, {Action: keys.Search, Text: "search"}, {Action: keys.GPUDetail, Text: "detail"}}...)
 }
