@@ -114,9 +114,9 @@ func newRoot() *cobra.Command {
 // Names that scripts written for a fuller xtop may use.
 var (
 	laterCommands = []string{"diff", "causal"}
-	laterFlags    = []string{"warps", "watch"}
+	laterFlags    = []string{"watch"}
 	laterProbes   = []string{"syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
-	laterViews    = []string{"warps", "causal", "spans", "findings"}
+	laterViews    = []string{"causal", "spans", "findings"}
 	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}
 	laterWeights  = []string{"alloc", "watch"}
 )

@@ -43,7 +43,7 @@ func TestWrongUsage(t *testing.T) {
 		"record --cpu-source magic PID":        "ebpf, perf, stop",
 		"record -o - PID":                      "standard output",
 		"report":                               "recordings",
-		"report a --view warps":                "not in this version",
+		"report a --view causal":               "not in this version",
 		"report a --from 5 --to 2":             "after --from",
 		"report a --rank one":                  "whole number",
 		"export a":                             "--format",

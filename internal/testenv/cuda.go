@@ -28,7 +28,7 @@ type Driver struct {
 func FakeDriver(tb testing.TB) Driver {
 	tb.Helper()
 	d := Driver{Fake: true, Dir: Dir(tb)}
-	d.build(tb, "fakegpu/cuda.c", "libcuda.so.1", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
+	d.build(tb, "fakegpu/cuda.c", "libcuda.so.1", Path(tb, "testdata/fakegpu/modules.c"), "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
 	d.build(tb, "fakegpu/cupti.c", "libcupti.so.13", "-shared", "-fPIC", "-Wl,-soname,libcupti.so.13", "-l:libcuda.so.1")
 	d.build(tb, "gpu/commands.c", "commands", "-l:libcuda.so.1")
 	return d

@@ -190,8 +190,7 @@ func (w *Warps) judge(blocks []Block) {
 	// Where SMs are idle throughout, the tail that tells of slow blocks is that of the others.
 	tailStart, tailSMs := w.Span-w.Tail, w.TailSMs
 	if tailStart == 0 {
-		tailStart = w.Span * 3 / 4
-		tailSMs = 0
+		tailStart, tailSMs = w.medianEnd(), 0
 		for _, sm := range w.OnSMs {
 			if sm.End > tailStart {
 				tailSMs++
@@ -231,6 +230,18 @@ func (w *Warps) judge(blocks []Block) {
 		w.Verdict = WarpsLastWave
 		w.Meaning = fmt.Sprintf("Its blocks do not fill the last wave, so %s.", tail)
 	}
+}
+
+// medianEnd returns when half of the SMs that had any warps were done.
+func (w *Warps) medianEnd() time.Duration {
+	var ends []time.Duration
+	for _, sm := range w.OnSMs {
+		if len(sm.Warps) > 0 {
+			ends = append(ends, sm.End)
+		}
+	}
+	slices.Sort(ends)
+	return ends[(len(ends)-1)/2]
 }
 
 // Lanes deals an SM's warps, as indexes in All, into as few rows as will hold them without overlap.

@@ -9,30 +9,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tracer.h"
+#include "cuda.h"
 
 #define LAUNCH_DELAY 5000
 #define CALL_TIME 2000
 #define SHORTEST_RUN 1000
 #define UNTIMED 777
 #define NOT_INITIALIZED 3
-
-// As in the real driver, the name is the second word.
-struct function {
-    uint64_t kind;
-    const char *name;
-};
-
-struct launch {
-    const char *name;
-    uint64_t ns;
-    uint64_t *counter;
-};
-
-struct graph {
-    struct launch nodes[1000];
-    size_t count;
-};
+#define NOT_READY 600
 
 struct stream {
     uint32_t id;
@@ -86,24 +70,14 @@ int cuDeviceGetUuid(uint8_t *uuid, int device) {
     return device;
 }
 
+int cuDeviceGetUuid_v2(uint8_t *uuid, int device) { return cuDeviceGetUuid(uuid, device); }
+
 int cuDevicePrimaryCtxRetain(void **context, int device) {
     *context = &initialised_by;
     return device;
 }
 
 int cuCtxSetCurrent(void *context) { return context == NULL; }
-
-int cuModuleLoadData(void **module, const void *image) {
-    *module = (void *)image;
-    return 0;
-}
-
-int cuModuleGetFunction(void **function, void *module, const char *name) {
-    struct function *found = calloc(1, sizeof(*found));
-    found->name = name;
-    *function = found;
-    return strstr(module, name) == NULL;
-}
 
 int cuStreamCreate(void **stream, unsigned flags) {
     (void)flags;
@@ -113,27 +87,39 @@ int cuStreamCreate(void **stream, unsigned flags) {
     return 0;
 }
 
-int cuMemAlloc_v2(uint64_t *memory, size_t size) {
-    *memory = (uint64_t)malloc(size);
+int cuStreamDestroy_v2(void *stream) {
+    free(stream);
     return 0;
 }
 
-static uint32_t enter(uint32_t id, const char *kernel) {
-    uint32_t correlation = ++correlations;
+int cuStreamGetId(const struct stream *stream, uint64_t *id) {
+    *id = stream->id;
+    return 0;
+}
+
+int cuStreamQuery(const struct stream *stream) { return fake_now() < stream->busy_until ? NOT_READY : 0; }
+
+int cuStreamIsCapturing(const struct stream *stream, int *status) {
+    *status = stream->capture != NULL;
+    return 0;
+}
+
+static struct call enter(uint32_t id, void *parameters, const char *kernel) {
+    struct call call = {.id = id, .correlation = ++correlations, .parameters = parameters, .kernel = kernel};
     if (fake_tracer) {
-        fake_tracer->call(id, 0, correlation, kernel);
+        fake_tracer->call(&call, 0);
     }
     for (uint64_t end = fake_now() + CALL_TIME; fake_now() < end;) {
     }
-    return correlation;
+    return call;
 }
 
 // Never a tail call, so that the entry point stays on the stack.
-#define LEAVE(id, correlation, kernel)                                                                                 \
+#define LEAVE(call)                                                                                                    \
     if (fake_tracer) {                                                                                                 \
-        fake_tracer->call(id, 1, correlation, kernel);                                                                 \
+        fake_tracer->call(&(call), 1);                                                                                 \
     }                                                                                                                  \
-    return 0
+    return (call).result
 
 static void run(struct stream *stream, struct work work, uint64_t ns) {
     uint64_t earliest = fake_now() + LAUNCH_DELAY;
@@ -150,76 +136,84 @@ static void run(struct stream *stream, struct work work, uint64_t ns) {
 
 static void run_kernel(struct stream *stream, const struct launch *launch, uint32_t correlation) {
     ++*launch->counter;
-    run(stream, (struct work){.kind = KIND_KERNEL, .name = launch->name, .correlation = correlation}, launch->ns);
+    note_run(launch->function, launch->ns);
+    run(stream, (struct work){.kind = KIND_KERNEL, .name = launch->function->name, .correlation = correlation}, launch->ns);
 }
 
 int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                    unsigned block_z, unsigned shared, void *stream, void **parameters, void **extra) {
-    (void)grid_x, (void)grid_y, (void)grid_z, (void)block_x, (void)block_y, (void)block_z, (void)shared, (void)extra;
-    uint32_t correlation = enter(ID_LAUNCH_KERNEL, function);
-    struct launch launch = {((struct function *)function)->name, *(uint64_t *)parameters[0], *(uint64_t **)parameters[1]};
+    struct launch_parameters p = {function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared, stream, parameters, extra};
+    struct call call = enter(ID_LAUNCH_KERNEL, &p, p.function->name);
+    struct launch launch = {p.function, *(uint64_t *)parameters[0], *(uint64_t **)parameters[1]};
     struct graph *capture = ((struct stream *)stream)->capture;
-    if (capture) {
+    call.result = refusal_of(p.function, shared);
+    if (call.result == 0 && capture) {
         capture->nodes[capture->count++] = launch;
-    } else {
-        run_kernel(stream, &launch, correlation);
+    } else if (call.result == 0) {
+        if (fake_tracer) {
+            fake_tracer->module(p.function, cubin_of);
+        }
+        run_kernel(stream, &launch, call.correlation);
     }
-    LEAVE(ID_LAUNCH_KERNEL, correlation, function);
+    LEAVE(call);
 }
 
 int cuMemsetD8Async(uint64_t memory, unsigned char value, size_t size, void *stream) {
-    uint32_t correlation = enter(ID_MEMSET, NULL);
+    struct call call = enter(ID_MEMSET, NULL, NULL);
     memset((void *)memory, value, size);
-    run(stream, (struct work){.kind = KIND_MEMSET, .bytes = size, .correlation = correlation}, 0);
-    LEAVE(ID_MEMSET, correlation, NULL);
+    run(stream, (struct work){.kind = KIND_MEMSET, .bytes = size, .correlation = call.correlation}, 0);
+    LEAVE(call);
 }
 
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t size, void *stream) {
-    uint32_t correlation = enter(ID_COPY_IN, NULL);
+    struct call call = enter(ID_COPY_IN, NULL, NULL);
     memcpy((void *)to, from, size);
-    run(stream, (struct work){.kind = KIND_COPY, .direction = 1, .bytes = size, .correlation = correlation}, 0);
-    LEAVE(ID_COPY_IN, correlation, NULL);
+    run(stream, (struct work){.kind = KIND_COPY, .direction = 1, .bytes = size, .correlation = call.correlation}, 0);
+    LEAVE(call);
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream) {
-    uint32_t correlation = enter(ID_COPY_OUT, NULL);
+    struct call call = enter(ID_COPY_OUT, NULL, NULL);
     memcpy(to, (void *)from, size);
-    run(stream, (struct work){.kind = KIND_COPY, .direction = 2, .bytes = size, .correlation = correlation}, 0);
-    LEAVE(ID_COPY_OUT, correlation, NULL);
+    run(stream, (struct work){.kind = KIND_COPY, .direction = 2, .bytes = size, .correlation = call.correlation}, 0);
+    LEAVE(call);
 }
 
 int cuStreamSynchronize(void *stream) {
-    uint32_t correlation = enter(ID_SYNCHRONIZE, NULL);
+    struct call call = enter(ID_SYNCHRONIZE, NULL, NULL);
     uint64_t end = ((struct stream *)stream)->busy_until;
     struct timespec until = {(time_t)(end / 1000000000), (long)(end % 1000000000)};
     int interrupted = clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL);
     if (interrupted) {
         return interrupted;
     }
-    LEAVE(ID_SYNCHRONIZE, correlation, NULL);
+    LEAVE(call);
 }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) {
     ((struct stream *)stream)->capture = calloc(1, sizeof(struct graph));
+    fake_captures++;
     return mode;
 }
 
 int cuStreamEndCapture(void *stream, void **graph) {
     *graph = ((struct stream *)stream)->capture;
     ((struct stream *)stream)->capture = NULL;
+    fake_captures--;
     return 0;
 }
 
 int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags) {
-    *executable = graph;
-    return (int)flags;
+    struct call call = enter(ID_INSTANTIATE, (void *[]){(void *)executable, graph}, NULL);
+    call.result = flags || cuGraphClone((struct graph **)executable, graph);
+    LEAVE(call);
 }
 
 int cuGraphLaunch(void *executable, void *stream) {
-    uint32_t correlation = enter(ID_LAUNCH_GRAPH, NULL);
+    struct call call = enter(ID_LAUNCH_GRAPH, (void *[]){executable, stream}, NULL);
     const struct graph *graph = executable;
     for (size_t i = 0; i < graph->count; i++) {
-        run_kernel(stream, &graph->nodes[i], correlation);
+        run_kernel(stream, &graph->nodes[i], call.correlation);
     }
-    LEAVE(ID_LAUNCH_GRAPH, correlation, NULL);
+    LEAVE(call);
 }

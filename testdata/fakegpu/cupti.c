@@ -11,6 +11,8 @@
 #define RECORD_SIZE 208
 #define END_OF_RECORDS 12
 #define HAS_SUBSCRIBER 39
+#define RESOURCE_DOMAIN 3
+#define MODULE_PROFILED 8
 #define PAGEABLE 1
 #define DEVICE 3
 
@@ -25,11 +27,12 @@ static const char *const names[IDS] = {
     [ID_SYNCHRONIZE] = "cuStreamSynchronize", [ID_MEMSET] = "cuMemsetD8Async",
     [ID_COPY_IN] = "cuMemcpyHtoDAsync_v2",    [ID_COPY_OUT] = "cuMemcpyDtoHAsync_v2",
     [ID_LAUNCH_KERNEL] = "cuLaunchKernel",    [ID_LAUNCH_GRAPH] = "cuGraphLaunch",
+    [ID_INSTANTIATE] = "cuGraphInstantiateWithFlags",
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static callback_function *_Atomic callback;
-static atomic_bool callbacks[IDS], kinds[64];
+static atomic_bool callbacks[IDS], resources[32], kinds[64];
 static request_function *request;
 static complete_function *complete;
 static struct buffer *oldest, *newest;
@@ -37,7 +40,8 @@ _Atomic int fake_cupti_busy; // the callbacks and kinds that are on
 
 static void set(atomic_bool *flag, int on) { fake_cupti_busy += on - atomic_exchange(flag, on); }
 
-static void on_call(uint32_t id, int is_exit, uint32_t correlation, const char *kernel) {
+static void on_call(struct call *call, int is_exit) {
+    uint32_t id = call->id;
     static __thread int depth;
     callback_function *client = callback;
     if (!client || !callbacks[id] || (is_exit && depth == 0)) {
@@ -47,10 +51,23 @@ static void on_call(uint32_t id, int is_exit, uint32_t correlation, const char *
     if (depth != !is_exit) {
         return; // taken for a call within a call
     }
-    struct callback_data data = {
-        .is_exit = is_exit, .function = names[id], .parameters = (const void *)&kernel, .correlation = correlation};
+    struct callback_data data = {is_exit, names[id], call->parameters, &call->result, call->kernel, &lock};
+    data.correlation = call->correlation;
     client(NULL, 1, id, &data);
     __asm__ volatile(""); // not a tail call: the real library has frames here
+}
+
+static void on_module(const struct function *launched, const char *(*cubin_of)(const struct function *, size_t *size)) {
+    struct {
+        uint32_t id;
+        size_t size;
+        const char *cubin;
+    } module = {0};
+    callback_function *client = callback;
+    if (client && resources[MODULE_PROFILED]) {
+        module.cubin = cubin_of(launched, &module.size);
+        client(NULL, RESOURCE_DOMAIN, MODULE_PROFILED, (const void *)(void *[]){&lock, NULL, &module});
+    }
 }
 
 static uint8_t *next_slot(uint64_t finished) {
@@ -93,7 +110,7 @@ static void on_work(const struct work *work) {
 }
 
 int cuptiSubscribe(void **subscriber, callback_function *client, void *user) {
-    static const struct tracer tracer = {on_call, on_work};
+    static const struct tracer tracer = {on_call, on_module, on_work};
     callback_function *none = NULL;
     if (user || !atomic_compare_exchange_strong(&callback, &none, client)) {
         return HAS_SUBSCRIBER;
@@ -119,8 +136,8 @@ int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
 }
 
 int cuptiEnableCallback(uint32_t on, void *subscriber, uint32_t domain, uint32_t id) {
-    set(&callbacks[id], (int)on);
-    return !subscriber || domain != 1;
+    set(domain == RESOURCE_DOMAIN ? &resources[id] : &callbacks[id], (int)on);
+    return !subscriber;
 }
 
 int cuptiActivityRegisterCallbacks(request_function *new_request, complete_function *new_complete) {

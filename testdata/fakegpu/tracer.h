@@ -5,7 +5,7 @@
 #include "../gpu/driver.h"
 
 // The real ids; CUPTI's clients find them by name.
-enum { ID_SYNCHRONIZE = 126, ID_MEMSET = 216, ID_COPY_IN = 277, ID_COPY_OUT = 279, ID_LAUNCH_GRAPH = 514, IDS = 850 };
+enum { ID_SYNCHRONIZE = 126, ID_MEMSET = 216, ID_COPY_IN = 277, ID_COPY_OUT = 279, ID_LAUNCH_GRAPH = 514, ID_INSTANTIATE = 643, IDS = 850 };
 
 struct work {
     uint32_t kind, stream, correlation;
@@ -14,8 +14,18 @@ struct work {
     const char *name;
 };
 
+struct call {
+    uint32_t id, correlation;
+    void *parameters; // a callback may change these, and the result
+    int result;
+    const char *kernel;
+};
+
+struct function;
+
 struct tracer {
-    void (*call)(uint32_t id, int is_exit, uint32_t correlation, const char *kernel);
+    void (*call)(struct call *call, int is_exit);
+    void (*module)(const struct function *launched, const char *(*cubin_of)(const struct function *, size_t *size));
     void (*work)(const struct work *work);
 };
 

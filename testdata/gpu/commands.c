@@ -8,9 +8,13 @@
 //   count         checks the GPU's own count of kernels            the count
 //   rate          times launches of empty kernels                  nanoseconds a launch, and a replay's call
 //   tracing       (fake driver) the callbacks and kinds that are on     their number
+//   capture       makes the graph anew                             done
+//   share N       later launches take N bytes of shared memory     done
+//   copies FAIL   (fake driver) has copies fail to launch, or not  the copies run, and the things that xtop holds
 //   fork          a child that allocates and exits                 its status
 //   profile       (-DPROFILER) ten kernels under its own CUPTI     the calls and kernels that it saw, or an error
 //   hold          (-DPROFILER) the same, and keeps CUPTI
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -35,7 +39,7 @@ static const char ptx[] = ".version 7.0\n.target sm_70\n.address_size 64\n"
                           "ld.param.u64 at, [count]; red.global.add.u64 [at], 1; ret; }\n";
 
 static void *context, *kernel, *graph, *streams[2];
-static uint64_t counter, scratch, launched, loop_ns;
+static uint64_t counter, scratch, launched, loop_ns, shared;
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int command_waiting;
 
@@ -55,7 +59,7 @@ static uint64_t now(void) {
 }
 
 KEEP static void launch_one(uint64_t ns, void *stream) {
-    CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, (void *[]){&ns, &counter}, NULL));
+    CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, shared, stream, (void *[]){&ns, &counter}, NULL));
     launched++;
 }
 
@@ -134,6 +138,22 @@ static void tracing(void) {
     printf("%d\n", cupti ? *(_Atomic int *)dlsym(cupti, "fake_cupti_busy") : 0);
 }
 
+static void copies(int fail) {
+    *(_Atomic int *)dlsym(RTLD_DEFAULT, "fake_copies_fail") = fail;
+    printf("%d %d\n", *(_Atomic int *)dlsym(RTLD_DEFAULT, "fake_copies_run"), *(_Atomic int *)dlsym(RTLD_DEFAULT, "fake_things_held"));
+}
+
+static void capture(void) {
+    void *captured = NULL;
+    CHECK(cuStreamBeginCapture_v2(streams[0], 0));
+    for (int i = 0; i < GRAPH_NODES; i++) {
+        launch_one(0, streams[0]);
+    }
+    launched -= GRAPH_NODES;
+    CHECK(cuStreamEndCapture(streams[0], &captured));
+    CHECK(cuGraphInstantiateWithFlags(&graph, captured, 0));
+}
+
 static void fork_child(void) {
     pid_t child = fork();
     if (child == 0) {
@@ -197,6 +217,8 @@ static void obey(const char *command, uint64_t first, uint64_t second) {
         rate();
     } else if (strcmp(command, "tracing") == 0) {
         tracing();
+    } else if (strcmp(command, "copies") == 0) {
+        copies((int)first);
     } else if (strcmp(command, "fork") == 0) {
         fork_child();
 #ifdef PROFILER
@@ -208,6 +230,11 @@ static void obey(const char *command, uint64_t first, uint64_t second) {
             launch_many(first, second);
         } else if (strcmp(command, "replay") == 0) {
             replay(first);
+        } else if (strcmp(command, "capture") == 0) {
+            capture();
+        } else if (strcmp(command, "share") == 0) {
+            shared = first;
+            CHECK(cuFuncSetAttribute(kernel, SHARED_LIMIT, (int)shared));
         } else if (strcmp(command, "mix") == 0) {
             mix();
         } else {
@@ -221,7 +248,6 @@ static void obey(const char *command, uint64_t first, uint64_t second) {
 
 static void set_up(void) {
     void *module = NULL;
-    void *captured = NULL;
     CHECK(cuInit(0));
     CHECK(cuDevicePrimaryCtxRetain(&context, 0));
     CHECK(cuCtxSetCurrent(context));
@@ -232,13 +258,7 @@ static void set_up(void) {
     CHECK(cuMemAlloc_v2(&counter, sizeof(uint64_t)));
     CHECK(cuMemAlloc_v2(&scratch, 4096));
     CHECK(cuMemsetD8Async(counter, 0, sizeof(uint64_t), streams[0]));
-    CHECK(cuStreamBeginCapture_v2(streams[0], 0));
-    for (int i = 0; i < GRAPH_NODES; i++) {
-        launch_one(0, streams[0]);
-    }
-    launched = 0;
-    CHECK(cuStreamEndCapture(streams[0], &captured));
-    CHECK(cuGraphInstantiateWithFlags(&graph, captured, 0));
+    capture();
     CHECK(cuStreamSynchronize(streams[0]));
 }
 

@@ -10,6 +10,7 @@ int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuCtxSetCurrent(void *context);
 int cuModuleLoadData(void **module, const void *image);
 int cuModuleGetFunction(void **function, void *module, const char *name);
+int cuFuncSetAttribute(void *function, int attribute, int value);
 int cuStreamCreate(void **stream, unsigned flags);
 int cuStreamSynchronize(void *stream);
 int cuMemAlloc_v2(uint64_t *memory, size_t size);
@@ -39,6 +40,7 @@ typedef void callback_function(void *user, uint32_t domain, uint32_t id, const s
 typedef void request_function(uint8_t **buffer, size_t *size, size_t *max_records);
 typedef void complete_function(void *context, uint32_t stream, uint8_t *buffer, size_t size, size_t used);
 
+#define SHARED_LIMIT 8 // an attribute: the most dynamic shared memory
 #define KIND_COPY 1
 #define KIND_MEMSET 2
 #define KIND_KERNEL 10

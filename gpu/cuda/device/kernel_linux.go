@@ -60,7 +60,7 @@ func (k *Kernel) Refusal() error {
 	case err != nil || k.found.Image != 0:
 		return err
 	case k.Library() == "":
-		return fault.New("Start the job with: xtop run --warps REGEXP -- COMMAND",
+		return fault.New("Start the job with xtop run --warps, and have it run the kernel once before capturing it.",
 			"it has run only in a CUDA graph since it was asked for, and CUPTI hands over machine code only at a plain launch")
 	}
 	return fmt.Errorf("CUPTI did not hand over its machine code, or that is larger than %d MiB", cubin.MaxSize>>20)

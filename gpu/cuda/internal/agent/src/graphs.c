@@ -106,6 +106,9 @@ static bool update(const struct graph *graph) {
 
 static bool place_copy(struct node *node, void *context) {
     node->kernel = kernel_find(node->handle, context);
+    if (looking && node->kernel && kernel_retire_if_blind(node->kernel, false)) {
+        node->kernel = NULL;
+    }
     if (looking && (!node->kernel || node->kernel->state == KERNEL_NEW)) {
         kernel_expect_image(node->kernel ? node->kernel : kernel_add(node->handle, context, NULL, &node->shape), false);
         kernel_publish();

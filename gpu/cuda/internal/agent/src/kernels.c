@@ -95,6 +95,15 @@ static const struct kernel *known_sibling(const struct kernel *kernel) {
     return NULL;
 }
 
+// A kernel that was listed without its cubin is listed afresh when there is a new chance of that.
+bool kernel_retire_if_blind(struct kernel *kernel, bool plain_launch) {
+    bool retire = kernel->state == KERNEL_KNOWN && !kernel->image && !kernel->callers[0] && (plain_launch || known_sibling(kernel));
+    if (retire) {
+        kernel->state = KERNEL_GONE;
+    }
+    return retire;
+}
+
 void kernel_take_image(const struct cupti_module *module) {
     struct kernel *kernel = expecting;
     if (!kernel || kernel->image || !module->image || module->size > LARGEST_IMAGE) {

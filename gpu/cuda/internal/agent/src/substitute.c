@@ -134,10 +134,7 @@ static void before_launch(const struct cupti_call *call, void **function, const 
     stream = stream_of(call, stream);
     bool only_in_graphs = kernel && !kernel->image && !kernel->callers[0];
     if (looking && (!kernel || kernel->state == KERNEL_NEW || only_in_graphs) && !stream_captures(stream)) {
-        if (kernel && kernel->state == KERNEL_KNOWN) {
-            kernel->state = KERNEL_GONE; // to be listed afresh, with its cubin
-            kernel = NULL;
-        }
+        kernel = kernel && kernel_retire_if_blind(kernel, true) ? NULL : kernel;
         kernel_expect_image(kernel ? kernel : kernel_add(*function, call->context, call->kernel_name, shape), true);
         return;
     }

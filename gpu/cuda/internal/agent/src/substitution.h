@@ -59,6 +59,7 @@ extern atomic_bool looking;
 struct kernel *kernel_find(void *handle, void *context);
 struct kernel *kernel_add(void *handle, void *context, const char *name, const struct shape *shape);
 void kernel_expect_image(struct kernel *kernel, bool from_caller);
+bool kernel_retire_if_blind(struct kernel *kernel, bool plain_launch);
 void kernel_take_image(const struct cupti_module *module);
 void kernel_publish(void);
 void kernels_unloaded(const void *module); // NULL for any

@@ -1,0 +1,39 @@
+// What the two files of the stand-in libcuda share.
+#ifndef CUDA_H
+#define CUDA_H
+
+#include "tracer.h"
+
+// As in the real driver, the name is the second word.
+struct function {
+    uint64_t kind;
+    const char *name;
+    struct module *module;
+    int attributes[16];
+};
+
+// CUPTI's record of cuLaunchKernel's parameters. A graph's kernel node starts alike, and is as long with one more word.
+struct launch_parameters {
+    const struct function *function;
+    unsigned grid[3], block[3], shared;
+    void *stream, **parameters, **extra, *unused;
+};
+
+struct launch {
+    const struct function *function;
+    uint64_t ns;
+    uint64_t *counter;
+};
+
+struct graph {
+    struct launch nodes[1000];
+    size_t count;
+};
+
+extern _Atomic int fake_captures;
+const char *cubin_of(const struct function *function, size_t *size);
+int refusal_of(const struct function *function, unsigned shared);
+void note_run(const struct function *function, uint64_t ns);
+int cuGraphClone(struct graph **clone, const struct graph *graph);
+
+#endif
