@@ -30,7 +30,7 @@ func TestLiveScreens(t *testing.T) {
 		s.press("v", "G").golden("flame-gpu" + suffix)
 		s.press("g", "v", "2", "j").golden("top" + suffix)
 		s.press("3").golden("launches" + suffix)
-		s.press("enter").golden("launched-by" + suffix)
+		s.press("W").golden("launched-by" + suffix)
 		s.press("6").golden("probes" + suffix)
 		s.press("1", "?").golden("help" + suffix)
 		s.press("esc", "p").golden("filter" + suffix)

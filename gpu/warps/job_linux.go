@@ -37,6 +37,8 @@ const (
 var errOldGraph = fault.New("Start the job with: xtop run --warps REGEXP -- COMMAND",
 	"it seems to run in a CUDA graph that was instantiated before any warps were asked for")
 
+var errInUse = fault.New("Time its warps in a session without that.", "a program of xtop probe is in it, which would miss the sampled launches")
+
 // A job samples the kernels of one process.
 type job struct {
 	*Sampler
@@ -226,7 +228,10 @@ func (j *job) prepare(ctx context.Context, due []*target) map[*device.Copy]*targ
 	const mostAtOnce = 8
 	byCopy, made := map[*device.Copy]*target{}, 0
 	for _, t := range due {
-		if t.probed == nil && made < mostAtOnce && ctx.Err() == nil {
+		if t.Substituted() {
+			t.refusal, t.probed = errInUse, nil
+			j.refuse(ctx, t, errInUse)
+		} else if t.probed == nil && made < mostAtOnce && ctx.Err() == nil {
 			made++
 			if t.refusal = t.load(&j.buffers); t.refusal != nil {
 				j.refuse(ctx, t, t.refusal)

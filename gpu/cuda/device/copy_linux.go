@@ -3,6 +3,7 @@ package device
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/internal/fault"
@@ -14,13 +15,13 @@ type Copy struct {
 	Kernel   *Kernel
 	function uint64
 	mirrors  []uint64 // to, from, size
-	sampled  bool
+	sampled  atomic.Bool
 }
 
 func (c *Copy) install(event uint64) error {
 	description := packed(append([]uint64{c.function, event, uint64(len(c.mirrors) / 3)}, c.mirrors...))
+	c.sampled.Store(event != 0)
 	c.Kernel.current.Store(c)
-	c.sampled = event != 0
 	return c.Kernel.Context.call("substitute", c.Kernel.index, description, len(description))
 }
 
@@ -34,6 +35,12 @@ func (c *Copy) Remove() error {
 		return nil
 	}
 	return c.Kernel.Context.call("substitute", c.Kernel.index, 0, 0)
+}
+
+// Substituted reports whether a copy runs at every launch of the kernel.
+func (k *Kernel) Substituted() bool {
+	c := k.current.Load()
+	return c != nil && !c.sampled.Load()
 }
 
 // Launches counts the launches of the kernel that ran any copy of it, and those that should have but ran the
@@ -72,7 +79,7 @@ func (p *Process) Sample(ctx context.Context, copies []*Copy, skip int) (Launch,
 	var indexes []int
 	for _, c := range copies {
 		byIndex[c.Kernel.index], indexes = c, append(indexes, c.Kernel.index)
-		if c.Kernel.current.Load() == c && c.sampled {
+		if c.Kernel.current.Load() == c && c.sampled.Load() {
 			continue
 		}
 		event, err := c.Kernel.Context.event()
