@@ -148,15 +148,20 @@ func capital(key string) string {
 }
 
 func (m *model) drawTabs() {
+	const roomyTabs = 100 // on a narrower screen the summary needs the spaces
 	var titles canvas.Line
 	for _, t := range m.tabs {
 		key := m.Keys.Key(t.show)
 		t.x0 = titles.Width() + 3
 		switch {
+		case t == m.tab && m.width >= 50 && m.width < roomyTabs && len(titles) > 0:
+			titles = titles.Strong(themes.Accent, " ["+key+" "+t.title+"]")
 		case t == m.tab:
 			titles = titles.Strong(themes.Accent, "["+key+" "+t.title+"]")
 		case m.width < 50:
 			titles = titles.Add(themes.Dim, " "+key+" ")
+		case m.width < roomyTabs:
+			titles = titles.Add(themes.Dim, " "[:min(1, len(titles))]+key+" ").Add(themes.Text, t.title)
 		default:
 			titles = titles.Add(themes.Dim, " "+key+" ").Add(themes.Text, t.title+" ")
 		}

@@ -149,7 +149,7 @@ func TestHostileNamesStayText(t *testing.T) {
 	job.pass(time.Second)
 	s := show(t, 120, 40, Config{Session: job.follow(), Log: func() []string { return names }})
 	s.want("数据加载器", `\x1b[2J`)
-	for _, key := range []string{"j", "l", "#", "esc", "2", "j", "3", "enter", "6", "p", "esc", "o", "ctrl+s"} {
+	for _, key := range []string{"j", "l", "#", "esc", "2", "j", "3", "W", "4", "6", "p", "esc", "o", "ctrl+s"} {
 		s.press(key).checkBounds()
 	}
 	if got := fmt.Sprint(s.commands); got != "[{xtop-_x1b_2J_x1b_0_owned_x07-20260314-090000.xtop}]" {

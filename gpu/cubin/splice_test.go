@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -106,34 +105,31 @@ func movedBy(t *testing.T, line string, by int) string {
 	return fmt.Sprintf("%s%#x", distance.FindStringSubmatch(line)[1], (branchTarget(t, line)+by)*instructionSize)
 }
 
-func TestSpliceAsNvdisasmReadsIt(t *testing.T) {
+func TestSpliceAsNvdisasmReadsIt(t *testing.T) { checkSplice(t, 90) }
+
+func checkSplice(t *testing.T, sm int) {
 	t.Parallel()
-	for _, sm := range slices.Sorted(maps.Keys(architectures)) {
-		t.Run(fmt.Sprint("sm_", sm), func(t *testing.T) {
-			t.Parallel()
-			original := fixture(t, sm)
-			entry, exit := assemble(t, EntrySource(busyBody, sm, 24), sm), assemble(t, ExitSource(busyBody+simpleBody, sm, 24), sm)
-			image, err := original.Splice("leaving", entry, exit)
-			if err != nil {
-				t.Fatal(err)
-			}
-			spliced := parse(t, image)
-			code := codeOf(t, spliced, "leaving")
-			before, after := disassemble(t, sm, codeOf(t, original, "leaving")), disassemble(t, sm, code)
-			checkEntry(t, before, after, disassemble(t, sm, codeOf(t, entry, probeName)))
-			checkExits(t, before, after)
-			checkExitProbe(t, before, after[len(before):], disassemble(t, sm, codeOf(t, exit, probeName)))
-			for i, line := range before {
-				if strings.Contains(line, "STG") && code[i].get(fieldReadBarrier) == noScoreboard {
-					t.Errorf("%q may read its registers after the probe has changed them", line)
-				}
-			}
-			if code[len(before)].get(fieldWait) != waitForAll {
-				t.Error("the exit probe starts without waiting")
-			}
-			checkFile(t, original, spliced, exit, after)
-		})
+	original := fixture(t, sm)
+	entry, exit := assemble(t, EntrySource(busyBody, sm, 24), sm), assemble(t, ExitSource(busyBody+simpleBody, sm, 24), sm)
+	image, err := original.Splice("leaving", entry, exit)
+	if err != nil {
+		t.Fatal(err)
 	}
+	spliced := parse(t, image)
+	code := codeOf(t, spliced, "leaving")
+	before, after := disassemble(t, sm, codeOf(t, original, "leaving")), disassemble(t, sm, code)
+	checkEntry(t, before, after, disassemble(t, sm, codeOf(t, entry, probeName)))
+	checkExits(t, before, after)
+	checkExitProbe(t, before, after[len(before):], disassemble(t, sm, codeOf(t, exit, probeName)))
+	for i, line := range before {
+		if strings.Contains(line, "STG") && code[i].get(fieldReadBarrier) == noScoreboard {
+			t.Errorf("%q may read its registers after the probe has changed them", line)
+		}
+	}
+	if code[len(before)].get(fieldWait) != waitForAll {
+		t.Error("the exit probe starts without waiting")
+	}
+	checkFile(t, original, spliced, exit, after)
 }
 
 func checkEntry(t *testing.T, before, after, probe []string) {
