@@ -2,7 +2,7 @@
 # Boots Debian's kernels under qemu and runs tests there. As root, with the packages of .ci/install.sh:
 #
 #   .ci/vm/run.sh                              what .ci/vm/suites lists, on every kernel
-#   .ci/vm/run.sh [-k 6.18] PACKAGE [REGEXP]   some tests of one package
+#   .ci/vm/run.sh [-k 6.18] PACKAGE REGEXP...  some tests of some packages
 #
 # The guest sees this machine's /usr and /etc, the checkout and the CI cache, read-only and at the same paths. So it
 # has every tool that the tests have here. Its compilers are stand-ins that ask this machine to do the work.
@@ -15,10 +15,10 @@ source .ci/vm/kernels.sh
 compilers=(gcc g++ clang-19 musl-gcc rustc go)
 time_limit=${XTOP_VM_SECONDS:-600}
 
-# suites prints the lines of .ci/vm/suites, or the one that the command line asks for.
+# suites prints the lines of .ci/vm/suites, or those that the command line asks for.
 suites() {
     if [ ${#wanted[@]} -gt 0 ]; then
-        echo "${wanted[0]} all ${wanted[1]:-.}"
+        printf '%s all %s\n' "${wanted[@]}"
     else
         grep -Ev '^(#|$)' .ci/vm/suites
     fi

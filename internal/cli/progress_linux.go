@@ -86,7 +86,7 @@ func counts(w *recorder.Writer) string {
 // summarise says what a closed session holds, and why anything is missing, unless that has been said.
 func summarise(w io.Writer, s *session.Session, config session.Config, elapsed time.Duration, said string) {
 	path, explained := config.Output.Name(), false
-	for _, probe := range s.Statuses() {
+	for _, probe := range joinUnprivileged(s.Statuses(), config.Probes) {
 		explained = explained || probe.Name == session.ProbeCPU && probe.State == recorder.ProbeOff
 		if said != "" && probe.Cause == said {
 			continue
@@ -134,6 +134,22 @@ func summariseFunctions(w io.Writer, path string) {
 		}
 		say(w, "%s: %s", row.Name, text)
 	}
+}
+
+// joinUnprivileged makes one status of the probes that nobody named and that all want root.
+func joinUnprivileged(statuses []recorder.ProbeStatus, named []string) (joined []recorder.ProbeStatus) {
+	all := recorder.ProbeStatus{State: recorder.ProbeDegraded, Cause: "they give little or nothing, as eBPF needs root, or CAP_BPF and CAP_PERFMON"}
+	for _, p := range statuses {
+		if len(named) > 0 || p.Name == session.ProbeCPU || !strings.Contains(p.Cause, "eBPF needs root") {
+			joined = append(joined, p)
+			continue
+		}
+		all.Name, all.Remedy = strings.TrimPrefix(all.Name+", "+p.Name, ", "), p.Remedy
+	}
+	if all.Name == "" {
+		return joined
+	}
+	return append(joined, all)
 }
 
 var sudoAttach = regexp.MustCompile(`sudo xtop attach \d+`)

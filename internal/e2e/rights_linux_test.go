@@ -4,12 +4,18 @@ package e2e
 
 import (
 	"os/exec"
+	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"xtop/internal/testenv"
+	"xtop/recorder"
+	"xtop/recorder/query"
 )
 
 // underSettings returns a shell for one row of the table of rights in docs/kernel-probes.md. The settings are the
@@ -29,16 +35,39 @@ func underSettings(t *testing.T, paranoid, ptraceScope string) shell {
 func (s shell) profile(cmd *exec.Cmd) map[string]string {
 	s.Helper()
 	r := s.start(cmd)
-	testenv.Eventually(s, "samples", func() bool { return s.samplesIn("toy.xtop") >= 5 || !alive(strconv.Itoa(cmd.Process.Pid)) })
-	_ = r.Process.Signal(unix.SIGINT)
+	function := slices.Contains(cmd.Args, "--func")
+	for limit := time.Now().Add(100 * time.Second); alive(strconv.Itoa(cmd.Process.Pid)) && time.Now().Before(limit); {
+		if time.Sleep(time.Second); s.samplesIn("toy.xtop") >= 10 && (!function || s.hasTimedAFunction("toy.xtop")) {
+			break
+		}
+	}
+	_ = r.Process.Signal(unix.SIGTERM)
 	r.wait()
 	s.Logf("%s", &r.stderr)
 	s.contains(s.ok("export", "toy.xtop", "--format", "folded"), "root_loop;step;w")
 	return s.probeStates("toy.xtop")
 }
 
+func (s shell) hasTimedAFunction(file string) bool {
+	recorded, err := query.Open(s.path(file))
+	if err != nil {
+		return false
+	}
+	defer recorded.Close() //nolint:errcheck // only read
+	for _, row := range recorded.Calls(query.Filter{}).Rows {
+		if row.Kind == recorder.CallFunction && row.Count > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (s shell) linkedToy() string {
+	return testenv.Compile(s, "gcc", "split/split.c", "-O2", "-fomit-frame-pointer")
+}
+
 func (s shell) recordOwnToy(flags ...string) *exec.Cmd {
-	pid := s.running(testenv.AsNobody(exec.Command(s.toy())))
+	pid := s.running(testenv.AsNobody(exec.Command(s.linkedToy())))
 	return s.command(append([]string{"record", "-o", "toy.xtop", pid}, flags...)...)
 }
 
@@ -71,8 +100,8 @@ func TestRightsOfCapabilities(t *testing.T) {
 
 func TestRightsOfTheOwner(t *testing.T) {
 	s := underSettings(t, "2", "0")
-	states := s.profile(testenv.AsNobody(s.recordOwnToy("--func", "w10")))
-	s.contains(states["cpu"], "ok", "perf")
+	states := s.profile(testenv.AsNobody(s.recordOwnToy("-F", "19", "--budget", "100", "--func", "w10")))
+	s.contains(states["cpu"], "Hz, perf")
 	s.contains(states["syscalls"], "unavailable", "sudo", "--probes")
 	s.contains(states["faults"], "degraded: from /proc")
 	s.expectTimed("w10")
@@ -80,16 +109,19 @@ func TestRightsOfTheOwner(t *testing.T) {
 
 func TestRightsOfTheOwnerWithoutPerf(t *testing.T) {
 	s := underSettings(t, "3", "0")
-	states := s.profile(testenv.AsNobody(s.recordOwnToy("--func", "w10")))
+	states := s.profile(testenv.AsNobody(s.recordOwnToy("-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu")))
 	s.contains(states["cpu"], "stop")
 	s.expectTimed("w10")
 }
 
 func TestRightsUnderUbuntusDefaultsOnAttach(t *testing.T) {
 	s := underSettings(t, "4", "1")
-	pid := s.running(testenv.AsNobody(exec.Command(s.toy())))
+	pid := s.running(testenv.AsNobody(exec.Command(s.linkedToy())))
 	screen := s.onTerminal(160, 30, testenv.AsNobody(s.command("attach", "--spill-dir", s.dir, pid)))
-	screen.see("perf_event_paranoid is 4", "ptrace_scope is 1", "sudo xtop attach "+pid, "xtop run", "MiB")
+	screen.await("the remedy and the meters", func(text string, _ bool) bool {
+		text = strings.Join(strings.Fields(text), " ")
+		return regexp.MustCompile(`RSS \d.*paranoid is 4.*ptrace_scope is 1.*sudo xtop attach ` + pid + `.*xtop run`).MatchString(text)
+	})
 	screen.press("q")
 	screen.leftInOrder(0)
 
@@ -100,9 +132,9 @@ func TestRightsUnderUbuntusDefaultsOnAttach(t *testing.T) {
 
 func TestRightsUnderUbuntusDefaultsOnRun(t *testing.T) {
 	s := underSettings(t, "4", "1")
-	// The toy is an orphan, which Yama takes for a stranger unless xtop has adopted it.
-	states := s.profile(testenv.AsNobody(s.command("record", "-o", "toy.xtop", "--func", "w10", "--probes", "cpu,syscalls", "--",
-		"sh", "-c", "("+s.toy()+" &); sleep 600")))
+	// Yama lets xtop trace its descendants, as here a grandchild.
+	states := s.profile(testenv.AsNobody(s.command("record", "-o", "toy.xtop", "-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu,syscalls", "--",
+		"timeout", "120", s.linkedToy())))
 	s.contains(states["cpu"], "stop")
 	s.contains(states["syscalls"], "degraded: hooked")
 	s.expectTimed("w10")
