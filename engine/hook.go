@@ -67,7 +67,7 @@ func Check(pid int) error { return hook.Check(pid) }
 func Attach(pid int) (*Job, error) { return attach(pid, false) }
 
 // AttachAlone is Attach without the descendants. A fork runs the hooks that it inherits until they are taken out,
-// about 50 ms later.
+// within a second.
 func AttachAlone(pid int) (*Job, error) { return attach(pid, true) }
 
 func attach(pid int, alone bool) (*Job, error) {

@@ -19,9 +19,12 @@ import (
 )
 
 const (
-	renewEvery = 100 * time.Millisecond
-	lookEvery  = 50 * time.Millisecond // for new processes, programs and libraries
-	loaderLink = 0                     // the switch of the engine's own hooks
+	// New processes, programs and libraries are looked for less often the longer there have been none.
+	lookEvery, lookAtRest = 50 * time.Millisecond, 250 * time.Millisecond
+	// lookAlone is for a group that wants nothing of them.
+	lookAlone = time.Second
+
+	loaderLink = 0 // the switch of the engine's own hooks
 )
 
 // A group is processes that share an arena and a lease, with everything that is wanted of them.
@@ -41,6 +44,7 @@ type group struct {
 	processes map[int]*process
 	files     map[fileID]*file
 	longest   Stop
+	stirred   time.Time     // when its processes or their code last changed
 	relay     *kernel.Relay // nil until a site needs it
 }
 
@@ -83,10 +87,15 @@ func memoryFile(name string, size int64, content []byte, seals int) (*os.File, e
 	return f, nil
 }
 
-func (g *group) close() error {
-	g.stop()
+// stir makes watch look at once, and often for a while.
+func (g *group) stir() {
 	atomic.AddUint32(&g.control.asked, 1)
 	futex(&g.control.asked, futexWake, 1, nil)
+}
+
+func (g *group) close() error {
+	g.stop()
+	g.stir()
 	g.running.Wait()
 	if g.relay != nil {
 		g.relay.Close()
@@ -100,14 +109,13 @@ func (g *group) close() error {
 // leaseHolds is the test that hits make.
 func leaseHolds(lease, now int64) bool { return uint64(now-lease+1) <= 2 }
 
+// renew wakes as each second begins, which leaves it the whole of that second to be late in.
 func (g *group) renew(ctx context.Context) {
-	ticker := time.NewTicker(renewEvery)
-	defer ticker.Stop()
 	for last := time.Now().Unix(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(time.Second - time.Duration(time.Now().Nanosecond())):
 		}
 		now := time.Now().Unix()
 		atomic.StoreInt64(&g.control.lease, now)
@@ -127,11 +135,18 @@ func futex(word *uint32, op, value uintptr, limit *unix.Timespec) {
 // watch follows the processes. A dynamic loader that has changed its libraries wakes it, and waits for the answer.
 func (g *group) watch(ctx context.Context) {
 	const everyone = 1<<31 - 1
-	for limit := unix.NsecToTimespec(int64(lookEvery)); ctx.Err() == nil; {
+	for answered := uint32(0); ; {
 		asked := atomic.LoadUint32(&g.control.asked)
+		if ctx.Err() != nil {
+			return
+		}
 		g.mu.Lock()
+		if asked != answered {
+			answered, g.stirred = asked, time.Now()
+		}
 		g.follow()
 		g.followExecs()
+		limit := unix.NsecToTimespec(int64(g.untilNextLook()))
 		g.mu.Unlock()
 		if atomic.SwapUint32(&g.control.served, asked) != asked {
 			futex(&g.control.served, futexWake, everyone, nil)
@@ -140,14 +155,30 @@ func (g *group) watch(ctx context.Context) {
 	}
 }
 
+func (g *group) untilNextLook() time.Duration {
+	wait := lookAlone
+	if slices.ContainsFunc(g.links, func(l *Link) bool { return !l.job.alone }) {
+		wait = min(time.Since(g.stirred)/20, lookAtRest)
+	}
+	for _, p := range g.processes {
+		if p.err != nil {
+			wait = min(wait, time.Until(p.retryAt))
+		}
+	}
+	return max(wait, lookEvery)
+}
+
 func (g *group) follow() {
 	if len(g.links) > 0 {
 		g.census()
 	}
 	for _, p := range g.processes {
-		if p.retryDue() || len(g.links) > 0 && p.changed() {
-			p.update(0)
+		if len(g.links) > 0 && p.changed() {
+			g.stirred = time.Now()
+		} else if !p.retryDue() {
+			continue
 		}
+		p.update(0)
 	}
 }
 

@@ -165,6 +165,7 @@ func (j *Job) Hook(requests []Request) (*Link, error) {
 	g.links = append(g.links, l)
 	g.updateAll() // the link's places tell what failed
 	atomic.StoreUint64(&g.control.links[l.index].generation, l.generation)
+	g.stir()
 	return l, nil
 }
 
