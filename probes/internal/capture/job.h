@@ -31,6 +31,8 @@ struct {
     __u64 children;
 } lost = {};
 
+__u64 forks = 0; // while it stands still, the loader need not read the table
+
 SEC("raw_tracepoint/sched_process_fork")
 int on_fork(struct bpf_raw_tracepoint_args *ctx) {
     __u64 child = ctx->args[1];
@@ -48,6 +50,7 @@ int on_fork(struct bpf_raw_tracepoint_args *ctx) {
     if (bpf_map_update_elem(&members, &pid, &member, BPF_ANY)) {
         __sync_fetch_and_add(&lost.children, 1);
     }
+    __sync_fetch_and_add(&forks, 1);
     return 0;
 }
 

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"errors"
+	"maps"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -26,18 +27,25 @@ func (o *Object) admit(job *target.Job) {
 			_ = o.Maps["members"].Update(uint32(p.PID), member{}, ebpf.UpdateNoExist)
 		}
 	}
+	o.settled = o.settled && maps.Equal(admitted, o.admitted)
 	o.admitted = admitted
 }
 
 // Sweep brings the kernel's table and the job up to date with each other. A Stream calls it every second.
 func (o *Object) Sweep(job *target.Job) {
 	o.admit(job)
+	// Going through the table takes as long when it is nearly empty.
+	var forks uint64
+	if o.Variables["forks"].Get(&forks) == nil && forks == o.forks && o.settled {
+		return
+	}
 	members := o.Maps["members"]
 	var pids []uint32
 	var pid uint32
 	for err := members.NextKey(nil, &pid); err == nil && len(pids) < int(members.MaxEntries()); err = members.NextKey(pid, &pid) {
 		pids = append(pids, pid)
 	}
+	o.forks, o.settled = forks, len(pids) == len(o.admitted)
 	for _, pid := range pids {
 		if _, err := unix.Getpgid(int(pid)); errors.Is(err, unix.ESRCH) {
 			_ = members.Delete(pid)

@@ -49,6 +49,8 @@ type Object struct {
 	root        *target.Process
 	attachments []io.Closer
 	admitted    map[*target.Process]bool
+	forks       uint64 // at the last sweep
+	settled     bool   // which found the table and the job alike
 }
 
 // Load returns an error with a remedy if the kernel refuses.

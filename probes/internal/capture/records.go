@@ -142,8 +142,7 @@ func (c *capture) addPiece(addr uint64, data []byte) {
 }
 
 // RingSize returns the bytes for a ring that takes CPU samples. At 99 Hz a busy core sends 10 MB a second when its stacks
-// are 100 kB deep, and the reader can be kept waiting by a new library. A ring is mapped twice, so it counts twice as
-// resident memory.
+// are 100 kB deep, and the reader can be kept waiting by a new library.
 func RingSize(cpus int) uint32 {
 	if cpus <= 8 {
 		return 8 << 20

@@ -3,12 +3,8 @@ package capture
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
-	"os"
 	"time"
-
-	"github.com/cilium/ebpf/ringbuf"
 
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -49,7 +45,7 @@ type Stream struct {
 	collector *collect.Collector
 	object    *Object
 	handler   Handler
-	reader    *ringbuf.Reader
+	ring      *ring
 	assembler assembler
 
 	running      map[uint32]*running // by pid
@@ -69,51 +65,37 @@ type running struct {
 
 // NewStream makes the object follow the collector's job. The stream owns the object, also when it fails.
 func NewStream(c *collect.Collector, object *Object, handler Handler) (*Stream, error) {
-	reader, err := ringbuf.NewReader(object.Maps["ring"])
+	ring, err := openRing(object.Maps["ring"])
 	if err != nil {
 		object.Close()
 		return nil, fmt.Errorf("map the sample buffer: %w", err)
 	}
 	object.Follow(c.Job)
 	return &Stream{
-		collector: c, object: object, handler: handler, reader: reader,
+		collector: c, object: object, handler: handler, ring: ring,
 		assembler: assembler{open: map[uint32]*capture{}}, running: map[uint32]*running{},
 	}, nil
 }
 
 // Close unloads the object.
 func (s *Stream) Close() {
-	_ = s.reader.Close()
+	s.ring.close()
 	s.object.Close()
 }
 
 // Run reads until ctx ends. It then detaches the object and hands over what is left.
 func (s *Stream) Run(ctx context.Context) error {
-	defer context.AfterFunc(ctx, func() { _ = s.reader.Flush() })()
-	var record ringbuf.Record
-	var drainBytes int
-	for s.reader.SetDeadline(time.Now().Add(s.drained())); ; {
-		err := s.reader.ReadInto(&record)
-		switch {
-		case err == nil:
-			s.handle(record.RawSample)
-			// A ring that never empties must not put off the end, or the sweep.
-			if drainBytes += len(record.RawSample); drainBytes < s.reader.BufferSize() {
-				continue
-			}
-		case !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, ringbuf.ErrFlushed):
-			return fmt.Errorf("read samples: %w", err)
-		}
-		drainBytes = 0
-		if ctx.Err() != nil {
-			s.finish(&record)
-			return nil
-		}
-		if s.collector.SweepDue() {
+	defer context.AfterFunc(ctx, s.ring.interrupt)()
+	for ctx.Err() == nil {
+		s.ring.wait(s.drained())
+		if s.ring.read(s.handle); s.collector.SweepDue() {
 			s.sweep()
 		}
-		s.reader.SetDeadline(time.Now().Add(s.drained()))
 	}
+	s.object.Detach()
+	s.ring.read(s.handle)
+	s.countLosses()
+	return nil
 }
 
 // NextRead returns when streams are next read. All take the same instants, since waking xtop costs more than a read.
@@ -135,17 +117,6 @@ func (s *Stream) drained() time.Duration {
 		}
 	}
 	return interval
-}
-
-func (s *Stream) finish(record *ringbuf.Record) {
-	s.object.Detach()
-	s.reader.SetDeadline(time.Now())
-	for s.reader.AvailableBytes() > 0 {
-		if s.reader.ReadInto(record) == nil {
-			s.handle(record.RawSample)
-		}
-	}
-	s.countLosses()
 }
 
 func (s *Stream) handle(record []byte) {

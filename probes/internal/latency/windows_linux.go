@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"xtop/internal/format"
+	"xtop/probes/internal/capture"
 	"xtop/recorder"
 )
 
@@ -41,12 +42,15 @@ type windows struct {
 	observed     recorder.Time
 	finished     *finished // the last interval, until its table is read
 	shownShare   float64
+	shownAt      recorder.Time
+	hadWindows   bool
 }
 
 type finished struct {
 	table uint32
 	end   recorder.Time
 	scale float64
+	used  bool
 }
 
 func (w *windows) start() error {
@@ -77,7 +81,9 @@ func (w *windows) advance() (time.Duration, error) {
 	}
 	if now >= w.until && w.open && now >= w.opens.Add(w.window) || w.window == 0 && w.pacer.Overdrawn() {
 		w.endInterval(now)
-		return settling, w.beginInterval(now)
+		if err := w.beginInterval(now); err != nil {
+			return 0, err
+		}
 	}
 	if !w.open && now >= w.opens {
 		if err := w.openWindow(); err != nil {
@@ -125,7 +131,7 @@ func (w *windows) observe(now recorder.Time) (spent time.Duration) {
 func (w *windows) endInterval(now recorder.Time) {
 	w.finished = &finished{table: w.control.table.Load(), end: now, scale: 1}
 	w.control.table.Store(w.finished.table ^ 1)
-	w.control.filled.Store(0)
+	w.finished.used = w.control.filled.Swap(0) != 0
 	if cores, ok := w.load.Read(w.collector.Job, now); ok {
 		w.pacer.SetLoad(cores)
 	}
@@ -139,9 +145,12 @@ func (w *windows) beginInterval(now recorder.Time) error {
 	if w.window = 0; duty < 1 {
 		// Of uneven length, so that they do not keep step with the job.
 		length = interval/2 + rand.N(interval/2)
+	}
+	// Ending as the rings are read saves xtop a wake-up.
+	w.from, w.until = now, capture.NextRead(now.Add(length-interval/10))
+	if length = w.until.Sub(now); duty < 1 {
 		w.window = max(time.Duration(duty*float64(length)), shortestWindow)
 	}
-	w.from, w.until = now, now.Add(length)
 	w.control.stackGap.Store(int64(w.pacer.StackGap()))
 	w.report(duty)
 	if w.window == 0 {
@@ -175,9 +184,12 @@ func (w *windows) openWindow() error {
 
 // report says when the probe begins or ceases to run in windows, or their share has changed much.
 func (w *windows) report(share float64) {
-	if !Changed(w.shownShare, share) {
+	// A job near the limit goes in and out of windows all the time, so only the first window is told at once.
+	const every = 10 * time.Second
+	if !Changed(w.shownShare, share) || w.hadWindows && w.from.Sub(w.shownAt) < every {
 		return
 	}
+	w.shownAt, w.hadWindows = w.from, w.hadWindows || share < 1
 	const remedy = "Count every case with --budget 100"
 	before := w.shownShare
 	if w.shownShare = share; share == 1 && before == 0 {
@@ -195,8 +207,11 @@ func (w *windows) report(share float64) {
 	w.collector.Status(recorder.ProbeOK, part+" of the time", cause, remedy)
 }
 
-func (w *windows) flush() error {
-	err := w.empty(w.finished.table)
+func (w *windows) flush() (err error) {
+	// A program that was still at work on the table has counted its cell for the next.
+	if w.finished.used || w.control.filled.Load() != 0 {
+		err = w.empty(w.finished.table)
+	}
 	w.summary.Flush(w.finished.end, w.finished.scale)
 	w.flushAmounts(w.finished.end, w.finished.scale)
 	w.finished = nil
