@@ -20,11 +20,12 @@ const (
 	CallRetransmit
 	CallGIL
 	CallGC
+	CallDriver // a call into the GPU's driver that is neither a launch nor a wait
 )
 
 // String gives the kind in a word.
 func (k CallKind) String() string {
-	names := [...]string{"function", "syscall", "runqueue", "fault", "pagealloc", "block", "retransmit", "gil", "gc"}
+	names := [...]string{"function", "syscall", "runqueue", "fault", "pagealloc", "block", "retransmit", "gil", "gc", "driver"}
 	if int(k) < len(names) {
 		return names[k]
 	}

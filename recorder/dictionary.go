@@ -18,6 +18,7 @@ type dictionary struct {
 
 	operations map[wire.Operation]uint32
 	actors     map[Actor]uint32
+	words      map[wire.Word]uint32
 
 	lastAddr []uint64 // by module
 	// The last stack, root first, and its nodes. The next one mostly starts the same way.
@@ -54,6 +55,7 @@ type entries struct {
 
 	operations []wire.Operation
 	actors     []Actor
+	words      []wire.Word
 	weight     int
 }
 
@@ -71,6 +73,7 @@ func (n *entries) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableGauges, n.gauges)
 	wire.Put(e, wire.TableOperations, n.operations)
 	wire.Put(e, wire.TableActors, n.actors)
+	wire.Put(e, wire.TableWords, n.words)
 }
 
 func newDictionary() dictionary {
@@ -78,7 +81,7 @@ func newDictionary() dictionary {
 		modules: map[*Module]uint32{}, functions: map[wire.Function]uint32{}, frames: map[frameKey]uint32{},
 		nodes: map[uint64]uint32{}, lanes: map[wire.Lane]uint32{}, works: map[wire.Work]uint32{},
 		gauges: map[wire.Gauge]uint32{}, operations: map[wire.Operation]uint32{}, lastAddr: []uint64{0},
-		actors: map[Actor]uint32{},
+		actors: map[Actor]uint32{}, words: map[wire.Word]uint32{},
 	}
 }
 

@@ -136,6 +136,9 @@ func (w *Writer) appendBatch(b batch) {
 		out.buf = e.AppendChunk(out.buf, wire.KindContext, times)
 	}
 	out.buf = b.calls.appendChunk(out.buf, e)
+	for i := range b.spans {
+		out.buf = b.spans[i].appendChunk(out.buf, e)
+	}
 	out.appendWeights(b.weights)
 	out.buf = append(out.buf, b.warps...)
 	out.samples.AddLanes(b.entries.lanes)

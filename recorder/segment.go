@@ -24,7 +24,11 @@ type segment struct {
 	readings []wire.Reading
 	calls    callRows
 	weights  wire.Weights
-	warps    []byte // whole chunks
+	spans    []spanRows
+
+	spansWeight int
+	levels      map[track][]Time // when each is free again
+	warps       []byte           // whole chunks
 }
 
 // A batch is what a segment has gathered between two writes.
@@ -36,6 +40,7 @@ type batch struct {
 	readings []wire.Reading
 	calls    callRows
 	weights  wire.Weights
+	spans    []spanRows
 	warps    []byte
 }
 
@@ -49,14 +54,14 @@ const (
 func newSegment(origin Time, start int64) *segment {
 	return &segment{
 		origin: origin, start: start, times: wire.Range{From: start, To: start}, lastAt: start,
-		dictionary: newDictionary(), values: map[uint32]int64{},
+		dictionary: newDictionary(), values: map[uint32]int64{}, levels: map[track][]Time{},
 	}
 }
 
 // pending returns roughly the bytes that the next batch holds.
 func (s *segment) pending() int {
 	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches) +
-		weightedRowWeight*s.weights.Rows() + len(s.warps)
+		weightedRowWeight*s.weights.Rows() + s.spansWeight + len(s.warps)
 }
 
 // take returns the batch so far, and gathers the next in the memory of spare.
@@ -65,6 +70,7 @@ func (s *segment) take(spare batch) batch {
 	s.fresh, s.state, s.readings = entries{}, stateEvents{}, nil
 	b.warps, s.warps = s.warps, nil
 	b.calls, s.calls = s.calls, callRows{}
+	b.spans, s.spans, s.spansWeight = s.spans, nil, 0
 	b.weights, s.weights = s.weights, wire.Weights{}
 	s.samples, s.launches = reuse(spare.samples), reuse(spare.launches)
 	return b

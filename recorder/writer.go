@@ -160,6 +160,8 @@ func (w *Writer) Emit(e Event) {
 		s.addAmount(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
 	case *packedWarps:
 		s.addWarps(e)
+	case *Span:
+		s.addSpan(e, w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
 	case *Loss:
 		if e.Count > 0 {
 			s.state.add(e, w.options.Clock())
@@ -173,7 +175,7 @@ func (w *Writer) Emit(e Event) {
 
 func pendingLimit(e Event) int {
 	switch e.(type) {
-	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *packedWarps:
+	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *Span, *packedWarps:
 		return maxPending
 	}
 	return maxPendingState

@@ -22,6 +22,8 @@ func (s *Events) Emit(e recorder.Event) {
 	switch e := e.(type) {
 	case *recorder.Sample:
 		e.Stack.Frames = slices.Clone(e.Stack.Frames)
+	case *recorder.Span:
+		e.Parts, e.Marks, e.Attributes = slices.Clone(e.Parts), slices.Clone(e.Marks), slices.Clone(e.Attributes)
 	case *recorder.Wait:
 		e.Stack.Frames = slices.Clone(e.Stack.Frames)
 	case *recorder.Launch:

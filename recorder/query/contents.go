@@ -23,6 +23,9 @@ type contents struct {
 
 	dictionary
 	gauges []gauge
+
+	spanChunks []chunk
+	purposes   purposes
 }
 
 // intervals are runs of chunks of events, each but the last followed by its summary.
@@ -52,6 +55,7 @@ type dictionary struct {
 
 	operations []recorder.Operation
 	actors     []recorder.Actor
+	words      []string
 }
 
 type module struct {
@@ -106,7 +110,7 @@ func (seg *segment) open() *contents {
 		seg.contents = &contents{segment: seg, listed: seg.body, dictionary: dictionary{
 			modules: make([]module, 1), frames: make([]frame, 1), nodes: make([]node, 1), lanes: make([]wire.Lane, 1),
 			functions: []Function{{Kind: recorder.FrameMarker, Name: damagedName}}, works: []work{{name: damagedName}},
-			operations: []recorder.Operation{{Name: damagedName}}, actors: make([]recorder.Actor, 1),
+			operations: []recorder.Operation{{Name: damagedName}}, actors: make([]recorder.Actor, 1), words: []string{damagedName},
 		}}
 	}
 	c := seg.contents
@@ -122,6 +126,8 @@ func (seg *segment) open() *contents {
 			c.listWarps(next)
 		case wire.KindCalls:
 			c.callChunks = append(c.callChunks, next)
+		case wire.KindSpans:
+			c.spanChunks = append(c.spanChunks, next)
 		case wire.KindSamples:
 			run := c.sampleChunks.open()
 			run.chunks = append(run.chunks, next)
@@ -189,6 +195,11 @@ func (c *contents) loadDictionary() {
 			escape(&a.Name)
 			c.actors = append(c.actors, a)
 			c.weight += 32 + len(a.Name)
+		}
+		for _, w := range wire.Get[wire.Word](d, wire.TableWords) {
+			escape(&w.Text)
+			c.words = append(c.words, w.Text)
+			c.weight += 16 + len(w.Text)
 		}
 		c.addFrames(wire.Get[wire.Frame](d, wire.TableFrames), wire.Get[wire.Name](d, wire.TableNames))
 		c.addNodes(wire.Get[wire.Node](d, wire.TableNodes))

@@ -39,11 +39,7 @@ func allows[T comparable](list []T, v T) bool { return len(list) == 0 || slices.
 func (f Filter) wantsHost(in *file) bool { return allows(f.Hosts, in.host) }
 
 func (f Filter) wantsProcess(in *file, pid int) bool {
-	rank := recorder.NoRank
-	if p, known := in.state.processes[pid]; known {
-		rank = p.Rank
-	}
-	return allows(f.PIDs, pid) && allows(f.Ranks, rank)
+	return allows(f.PIDs, pid) && (len(f.Ranks) == 0 || slices.Contains(f.Ranks, in.rankOf(pid)))
 }
 
 func (f Filter) wantsGPU(in *file, uuid string) bool {

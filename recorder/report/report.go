@@ -38,13 +38,13 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 // Views returns the names of the views that Write can print.
 func Views() []string {
 	return []string{
-		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads",
+		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads", "spans",
 		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "output",
 	}
 }
 
 // unfedViews are the views that no collector supplies.
-var unfedViews = []string{"causal", "spans", "findings"}
+var unfedViews = []string{"causal", "findings"}
 
 // CheckView returns the error that Write would return for the name of a view.
 func CheckView(name string) error {
@@ -91,6 +91,8 @@ func build(s *query.Session, o Options) view {
 		return newLaunches(s, o.Filter, s.Launches(o.Filter))
 	case "waits":
 		return newWaits(s, o.Filter)
+	case "spans":
+		return newSpans(s, o.Filter)
 	case "threads":
 		return newThreads(s, o.Filter)
 	case "warps":

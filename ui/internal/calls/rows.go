@@ -47,7 +47,7 @@ func (r row) group() string {
 	}
 	names := map[recorder.CallKind]string{
 		recorder.CallRunQueue: "run queue", recorder.CallPageAlloc: "pages", recorder.CallBlockIO: "block I/O",
-		recorder.CallRetransmit: "TCP", recorder.CallGIL: "GIL", recorder.CallGC: "GC",
+		recorder.CallRetransmit: "TCP", recorder.CallGIL: "GIL", recorder.CallGC: "GC", recorder.CallDriver: "CUDA",
 	}
 	return cmp.Or(names[r.CallRow.Kind], r.CallRow.Kind.String())
 }

@@ -1,0 +1,183 @@
+package query
+
+import (
+	"regexp"
+	"strings"
+
+	"xtop/recorder"
+	"xtop/recorder/internal/wire"
+)
+
+// A purpose is what a stack says of the time spent under it. Of two in one stack, the later in this list counts.
+type purpose uint8
+
+const (
+	purposeUnread purpose = iota
+	purposeNone
+	purposeUnmapping
+	purposeFault
+	purposeLoading
+	purposeImport
+)
+
+var loaderName = regexp.MustCompile(`(?i)(^|[.:_])(load|next|get|read|fetch)_?batch|data_?loader.*(next|fetch)`)
+
+func purposeOf(f *Function) purpose {
+	switch f.Kind {
+	case recorder.FrameKernel:
+		switch f.Name {
+		case "asm_exc_page_fault", "exc_page_fault", "do_page_fault", "handle_mm_fault":
+			return purposeFault
+		case "__x64_sys_munmap", "__x64_sys_madvise", "__x64_sys_brk", "__arm64_sys_munmap", "__arm64_sys_madvise", "__arm64_sys_brk":
+			return purposeUnmapping
+		}
+		return purposeNone
+	case recorder.FramePython:
+		if f.Name == "_find_and_load" {
+			return purposeImport
+		}
+		if strings.HasSuffix(f.File, "utils/data/dataloader.py") {
+			return purposeLoading
+		}
+	}
+	// The pattern is slow on the long names of C++.
+	if (strings.Contains(f.Name, "atch") || strings.Contains(f.Name, "oader")) && len(f.Name) < 200 && loaderName.MatchString(f.Name) {
+		return purposeLoading
+	}
+	return purposeNone
+}
+
+// purposes remember what the functions and stacks of a dictionary say.
+type purposes struct {
+	functions, nodes []purpose
+	names            int // the calls that the dictionary had; later ones rename frames
+}
+
+func (c *contents) purposeOf(stack uint32) purpose {
+	if stack == 0 || int(stack) >= len(c.nodes) {
+		return purposeNone
+	}
+	p := &c.purposes
+	if p.names != len(c.calls) || len(p.nodes) != len(c.nodes) || len(p.functions) != len(c.functions) {
+		p.names, p.nodes = len(c.calls), make([]purpose, len(c.nodes))
+		p.functions = append(p.functions, make([]purpose, len(c.functions)-len(p.functions))...)
+	}
+	if p.nodes[stack] == purposeUnread {
+		n := c.nodes[stack]
+		found, f := c.purposeOf(n.parent), entry(c.frames, n.frame)
+		for _, call := range c.calls[f.firstCall:][:f.calls] {
+			known := entry(p.functions, call.function)
+			if *known == purposeUnread {
+				*known = purposeOf(entry(c.functions, call.function))
+			}
+			found = max(found, *known)
+		}
+		p.nodes[stack] = found
+	}
+	return p.nodes[stack]
+}
+
+// causeOfSample says what a running thread was doing.
+func (c *contents) causeOfSample(stack uint32) recorder.Cause {
+	return [...]recorder.Cause{
+		purposeNone: recorder.CauseRunning, purposeUnmapping: recorder.CauseUnmapping, purposeFault: recorder.WaitPageFault.Cause(),
+		purposeLoading: recorder.CauseDataLoading, purposeImport: recorder.CauseImport,
+	}[c.purposeOf(stack)]
+}
+
+// causesOfWait says what the two parts of a wait went to.
+func (c *contents) causesOfWait(w *wire.Wait) [parts]recorder.Cause {
+	causes := [parts]recorder.Cause{recorder.WaitReason(w.Reason).Cause(), recorder.WaitRunnable.Cause()}
+	switch c.purposeOf(w.Stack) {
+	case purposeLoading:
+		causes[blockedPart] = recorder.CauseDataLoading
+	case purposeImport:
+		causes[blockedPart] = recorder.CauseImport
+	default:
+	}
+	if w.Throttled {
+		causes[runnablePart] = recorder.WaitThrottled.Cause()
+	}
+	return causes
+}
+
+// A stretch is time that a thread gave to one cause, between two instants of its file.
+type stretch struct {
+	from, to int64
+	lane     uint32
+	cause    recorder.Cause
+	// spread is 0 if the cause filled the stretch. Otherwise it took this long, at instants that are not known.
+	spread int64
+}
+
+// eachStretch yields the waits of a chunk, and how the rest of each thread's intervals went.
+func (c *contents) eachStretch(d *wire.Decoder, yield func(stretch)) {
+	waits, intervals := wire.Get[wire.Wait](d, wire.TableWaits), wire.Get[wire.ThreadTimes](d, wire.TableThreadTimes)
+	if d.Failed() {
+		return
+	}
+	// Sampled waits have their place, so only the time that they stand for beyond themselves is still to be spread.
+	type sampling struct {
+		seen, stoodFor float64
+		cause          recorder.Cause
+		heaviest       float64
+	}
+	sampled := map[uint32]*[parts]sampling{}
+	for i := range waits {
+		w := &waits[i]
+		at, causes := 1000*w.Time, c.causesOfWait(w)
+		if w.Weight > 0 && sampled[w.Lane] == nil {
+			sampled[w.Lane] = &[parts]sampling{}
+		}
+		for part, us := range [parts]uint64{w.Blocked, w.Runnable} {
+			if us == 0 {
+				continue
+			}
+			length := 1000 * int64(min(us, 1<<50))
+			yield(stretch{from: at, to: at + length, lane: w.Lane, cause: causes[part]})
+			if at += length; w.Weight > 0 {
+				s, weighted := &sampled[w.Lane][part], float64(length)*float64(w.Weight)
+				s.seen, s.stoodFor = s.seen+float64(length), s.stoodFor+weighted
+				if weighted > s.heaviest {
+					s.cause, s.heaviest = causes[part], weighted
+				}
+			}
+		}
+	}
+	for _, t := range intervals {
+		spread := func(cause recorder.Cause, us float64) {
+			if times := t.Times(); us >= 1 && t.Length > 0 {
+				yield(stretch{from: times.From, to: times.To + 1, lane: t.Lane, cause: cause, spread: int64(1000 * min(us, float64(t.Length)))})
+			}
+		}
+		spread(recorder.CauseRunning, float64(t.Running))
+		causes := [parts]recorder.Cause{recorder.WaitOther.Cause(), recorder.WaitRunnable.Cause()}
+		if t.Throttled > t.Runnable {
+			causes[runnablePart] = recorder.WaitThrottled.Cause()
+		}
+		for part, us := range [parts]uint64{t.UnlistedBlocked, t.UnlistedRunnable} {
+			if s := sampled[t.Lane]; s != nil && s[part].stoodFor > 0 {
+				spread(s[part].cause, float64(us)*(1-s[part].seen/s[part].stoodFor))
+			} else {
+				spread(causes[part], float64(us))
+			}
+		}
+	}
+}
+
+// causeOfCall says what the time inside a driver's call went to.
+func causeOfCall(kind recorder.LaunchKind) recorder.Cause {
+	switch kind {
+	case recorder.LaunchSync:
+		return recorder.WaitGPU.Cause()
+	case recorder.LaunchCopy:
+		return recorder.CauseCopy
+	default:
+		return recorder.CauseLaunch
+	}
+}
+
+// hasOwnCall reports whether a launch records one call with its true times.
+func hasOwnCall(l *wire.Launch) bool {
+	return l.Flags&(wire.HasCall|wire.InGraph|wire.Batch) == wire.HasCall
+}
