@@ -31,7 +31,7 @@ type dictionary struct {
 	unnamed []address // not given to the namer yet
 }
 
-// A frameKey is a module and an address, or a function and a line.
+// A frameKey is a module and an address, or a function with its module and line.
 type frameKey struct {
 	owner, flags uint32
 	place        uint64
@@ -132,13 +132,16 @@ var unknownSymbol = &Symbol{Kind: FrameMarker, Name: "[unknown]"}
 
 func (d *dictionary) frame(f Frame) uint32 {
 	var key frameKey
+	var module uint32
 	if f.Module != nil {
-		key = frameKey{owner: d.module(f.Module), place: f.Addr}
+		module = d.module(f.Module)
+	} else if f.Symbol == nil {
+		f.Symbol = unknownSymbol
+	}
+	if f.Symbol == nil {
+		key = frameKey{owner: module, place: f.Addr}
 	} else {
-		if f.Symbol == nil {
-			f.Symbol = unknownSymbol
-		}
-		key = frameKey{owner: d.function(f.Symbol), flags: keyIsFunction, place: uint64(f.Symbol.Line)}
+		key = frameKey{owner: d.function(f.Symbol), flags: keyIsFunction, place: uint64(module)<<32 | uint64(uint32(f.Symbol.Line))}
 	}
 	if f.Interpreter {
 		key.flags |= keyIsInterpreter
@@ -147,11 +150,11 @@ func (d *dictionary) frame(f Frame) uint32 {
 	if !added {
 		return id
 	}
-	row := wire.Frame{Interpreter: f.Interpreter}
-	if f.Module == nil {
+	row := wire.Frame{Module: module, Interpreter: f.Interpreter}
+	if f.Symbol != nil {
 		d.name(id, []Symbol{*f.Symbol})
 	} else {
-		row.Module, row.Step = key.owner, int64(f.Addr-d.lastAddr[key.owner])
+		row.Step = int64(f.Addr - d.lastAddr[key.owner])
 		d.lastAddr[key.owner] = f.Addr
 		if f.Module.Symbols != nil {
 			d.unnamed = append(d.unnamed, address{module: f.Module, addr: f.Addr, owner: d, frame: id})

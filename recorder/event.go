@@ -29,6 +29,7 @@ type Sample struct {
 	Time     Time
 	PID, TID int
 	Period   time.Duration // the CPU time that the sample stands for
+	Count    int64         // how many such samples, if more than one: other tools' files add them up
 	Stack    Stack
 }
 

@@ -43,7 +43,8 @@ type Frame struct {
 	Module *Module
 	// Addr is the address as the module's own tables give it. In a caller it lies inside the call instruction.
 	Addr uint64
-	// Symbol is set when Module is nil. Collectors reuse the pointer and never change what it points to.
+	// Symbol is set when Module is nil, or when the name is known and the address is not. Collectors
+	// reuse the pointer and never change what it points to.
 	Symbol *Symbol
 	// Interpreter marks the native frames that run interpreted code. Views fold them away by default.
 	Interpreter bool

@@ -204,6 +204,8 @@ func (w *Writer) begin(s *segment) {
 	wire.Put(&out.encoder, wire.TableBegin, []wire.Begin{{
 		Host: o.Host, Target: o.Target, PID: o.PID, Origin: int64(o.Start), Wall: o.Wall.UnixNano(), Start: s.start,
 		PreviousSegment: at - out.offset, PreviousIndex: at - out.indexOffset,
+		Format: o.Import.Format, Measure: o.Import.Name, Unit: o.Import.Unit, Untimed: o.Import.Untimed, Undated: o.Import.Undated,
+		Tiled: o.Import.Tiled,
 	}})
 	out.buf = out.encoder.AppendChunk(wire.AppendPreamble(out.buf, wire.Version), wire.KindBegin, wire.Range{})
 	out.offset, out.state, out.activity = at, stateEvents{}, tally.NewActivity()

@@ -46,7 +46,7 @@ type batch struct {
 
 // What events weigh in memory, in bytes.
 const (
-	sampleWeight = 24
+	sampleWeight = 32
 	launchWeight = 80
 	stateWeight  = 160
 )
@@ -96,7 +96,8 @@ func (s *segment) addSample(e *Sample, at Time, lane uint32) {
 		stack.Cut = CutUnknownCode
 	}
 	s.samples = append(s.samples, wire.Sample{
-		Time: s.microseconds(at), Period: int64(max(0, e.Period)), Lane: lane, Stack: s.stack(stack),
+		Time: s.microseconds(at), Period: int64(max(0, e.Period)), More: uint64(max(1, e.Count) - 1),
+		Lane: lane, Stack: s.stack(stack),
 	})
 }
 

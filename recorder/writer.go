@@ -23,6 +23,8 @@ type Options struct {
 	MaxSize int64
 	// Clock tells when the recording ends. The default is Now; set it when events carry times of another clock.
 	Clock func() Time
+	// Import is set when the events come from another tool's file.
+	Import Import
 }
 
 // Bytes of events that wait in memory.

@@ -117,7 +117,6 @@ var (
 	laterFlags    = []string{"watch"}
 	laterProbes   = []string{"syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
 	laterViews    = []string{"causal", "spans", "findings"}
-	laterFormats  = []string{"pprof", "svg", "speedscope", "perfetto", "otlp"}
 	laterWeights  = []string{"alloc", "watch"}
 )
 

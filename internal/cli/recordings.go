@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -50,16 +51,20 @@ var weights = map[string]query.Weight{"cpu": query.CPU, "gpu": query.GPU, "offcp
 func exportCommand() *cobra.Command {
 	var filters filterFlags
 	var out outputFlags
-	var fileFormat, weightName string
+	var formatName, weightName string
 	cmd := &cobra.Command{
 		Use:     "export FILE... --format FORMAT",
 		Short:   "Write recordings in another tool's format",
-		Example: "  xtop export run.xtop --format folded --weight gpu -o gpu.folded",
+		Example: "  xtop export run.xtop --format svg --weight gpu -o gpu.svg\n  xtop export run.xtop --format perfetto --from 10 --to 12 -o run.pftrace",
 		GroupID: groupRecordings,
 		Args:    recordings,
 		RunE: func(cmd *cobra.Command, paths []string) error {
-			if fileFormat == "" {
-				return usagef("export needs --format folded")
+			fileFormat, err := convert.FormatNamed(formatName)
+			if err != nil {
+				return usagef("export needs --format, one of %s", strings.Join(convert.FormatNames(), ", "))
+			}
+			if fileFormat.Binary && (out.path == "" || out.path == "-") && isTerminal(os.Stdout) {
+				return usagef("%s is not text, so give -o FILE or redirect the output", formatName)
 			}
 			if err := notAnInput(out.path, paths); err != nil {
 				return err
@@ -69,21 +74,19 @@ func exportCommand() *cobra.Command {
 				return err
 			}
 			defer s.Close() //nolint:errcheck // only read
-			weight := weights[weightName]
 			return out.write(cmd.OutOrStdout(), func(w io.Writer) error {
-				counted := &countingWriter{Writer: w}
-				err := convert.WriteFolded(counted, s, filter, weight)
+				whyEmpty, err := fileFormat.Export(w, s, convert.Selection{Filter: filter, Weight: weights[weightName]})
 				if err != nil {
 					return err
 				}
-				if warnOfGaps(cmd.ErrOrStderr(), s); counted.n == 0 {
-					say(cmd.ErrOrStderr(), "%s", s.WhyEmpty(filter, weight))
+				if warnOfGaps(cmd.ErrOrStderr(), s); whyEmpty != "" {
+					say(cmd.ErrOrStderr(), "%s", whyEmpty)
 				}
 				return nil
 			})
 		},
 	}
-	choiceFlag(cmd, &fileFormat, "format", "", "the format to write", []string{"folded"}, laterFormats)
+	choiceFlag(cmd, &formatName, "format", "", "the format to write", convert.FormatNames(), nil)
 	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", slices.Sorted(maps.Keys(weights)), laterWeights)
 	cmd.Flags().BoolVar(&filters.HideIdle, "hide-idle", false, "leave idle threads out of offcpu and wall, as the screen does")
 	out.addTo(cmd, "write to `FILE`, not to standard output")
@@ -115,14 +118,4 @@ func notAnInput(output string, inputs []string) error {
 		}
 	}
 	return nil
-}
-
-type countingWriter struct {
-	io.Writer
-	n int
-}
-
-func (w *countingWriter) Write(b []byte) (int, error) {
-	w.n += len(b)
-	return w.Writer.Write(b)
 }

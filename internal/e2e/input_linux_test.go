@@ -47,7 +47,6 @@ func TestWrongUsage(t *testing.T) {
 		"report a --from 5 --to 2":             "after --from",
 		"report a --rank one":                  "whole number",
 		"export a":                             "--format",
-		"export a --format pprof":              "not in this version",
 		"export a --format folded --weight kg": "cpu, gpu",
 		"replay a --color mauve":               "truecolor",
 		"completion tcsh":                      "bash",

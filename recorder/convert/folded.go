@@ -1,4 +1,3 @@
-// Package convert writes sessions in the formats of other tools.
 package convert
 
 import (
@@ -17,13 +16,18 @@ import (
 // WriteFolded writes a line "root;…;leaf COUNT" for each stack, in order of name. The count is samples, or
 // microseconds for a weight of time. A Python frame is "function (file:line)", and a semicolon in a name becomes \x3b.
 func WriteFolded(w io.Writer, s *query.Session, f query.Filter, weight query.Weight) error {
-	out := folder{out: bufio.NewWriter(w), unit: 1}
-	if weight.IsTime() {
+	_, err := Format{write: writeFolded}.Export(w, s, Selection{Filter: f, Weight: weight})
+	return err
+}
+
+func writeFolded(w *bufio.Writer, p *profile) error {
+	out := folder{out: w, unit: 1}
+	if p.IsTime() {
 		out.unit = int64(time.Microsecond)
 	}
 	out.carried = out.unit / 2
-	out.walk(nil, s.Profile(f, weight).Flame(query.FlameOptions{Lines: true}).Children)
-	return out.out.Flush()
+	out.walk(nil, p.tree(true).Children)
+	return nil
 }
 
 type folder struct {

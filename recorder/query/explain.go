@@ -19,10 +19,14 @@ func (s *Session) WhyNoSamples(f Filter) string {
 		return "No CPU samples: " + why
 	}
 	switch {
+	case o.Samples == 0 && o.Import.Format != "":
+		return o.whyNotImported("samples")
 	case o.Samples > 0 && f.narrows():
 		return "No CPU samples from the selected processes and threads in this range."
 	case from == to && o.Duration() > 0:
 		return fmt.Sprintf("No CPU samples: the range lies outside the recording, which is %s long.", format.Duration(o.Duration()))
+	case o.Import.Format != "":
+		return "No samples in this range."
 	case exit != nil && o.Samples > 0 && exit.Time <= from:
 		return fmt.Sprintf("No CPU samples: %s exited%s at %s.", target, withStatus(exit), format.Clock(exit.Time.Sub(o.Start)))
 	case exit != nil && o.Samples == 0 && exit.Time.Sub(o.Start) < time.Second:
@@ -71,6 +75,8 @@ func (s *Session) WhyNoWaits(f Filter) string {
 	o := s.Overview()
 	from, to := o.Span(f)
 	switch why := o.whyProbeIsSilent("offcpu"); {
+	case o.Import.Format != "":
+		return o.whyNotImported("waits")
 	case why != "":
 		return "No waits: " + why
 	case o.Live && o.Duration() < 2*time.Second:
@@ -101,6 +107,8 @@ func (s *Session) WhyNoLaunches(f Filter) string {
 	o := s.Overview()
 	from, to := o.Span(f)
 	switch why := o.whyProbeIsSilent("cuda"); {
+	case o.Launches == 0 && o.Import.Format != "":
+		return o.whyNotImported("launches")
 	case o.Launches == 0 && why != "":
 		return "No launches: " + why
 	case o.Launches == 0 && !slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == "cuda" }):
@@ -117,6 +125,8 @@ func (s *Session) WhyNoCalls(f Filter, probe string) string {
 	from, to := o.Span(f)
 	var why string
 	switch ran := slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == probe }); {
+	case o.Import.Format != "":
+		return o.whyNotImported("timed calls")
 	case probe == "calls":
 		return s.WhyNoCalls(f, recorder.FunctionProbe) + " " + s.WhyNoCalls(f, "syscalls")
 	case probe == recorder.FunctionProbe && len(o.Timings) == 0 && !o.Blind(probe):

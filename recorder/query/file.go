@@ -32,11 +32,15 @@ func newFile(path string, source source) *file {
 	return &file{path: path, reader: reader{source: source}, state: newState()}
 }
 
-func openFile(path string) (*file, error) {
+// openFile opens path, unless source is given.
+func openFile(path string, source *os.File) (*file, error) {
 	const remedy = "Give a file written by xtop record, or saved from a live session."
 	name := format.Text(path)
-	// Without O_NONBLOCK, opening a pipe would wait for a writer.
-	source, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	var err error
+	if source == nil {
+		// Without O_NONBLOCK, opening a pipe would wait for a writer.
+		source, err = os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	}
 	if e, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrPermission) {
 		return nil, fault.New("A recording is private to the user who made it: open it as that user.", "cannot open %s: %w", name, e.Err)
 	} else if ok {
@@ -83,6 +87,9 @@ func (f *file) checkFormat(name, remedy string) error {
 // repeats reports whether the two files have a segment in common, as two saves of one live session do.
 func (f *file) repeats(other *file) bool {
 	a, b := f.begin, other.begin
+	if a.Format != "" {
+		return f.path == other.path
+	}
 	if a.Host != b.Host || a.PID != b.PID || a.Wall != b.Wall || a.Origin != b.Origin {
 		return false
 	}

@@ -124,7 +124,7 @@ func (sel *selection) eachSample(counts wire.TableID, yield func(wire.SampleCoun
 		samples, err := sel.file.readSamples(c)
 		for _, s := range samples {
 			if *entry(wanted, s.Lane) && sel.times.Has(s.Time*int64(time.Microsecond)) {
-				yield(wire.SampleCount{Lane: s.Lane, Stack: s.Stack, Samples: 1, Period: uint64(s.Period)})
+				yield(wire.SampleCount{Lane: s.Lane, Stack: s.Stack, Samples: 1 + s.More, Period: uint64(s.Period)})
 			}
 		}
 		return err

@@ -176,21 +176,7 @@ func (f Filter) adjust(c *tally.Counts) {
 // resolveSlowest looks up the ids of a new slowest launch while its segment's dictionary is at hand.
 func (sum *launchSum) resolveSlowest(c *contents) {
 	if l := &sum.Slowest[0]; l.Changed {
-		lane, origin := entry(c.lanes, l.Lane), c.file.origin
-		launch := recorder.Launch{
-			Kind: sum.work.kind, Name: sum.work.name, PID: lane.PID, TID: lane.TID, GPU: lane.GPU, Stream: lane.Stream,
-			Seq: l.Seq, Bytes: l.Bytes, InGraph: l.Flags&wire.InGraph != 0,
-		}
-		if l.Flags&wire.HasCall != 0 {
-			launch.Entry, launch.Exit = origin+recorder.Time(l.At), origin+recorder.Time(l.Exit)
-		}
-		if l.Flags&wire.HasReady != 0 {
-			launch.Ready = origin + recorder.Time(l.Ready)
-		}
-		if l.Flags&wire.HasRun != 0 {
-			launch.Start, launch.End = origin+recorder.Time(l.Start), origin+recorder.Time(l.End)
-		}
-		sum.slowest, l.Changed = SlowLaunch{Launch: launch, Host: c.file.host, OwnStack: l.Stack != 0}, false
+		sum.slowest, l.Changed = SlowLaunch{Launch: c.launch(&l.Launch), Host: c.file.host, OwnStack: l.Stack != 0}, false
 	}
 	if l := &sum.Slowest[1]; l.Changed {
 		sum.callers, l.Changed = c.callers(l.Stack), false

@@ -20,6 +20,9 @@ type Overview struct {
 	Start, End recorder.Time // every event lies in [Start, End)
 	Wall       time.Time     // the time of day at Start
 
+	// Import is set when a file is another tool's.
+	Import recorder.Import
+
 	Live      bool // still being written
 	Truncated bool // a recording ends early: its recorder was killed, or the file was cut
 	Damaged   bool // part of a recording failed its checksum and is left out
@@ -117,6 +120,10 @@ func (s *Session) publish() {
 		o.Start, o.End = recorder.Time(times.From), recorder.Time(times.To+1)
 		o.Wall = time.Unix(0, f.begin.Wall).Add(o.Start.Sub(f.origin))
 		o.addState(f)
+		o.addImport(f)
+	}
+	if o.Import.Undated {
+		o.Wall = time.Time{}
 	}
 	if o.Live && live.Err == nil {
 		o.End = max(o.End, live.Now)

@@ -12,9 +12,10 @@ import (
 // A Profile is the stacks that a Filter selected, added up.
 type Profile struct {
 	Weight   Weight
-	Total    int64 // in the unit of Weight
-	Samples  int64 // CPU samples, or other events with a stack
-	Complete int64 // the Samples whose stack reaches its root
+	Measure  recorder.Measure // takes the place of CPU samples in an imported profile
+	Total    int64            // in the unit of Weight, or of Measure
+	Samples  int64            // CPU samples, or other events with a stack
+	Complete int64            // the Samples whose stack reaches its root
 	Cuts     map[recorder.Cut]int64
 	CPUTime  time.Duration // what the CPU samples stand for
 	// Estimated is set when weights were scaled up from a share of the launches, waits or amounts.
@@ -93,6 +94,7 @@ func (s *Session) Profile(f Filter, w Weight) *Profile {
 	}
 	switch w {
 	case CPU:
+		b.Measure = s.Overview().Import.Measure
 		s.visit(f, b.addSamples)
 	case GPU:
 		b.addGPUTime(s, f)
@@ -111,16 +113,20 @@ func (b *builder) addSamples(sel *selection) {
 		return
 	}
 	b.enter(sel)
-	counts := make([]int64, len(sel.nodes))
+	type sum struct{ samples, periods int64 }
+	sums := make([]sum, len(sel.nodes))
 	sel.eachSample(wire.TableStackCounts, func(c wire.SampleCount) {
-		*entry(counts, c.Stack) += int64(c.Samples)
-		b.CPUTime += time.Duration(c.Samples * c.Period)
+		s := entry(sums, c.Stack)
+		s.samples, s.periods = s.samples+int64(c.Samples), s.periods+int64(c.Samples*c.Period)
 	})
-	for stack, n := range counts {
-		if n > 0 {
-			leaf := b.stack(uint32(stack), n)
-			b.tree.branches[leaf].self += n
-			b.Total += n
+	for stack, s := range sums {
+		switch {
+		case s.samples <= 0:
+		case b.IsSamples():
+			b.charge(b.stack(uint32(stack), s.samples), s.samples)
+			b.CPUTime += time.Duration(s.periods)
+		default:
+			b.charge(b.stack(uint32(stack), s.samples), s.periods)
 		}
 	}
 }
@@ -208,7 +214,9 @@ func (s *Session) Usage(f Filter) []Usage {
 		sel.eachSample(wire.TableThreadCounts, func(c wire.SampleCount) {
 			u := entry(byLane, c.Lane)
 			u.Samples += int64(c.Samples)
-			u.CPUTime += time.Duration(c.Samples * c.Period)
+			if sel.file.begin.Measure == "" {
+				u.CPUTime += time.Duration(c.Samples * c.Period)
+			}
 		})
 		for lane, u := range byLane {
 			if u.Samples > 0 {

@@ -28,23 +28,15 @@ type Session struct {
 
 // Open reads the index of finished or cut recordings, and merges them on one time axis.
 func Open(paths ...string) (*Session, error) {
-	if len(paths) == 0 {
-		return nil, errors.New("no recording to open")
+	inputs := make([]Input, len(paths))
+	for i, path := range paths {
+		inputs[i].Path = path
 	}
-	s := &Session{}
-	for _, path := range paths {
-		if err := s.add(path); err != nil {
-			_ = s.Close()
-			return nil, err
-		}
-	}
-	s.align()
-	s.publish()
-	return s, nil
+	return OpenInputs(inputs...)
 }
 
-func (s *Session) add(path string) error {
-	f, err := openFile(path)
+func (s *Session) add(in Input) error {
+	f, err := openFile(in.Path, in.File)
 	if err != nil {
 		return err
 	}
@@ -52,20 +44,31 @@ func (s *Session) add(path string) error {
 	s.files = append(s.files, f)
 	if twin >= 0 {
 		return fault.New("Give only one of them.", "%s and %s hold the same part of one session, which would count twice",
-			format.Text(s.files[twin].path), format.Text(path))
+			format.Text(s.files[twin].path), format.Text(in.Path))
 	}
-	return nil
+	return f.checkMeasure(s.files[0])
 }
 
 // align puts every file on the clock of the one that started first, by the time of day at which each started.
+// One that does not tell starts with the first.
 func (s *Session) align() {
 	started := slices.DeleteFunc(slices.Clone(s.files), func(f *file) bool { return len(f.segments) == 0 })
 	if len(started) == 0 {
 		return
 	}
-	first := slices.MinFunc(started, func(a, b *file) int { return cmp.Compare(a.begin.Wall, b.begin.Wall) })
+	first := slices.MinFunc(started, func(a, b *file) int {
+		switch {
+		case a.placed() == b.placed():
+			return cmp.Compare(a.begin.Wall, b.begin.Wall)
+		case a.placed():
+			return -1
+		}
+		return 1
+	})
 	for _, f := range started {
-		f.origin = recorder.Time(first.begin.Origin + f.begin.Wall - first.begin.Wall)
+		if f.origin = recorder.Time(first.begin.Origin); f.placed() {
+			f.origin += recorder.Time(f.begin.Wall - first.begin.Wall)
+		}
 	}
 }
 

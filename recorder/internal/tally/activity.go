@@ -38,7 +38,7 @@ func (a *Activity) at(t int64) *wire.Activity {
 // AddSamples counts samples.
 func (a *Activity) AddSamples(samples []wire.Sample) {
 	for i := range samples {
-		a.at(samples[i].Time*int64(time.Microsecond)).Samples++
+		a.at(samples[i].Time * int64(time.Microsecond)).Samples += 1 + samples[i].More
 	}
 }
 

@@ -57,8 +57,8 @@ func (s *Samples) Add(samples []wire.Sample, times wire.Range) {
 		s.stacks, s.threads, s.times = map[sampleKey]uint64{}, map[sampleKey]uint64{}, times
 	}
 	for _, sample := range samples {
-		s.stacks[sampleKey{s.processes[sample.Lane-1], sample.Stack, sample.Period}]++
-		s.threads[sampleKey{sample.Lane, 0, sample.Period}]++
+		s.stacks[sampleKey{s.processes[sample.Lane-1], sample.Stack, sample.Period}] += 1 + sample.More
+		s.threads[sampleKey{sample.Lane, 0, sample.Period}] += 1 + sample.More
 	}
 	s.events += len(samples)
 	s.times.Join(times)

@@ -9,8 +9,9 @@ import (
 
 // A Sample is a thread found running.
 type Sample struct {
-	Time        int64 // microseconds since the session's start
-	Period      int64 // nanoseconds
+	Time        int64  // microseconds since the session's start
+	Period      int64  // nanoseconds
+	More        uint64 // further samples that are the same
 	Lane, Stack uint32
 }
 
@@ -41,6 +42,7 @@ func PutSamples(e *Encoder, samples []Sample) {
 		return zigzag(late)
 	})
 	put(4, applyFresh, func(s *Sample) uint64 { return uint64(s.Stack) })
+	put(5, nil, func(s *Sample) uint64 { return s.More })
 }
 
 // GetSamples returns the samples of the chunk that d is reading, reusing buf.
@@ -63,6 +65,9 @@ func GetSamples(d *Decoder, buf []Sample) []Sample {
 	undoFresh(stacks)
 	for i, v := range stacks {
 		samples[i].Stack = uint32(v)
+	}
+	for i, v := range d.numbers(t, 5) {
+		samples[i].More = v
 	}
 	if d.failed {
 		return samples[:0]

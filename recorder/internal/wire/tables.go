@@ -60,6 +60,14 @@ type Begin struct {
 	// The distances back to the previous segment and to its index chain the segments, so that opening hops over them.
 	PreviousSegment int64 `col:"7"`
 	PreviousIndex   int64 `col:"8"`
+
+	// These are the fields of recorder.Import.
+	Format  string `col:"16"`
+	Measure string `col:"17"`
+	Unit    string `col:"18"`
+	Untimed bool   `col:"19"`
+	Undated bool   `col:"20"`
+	Tiled   bool   `col:"21"`
 }
 
 // A Module is a file of machine code.
