@@ -71,7 +71,7 @@ func TestAttachingToACUDAProgram(t *testing.T) {
 	screen := s.onTerminal(140, 30, attach)
 	screen.see("GPU0")
 	screen.press("3")
-	screen.see("cuda ok", "> "+kernel)
+	screen.see("> "+kernel, " timed ─")
 	_ = screen.cmd.Process.Signal(syscall.SIGHUP)
 	screen.leftInOrder(0)
 	if !injected() {

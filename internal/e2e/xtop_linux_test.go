@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -23,6 +24,9 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
+	if signal.Ignored(syscall.SIGHUP) { // under nohup, which xtop would inherit and respect
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
+	}
 	// A GPU node may have no Go toolchain, so the tests can be built elsewhere and given a binary.
 	if binary = os.Getenv("XTOP_TEST_BINARY"); binary != "" {
 		os.Exit(m.Run())

@@ -19,7 +19,7 @@ func TestParseStatTakesAnyName(t *testing.T) {
 	property.Check(t, func(t *rapid.T) {
 		name := rapid.StringOfN(rapid.SampledFrom([]rune("() \nRZ1é")), 0, 15, -1).Draw(t, "name")
 		got, err := parseStat([]byte("42 (" + name + ")" + statTail))
-		if want := (Stat{Name: name, State: 'S', PPID: 7, CPU: 420 * time.Millisecond, Threads: 3, started: 9001}); err != nil || got != want {
+		if want := (Stat{Name: name, State: 'S', PPID: 7, CPU: 420 * time.Millisecond, Threads: 3, MinorFaults: 100, started: 9001}); err != nil || got != want {
 			t.Fatalf("got %+v, %v", got, err)
 		}
 	})

@@ -41,7 +41,11 @@ func (s *Session) WhyNoSamples(f Filter) string {
 	case o.Live && o.Duration() < time.Second:
 		return "Waiting for the first CPU samples."
 	}
-	return s.whyIdle(f, o, target)
+	why := s.whyIdle(f, o, target)
+	if exit != nil && exit.Time <= to {
+		why += fmt.Sprintf(" It exited%s at %s.", withStatus(exit), format.Clock(exit.Time.Sub(o.Start)))
+	}
+	return why
 }
 
 func (s *Session) whyIdle(f Filter, o Overview, target string) string {
