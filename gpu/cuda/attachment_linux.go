@@ -10,6 +10,7 @@ import (
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/gpu/cuda/internal/join"
 	"xtop/gpu/cuda/internal/pace"
+	"xtop/internal/beat"
 	"xtop/internal/fault"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -119,7 +120,7 @@ func (a *attachment) run(ctx context.Context) error {
 	for err == nil && ctx.Err() == nil {
 		if err = a.poll(); err == nil {
 			select {
-			case <-time.After(a.pollInterval()):
+			case <-beat.After(a.pollInterval()):
 			case <-ctx.Done():
 			}
 		}

@@ -3,10 +3,10 @@ package cuda
 import (
 	"context"
 	"strings"
-	"time"
 
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/gpu/cuda/internal/census"
+	"xtop/internal/beat"
 	"xtop/internal/target"
 	"xtop/recorder"
 )
@@ -105,7 +105,7 @@ func (c *counting) runAlone(ctx context.Context, ready func(), enough func() boo
 	ready()
 	for over := false; !over; {
 		select {
-		case <-time.After(calmPoll):
+		case <-beat.After(calmPoll):
 		case <-ctx.Done():
 		}
 		over = ctx.Err() != nil || enough() || !c.process.Alive()

@@ -10,6 +10,7 @@ import (
 
 	"xtop/gpu/cuda/device"
 	"xtop/gpu/cuda/internal/agent"
+	"xtop/internal/beat"
 	"xtop/internal/fault"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -82,13 +83,11 @@ func Run(ctx context.Context, config Config) error {
 	if config.Launcher != nil {
 		arrivals = config.Launcher.arrivals
 	}
-	ticker := time.NewTicker(scanInterval)
-	defer ticker.Stop()
 	for c.scan(ctx); ; {
 		select {
 		case a := <-arrivals:
 			c.welcome(ctx, a)
-		case <-ticker.C:
+		case <-beat.After(scanInterval):
 			c.scan(ctx)
 		case <-ctx.Done():
 			// A short job can be over before its announcement is read.

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
+	"xtop/internal/beat"
 	"xtop/internal/fault"
 	"xtop/internal/session"
 	"xtop/internal/session/command"
@@ -118,8 +119,6 @@ func (r *recording) collect() error {
 	jobControl := make(chan os.Signal, 2)
 	signal.Notify(jobControl, syscall.SIGTSTP, syscall.SIGCONT)
 	defer signal.Stop(jobControl)
-	health := time.NewTicker(500 * time.Millisecond)
-	defer health.Stop()
 	for {
 		select {
 		case <-r.Done():
@@ -131,7 +130,7 @@ func (r *recording) collect() error {
 		case <-r.timeUp:
 			r.expired = true
 			return nil
-		case <-health.C:
+		case <-beat.After(500 * time.Millisecond):
 			if err := cmp.Or(r.Writer().Err(), r.settle()); err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"xtop/internal/beat"
 	"xtop/internal/target"
 	"xtop/recorder"
 )
@@ -82,8 +83,6 @@ func New(config Config) *Watcher {
 // Run emits events until ctx or the whole job ends.
 func (w *Watcher) Run(ctx context.Context) {
 	w.self, _ = target.Open(os.Getpid())
-	ticker := time.NewTicker(scanInterval)
-	defer ticker.Stop()
 	rootEnded := make(chan struct{}, 1)
 	go func() {
 		_ = w.config.Job.Root.WaitExit(ctx) // if it is ctx that ended, Run does too
@@ -106,7 +105,7 @@ func (w *Watcher) Run(ctx context.Context) {
 		case <-ctx.Done():
 		case <-rootEnded:
 		case <-soon:
-		case <-ticker.C:
+		case <-beat.After(scanInterval):
 		}
 	}
 }
