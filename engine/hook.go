@@ -70,11 +70,18 @@ func Attach(pid int) (*Job, error) { return attach(pid, false) }
 // within a second.
 func AttachAlone(pid int) (*Job, error) { return attach(pid, true) }
 
-func attach(pid int, alone bool) (*Job, error) {
-	job, err := hook.Attach(pid, alone, func() (hook.Arena, error) {
-		arena, err := NewArena(0)
-		return hookArena{arena}, err
-	})
+// AttachCgroup is Attach for the processes of a cgroup's directory and those below it. One that joins is hooked within
+// a quarter of a second, and one that leaves is rid of its hooks as soon.
+func AttachCgroup(dir string) (*Job, error) { return jobOf(hook.AttachCgroup(dir, newHookArena)) }
+
+func attach(pid int, alone bool) (*Job, error) { return jobOf(hook.Attach(pid, alone, newHookArena)) }
+
+func newHookArena() (hook.Arena, error) {
+	arena, err := NewArena(0)
+	return hookArena{arena}, err
+}
+
+func jobOf(job *hook.Job, err error) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}

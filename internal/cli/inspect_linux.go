@@ -22,7 +22,7 @@ func dumpCommand() *cobra.Command {
 			if err := aimAtProcess(&config, args[0]); err != nil {
 				return err
 			}
-			job, err := target.NewJob(config.PID)
+			job, err := config.Job()
 			if err != nil {
 				return err
 			}

@@ -35,6 +35,7 @@ func addLiveCommands(root *cobra.Command) {
 		return l.browse(ctx, ui.Result{PickAnother: true}, nil)
 	}
 	root.AddCommand(demoCommand(), attachCommand(), runCommand(), recordCommand(), probeCommand(), dumpCommand(), doctorCommand())
+	acceptCgroups(root)
 }
 
 // live holds what the commands with a live screen share.

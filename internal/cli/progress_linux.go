@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -31,7 +32,11 @@ func showProgress(s *session.Session, config session.Config) *progress {
 		if !isTerminal(os.Stderr) {
 			return
 		}
-		say(os.Stderr, "recording %s (pid %d) to %s; Ctrl-C stops", config.Name, s.PID(), config.Output.Name())
+		what := "pid " + strconv.Itoa(s.PID())
+		if config.Cgroup != nil {
+			what = "a cgroup"
+		}
+		say(os.Stderr, "recording %s (%s) to %s; Ctrl-C stops", config.Name, what, config.Output.Name())
 		if s.Command() == nil { // a redrawn line would wipe out a started command's own
 			p.redraw(s)
 		}

@@ -21,8 +21,15 @@ import (
 
 var remoteTarget = regexp.MustCompile(`^[\w.@-]+:\d+$`)
 
-// findProcess returns the process with that pid, or the only job with that name.
+// findProcess returns the process with that pid, the only job with that name, or the oldest process of that cgroup.
 func findProcess(text string) (*target.Process, error) {
+	if isCgroupPath(text) {
+		cgroup, err := target.FindCgroup(text)
+		if err != nil {
+			return nil, err
+		}
+		return cgroup.Oldest()
+	}
 	pid, err := strconv.ParseInt(text, 10, 32)
 	switch {
 	case text == "" || errors.Is(err, strconv.ErrRange) || err == nil && pid <= 0:
@@ -100,8 +107,11 @@ func displayName(name string, command []string) string {
 	return name
 }
 
-// aimAtProcess points config at a running process, if it is ours to read.
+// aimAtProcess points config at a running process or a cgroup, if it is ours to read.
 func aimAtProcess(config *session.Config, text string) error {
+	if isCgroupPath(text) {
+		return aimAtCgroup(config, text)
+	}
 	p, err := findProcess(text)
 	if err != nil {
 		return err

@@ -23,14 +23,23 @@ type Config struct {
 	Options
 	// Name is what the recording calls the target.
 	Name string
-	// PID is the process to attach to, unless Command says what to start.
+	// PID is the process to attach to, unless Cgroup is set or Command says what to start.
 	PID     int
+	Cgroup  *target.Cgroup
 	Command *launch.Spec
 	// Output takes the recording, and is closed with it. If it is nil, a nameless file in SpillDir does.
 	Output   *os.File
 	SpillDir string // empty for FindSpill's
 	// Tap, if set, gets the collectors' events too.
 	Tap recorder.Sink
+}
+
+// Job finds the processes that the configuration says to attach to.
+func (c Config) Job() (*target.Job, error) {
+	if c.Cgroup != nil {
+		return target.NewCgroupJob(c.Cgroup)
+	}
+	return target.NewJob(c.PID)
 }
 
 // A Session is a job being recorded. Its methods are safe for concurrent use.
@@ -102,17 +111,16 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 }
 
 func (s *Session) open(config Config) (err error) {
-	pid := config.PID
 	if config.Command != nil {
 		if s.command, err = launch.Hold(*config.Command, s.agentEnvironment()); err != nil {
 			return err
 		}
-		pid, s.program = s.command.PID, config.Command.Path
+		config.PID, s.program = s.command.PID, config.Command.Path
 	}
-	if s.job, err = target.NewJob(pid); err != nil {
+	if s.job, err = config.Job(); err != nil {
 		return err
 	}
-	if s.writer, err = createWriter(config, pid); err != nil {
+	if s.writer, err = createWriter(config, config.PID); err != nil {
 		return err
 	}
 	s.stacks = stacks.NewResolver()

@@ -6,12 +6,15 @@ import (
 	"sync"
 )
 
-// A Job is a process and all its descendants, old and new. It is safe for concurrent use.
+// A Job is a process and all its descendants, old and new, or else the processes of a cgroup as they come and go.
+// It is safe for concurrent use.
 type Job struct {
-	Root *Process
+	Root   *Process // of a cgroup, only its oldest member at the start
+	Cgroup *Cgroup  // nil for a process and its descendants
 
 	mu      sync.Mutex
 	members map[int]*Process
+	roster
 
 	refreshing sync.Mutex
 	census     census
@@ -35,6 +38,18 @@ func (j *Job) Processes() []*Process {
 	return slices.SortedFunc(maps.Values(j.members), func(a, b *Process) int { return a.PID - b.PID })
 }
 
+// Leader returns a process on which to try xtop's rights: the root, or once that has gone a member that is ours to read.
+func (j *Job) Leader() *Process {
+	if j.Member(j.Root.PID) != j.Root || !j.Root.Alive() {
+		for _, p := range j.Processes() {
+			if p.Alive() && p.readable() == nil {
+				return p
+			}
+		}
+	}
+	return j.Root
+}
+
 // Member returns the member with that pid, or nil.
 func (j *Job) Member(pid int) *Process {
 	j.mu.Lock()
@@ -50,6 +65,9 @@ func (j *Job) Add(pid int) (*Process, error) {
 		return p, nil
 	}
 	p, err := Open(pid)
+	if err == nil && j.Cgroup != nil {
+		return j.addToCgroup(p)
+	}
 	if err == nil {
 		j.members[pid] = p
 	}
@@ -60,6 +78,10 @@ func (j *Job) Add(pid int) (*Process, error) {
 func (j *Job) Refresh() {
 	j.refreshing.Lock()
 	defer j.refreshing.Unlock()
+	if j.Cgroup != nil {
+		j.refreshCgroup()
+		return
+	}
 	j.census.begin()
 	for queue := j.Processes(); len(queue) > 0; queue = queue[1:] {
 		p := queue[0]

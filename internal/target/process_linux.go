@@ -19,7 +19,10 @@ import (
 
 // A Process is a running process. It is safe for concurrent use.
 type Process struct {
-	PID     int
+	PID int
+	// Migrant is set for a process that ran before it joined a cgroup's job, so that its CPU time is not all the job's.
+	Migrant bool
+
 	started uint64       // tells the process from a later one with its pid
 	reader  atomic.Int64 // a live thread: the first one has no address space once it has exited
 }

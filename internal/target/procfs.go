@@ -25,6 +25,7 @@ type Stat struct {
 	MinorFaults, MajorFaults int64
 
 	started   uint64
+	exiting   bool
 	secondary bool // not its process's first thread, and so has no exit signal
 }
 
@@ -33,7 +34,10 @@ func (s Stat) Dead() bool { return s.State == 'Z' || s.State == 'X' }
 
 const clockTick = 10 * time.Millisecond // USER_HZ is 100 on every Linux that we run on
 
-const kernelThreadFlag = 0x200000 // PF_KTHREAD
+const (
+	exitingFlag      = 0x4      // PF_EXITING
+	kernelThreadFlag = 0x200000 // PF_KTHREAD
+)
 
 // Status is the text of a status file: lines of "Name:<tab>value". A missing field is empty, or zero.
 type Status string
@@ -78,6 +82,7 @@ func parseStat(text []byte) (Stat, error) {
 		MinorFaults: field(10),
 		MajorFaults: field(12),
 		Kernel:      field(9)&kernelThreadFlag != 0,
+		exiting:     field(9)&exitingFlag != 0,
 		started:     uint64(field(22)),
 		secondary:   field(38) == -1,
 		RSS:         field(24) * int64(os.Getpagesize()),

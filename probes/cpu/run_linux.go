@@ -76,7 +76,7 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func open(c *collect.Collector, wanted Source) (collect.Source, error) {
-	if err := usable(c.Job.Root); err != nil {
+	if err := usable(c.Job.Leader()); err != nil {
 		return nil, err
 	}
 	var failures []SourceCheck
@@ -97,7 +97,7 @@ func open(c *collect.Collector, wanted Source) (collect.Source, error) {
 	case 1:
 		return nil, failures[0].Err
 	}
-	if !c.Job.Root.Alive() {
+	if !c.Job.Leader().Alive() {
 		return nil, fault.New("List the running ones with: xtop", "pid %d: %w", c.Job.Root.PID, target.ErrGone)
 	}
 	return nil, allRefused(failures[1].Err, failures[2].Err)

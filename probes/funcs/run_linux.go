@@ -109,7 +109,7 @@ func (c *collector) attach() (err error) {
 	if err != nil {
 		return err
 	}
-	job, err := engine.Attach(c.Job.Root.PID)
+	job, err := hooked.Attach(c.Job)
 	if err != nil {
 		return err
 	}

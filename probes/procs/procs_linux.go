@@ -17,6 +17,9 @@ const (
 	scanInterval = time.Second
 	// glance is the interval while a member is young, which is when processes exec and start others.
 	glance = 100 * time.Millisecond
+	// Only a scan finds a process that joins a cgroup from outside. Scans of a large one are cgroupRest times their
+	// length apart.
+	cgroupGlance, cgroupRest = 50 * time.Millisecond, 100
 	// A process is described again after twice as long each time, up to this.
 	longestRecheck = 8 * time.Second
 	// forgetAfter leaves collectors the time to drain what a process left in their rings.
@@ -91,14 +94,17 @@ func (w *Watcher) Run(ctx context.Context) {
 	for {
 		now, last := recorder.Now(), ctx.Err() != nil
 		w.config.Job.Refresh()
+		scan := recorder.Now().Sub(now)
 		young := w.follow(now)
-		if len(w.members) == 0 || last {
+		if len(w.members) == 0 && w.config.Job.Over() || last {
 			return
 		}
 		w.readUsage(now)
 		w.forgetGone(now)
 		var soon <-chan time.Time
-		if young {
+		if w.config.Job.Cgroup != nil {
+			soon = time.After(max(cgroupGlance, cgroupRest*scan))
+		} else if young {
 			soon = time.After(glance)
 		}
 		select {
@@ -123,7 +129,7 @@ func (w *Watcher) follow(now recorder.Time) (young bool) {
 	for _, p := range job.Processes() {
 		m := w.members[p.PID]
 		if m == nil {
-			m = &member{process: p}
+			m = newMember(p)
 			w.members[p.PID] = m
 		}
 		if m.recheck.due(now) {
@@ -132,6 +138,17 @@ func (w *Watcher) follow(now recorder.Time) (young bool) {
 		young = young || m.recheck.wait < scanInterval
 	}
 	return young
+}
+
+func newMember(p *target.Process) *member {
+	m := &member{process: p}
+	if !p.Migrant {
+		return m
+	}
+	if stat, err := p.Totals(); err == nil {
+		m.cpu.advance(stat.CPU, stat.Reaped)
+	}
+	return m
 }
 
 func (w *Watcher) describe(m *member, now recorder.Time) {

@@ -73,7 +73,7 @@ func runHooked(ctx context.Context, config Config, reason error) (err error) {
 	if err != nil {
 		return err
 	}
-	job, err := engine.Attach(config.Job.Root.PID)
+	job, err := hooked.Attach(config.Job)
 	if err != nil {
 		return err
 	}

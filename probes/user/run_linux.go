@@ -118,7 +118,7 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 
 func (r *running) start() (err error) {
 	if r.job == nil {
-		if r.job, err = engine.Attach(r.Job.Root.PID); err != nil {
+		if r.job, err = hooked.Attach(r.Job); err != nil {
 			return err
 		}
 	}

@@ -223,6 +223,12 @@ func (g *group) census() {
 		if present[pid] {
 			continue
 		}
+		if p.hub != nil && len(p.hub.installed) > 0 && p.target.Alive() { // it has left a cgroup
+			if p.err == nil || p.retryDue() {
+				p.update(0)
+			}
+			continue
+		}
 		if p.innerPID != 0 && !p.target.Alive() {
 			g.arena.Release(p.innerPID)
 		}

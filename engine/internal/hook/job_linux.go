@@ -53,6 +53,26 @@ func Attach(pid int, alone bool, newArena func() (Arena, error)) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
+	return attach(members, alone, newArena)
+}
+
+// AttachCgroup is Attach for the processes of a cgroup.
+func AttachCgroup(dir string, newArena func() (Arena, error)) (*Job, error) {
+	if errNoHooks != nil {
+		return nil, errNoHooks
+	}
+	cgroup, err := target.OpenCgroup(dir)
+	if err != nil {
+		return nil, err
+	}
+	members, err := target.NewCgroupJob(cgroup)
+	if err != nil {
+		return nil, err
+	}
+	return attach(members, false, newArena)
+}
+
+func attach(members *target.Job, alone bool, newArena func() (Arena, error)) (_ *Job, err error) {
 	if err := members.Root.CanStop(); err != nil {
 		return nil, err
 	}
@@ -71,7 +91,7 @@ func Attach(pid int, alone bool, newArena func() (Arena, error)) (*Job, error) {
 	groups.Unlock()
 	g.jobs = append(g.jobs, j)
 	g.census()
-	if p := g.processes[pid]; p != nil {
+	if p := g.processes[members.Root.PID]; p != nil {
 		err = p.open()
 	}
 	g.mu.Unlock()
@@ -82,7 +102,7 @@ func Attach(pid int, alone bool, newArena func() (Arena, error)) (*Job, error) {
 }
 
 func (j *Job) covers(pid int) bool {
-	return pid == j.members.Root.PID || !j.alone && j.members.Member(pid) != nil
+	return pid == j.members.Root.PID && j.members.Cgroup == nil || !j.alone && j.members.Member(pid) != nil
 }
 
 // Arena returns the memory that every process of the job maps.

@@ -22,6 +22,9 @@ func Check(int) error { return errNoHooks }
 // Attach fails.
 func Attach(int, bool, func() (Arena, error)) (*Job, error) { return nil, errNoHooks }
 
+// AttachCgroup fails.
+func AttachCgroup(string, func() (Arena, error)) (*Job, error) { return nil, errNoHooks }
+
 // Arena is never reached.
 func (*Job) Arena() Arena { return nil }
 

@@ -12,6 +12,13 @@ import (
 
 // Follow fills the kernel's table with the job. From then on the kernel adds children.
 func (o *Object) Follow(job *target.Job) {
+	o.Keep(job.Watch(func(p *target.Process, joined bool) {
+		if joined {
+			_ = o.Maps["members"].Update(uint32(p.PID), member{}, ebpf.UpdateNoExist)
+		} else {
+			_ = o.Maps["members"].Delete(uint32(p.PID))
+		}
+	}))
 	o.admit(job)
 	job.Refresh() // finds the children of just before
 	o.admit(job)

@@ -87,6 +87,9 @@ func (c *Collector) Emit(p *Process, period time.Duration, in *stacks.Input, sta
 }
 
 func (c *Collector) emit(p *Process, period time.Duration, in *stacks.Input, stack recorder.Stack) {
+	if c.Job.Excludes(p.PID) { // it has left the cgroup, and the source has yet to let it go
+		return
+	}
 	c.sample = recorder.Sample{Time: in.Time, PID: p.PID, TID: in.TID, Period: period, Stack: stack}
 	c.Sink.Emit(&c.sample)
 }

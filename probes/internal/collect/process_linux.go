@@ -142,6 +142,9 @@ func (c *Collector) open(p *Process, ancestors int) {
 
 // Name notes what a thread is called at that instant. name may end in NULs.
 func (c *Collector) Name(p *Process, tid int, name []byte, at recorder.Time) {
+	if c.Job.Excludes(p.PID) {
+		return
+	}
 	name, _, _ = bytes.Cut(name, []byte{0})
 	t := p.threads[tid]
 	renamed := t == nil || t.name != string(name)

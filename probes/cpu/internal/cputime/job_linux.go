@@ -62,7 +62,9 @@ func (j *Job) refresh(now time.Time) (missed time.Duration) {
 	for _, p := range j.job.Processes() {
 		if j.trackers[p] == nil {
 			j.trackers[p] = NewTracker(p)
-			missed += j.trackers[p].Total()
+			if !p.Migrant {
+				missed += j.trackers[p].Total()
+			}
 		}
 		threads += j.trackers[p].Threads()
 	}

@@ -2,6 +2,7 @@ package cputime
 
 import (
 	"fmt"
+	"maps"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +20,7 @@ type entry struct {
 	statement
 	// counted is the part of the process's reaped time that has been reported, as such or while the children lived.
 	counted Usage
+	migrant bool // its time until the first reading is not the job's
 }
 
 // NewLedger counts from now on.
@@ -32,9 +34,10 @@ func NewLedger(job *target.Job) *Ledger {
 func (l *Ledger) Read() (seen, unseen Usage) {
 	for _, p := range l.job.Processes() {
 		if l.entries[p.PID] == nil {
-			l.entries[p.PID] = &entry{}
+			l.entries[p.PID] = &entry{migrant: p.Migrant}
 		}
 	}
+	maps.DeleteFunc(l.entries, func(pid int, _ *entry) bool { return l.job.Excludes(pid) })
 	gone := map[int]bool{}
 	var buf [1280]byte
 	for pid, e := range l.entries {
@@ -43,6 +46,9 @@ func (l *Ledger) Read() (seen, unseen Usage) {
 		file.Close()
 		now, ok := parseStatement(text)
 		if gone[pid] = !ok || e.started != 0 && e.started != now.started; !gone[pid] {
+			if e.migrant {
+				e.own, e.counted, e.migrant = now.own, now.reaped, false
+			}
 			seen = seen.Plus(now.own.beyond(e.own))
 			e.statement = now
 		}

@@ -111,16 +111,8 @@ func (s *source) attachInherited() error {
 		before := len(attached)
 		s.Job.Refresh()
 		for _, p := range s.Job.Processes() {
-			tids, _ := p.Threads()
-			for _, tid := range tids {
-				if attached[tid] || !canInherit(len(attached)+1, len(s.rings), s.descriptors) {
-					continue
-				}
-				attached[tid] = true
-				// A thread that has ended or belongs to another user is left to the accounts.
-				if err := s.attachThread(tid); err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, os.ErrPermission) {
-					return perfevent.Explain(err, p)
-				}
+			if err := s.attachProcess(p, attached); err != nil {
+				return err
 			}
 		}
 		if len(attached) == before {
@@ -130,7 +122,30 @@ func (s *source) attachInherited() error {
 	return nil
 }
 
-func (s *source) attachThread(tid int) error {
+// attachProcess gives events to the threads of p that are not in attached, and adds them to it.
+func (s *source) attachProcess(p *target.Process, attached map[int]bool) error {
+	s.originOf[p.PID] = p.PID
+	tids, _ := p.Threads()
+	for _, tid := range tids {
+		if attached[tid] || !canInherit(len(s.openedOn)/len(s.rings)+1, len(s.rings), s.descriptors) {
+			continue
+		}
+		attached[tid] = true
+		// A thread that has ended or belongs to another user is left to the accounts.
+		if err := s.attachThread(p.PID, tid); err != nil && !errors.Is(err, unix.ESRCH) && !errors.Is(err, os.ErrPermission) {
+			return perfevent.Explain(err, p)
+		}
+	}
+	return nil
+}
+
+// An event is one that was opened on a thread of the job.
+type event struct {
+	fd int
+	id uint64
+}
+
+func (s *source) attachThread(pid, tid int) error {
 	attr := sampling(s.Period, s.ringSize, s.userOnly)
 	attr.Bits |= unix.PerfBitInherit
 	for cpu, r := range s.rings {
@@ -138,11 +153,12 @@ func (s *source) attachThread(tid int) error {
 		if err != nil {
 			return err
 		}
-		s.events = append(s.events, fd)
 		var id uint64
 		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
+			_ = unix.Close(fd)
 			return errno
 		}
+		s.events[pid] = append(s.events[pid], event{fd, id})
 		s.openedOn[id] = tid
 		if err := unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, r.fd); err != nil {
 			return err
@@ -195,12 +211,11 @@ func (s *source) openThreadRing(tid int) (*ring, error) {
 }
 
 func (s *source) closeEvents() {
-	for _, fd := range s.events {
-		_ = unix.Close(fd)
+	for origin := range s.events {
+		s.closeEventsOf(origin)
 	}
 	for _, r := range s.rings {
 		r.close()
 	}
-	s.events = nil
 	clear(s.rings)
 }

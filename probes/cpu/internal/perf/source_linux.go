@@ -32,12 +32,13 @@ type source struct {
 	ringSize    int
 	descriptors int
 
-	rings    map[int]*ring // by CPU, or by thread when busy is set
-	events   []int
-	openedOn map[uint64]int // an event's id to the thread that it was opened on
-	heirOf   map[int]int    // a thread to the one whose events sample it
-	busy     *cputime.Job   // nil when events are inherited
-	names    map[int]string // of threads renamed since the last sweep
+	rings    map[int]*ring   // by CPU, or by thread when busy is set
+	events   map[int][]event // by the process that they were opened on
+	originOf map[int]int     // a process to the one whose events sample it
+	openedOn map[uint64]int  // an event's id to the thread that it was opened on
+	heirOf   map[int]int     // a thread to the one whose events sample it
+	busy     *cputime.Job    // nil when events are inherited
+	names    map[int]string  // of threads renamed since the last sweep
 	accounts accounts
 
 	promptUntil time.Time
@@ -61,7 +62,7 @@ func Open(c *collect.Collector) (collect.Source, error) {
 
 // OpenWithin is Open with a given budget of file descriptors.
 func OpenWithin(c *collect.Collector, descriptors int) (collect.Source, error) {
-	userOnly, err := permitted(c.Job.Root)
+	userOnly, err := permitted(c.Job.Leader())
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +76,7 @@ func OpenWithin(c *collect.Collector, descriptors int) (collect.Source, error) {
 	}
 	s := &source{
 		Collector: c, waiter: waiter, userOnly: userOnly, ringSize: ringSize(len(cpus)), descriptors: descriptors,
+		events: map[int][]event{}, originOf: map[int]int{},
 		rings: map[int]*ring{}, openedOn: map[uint64]int{}, heirOf: map[int]int{}, names: map[int]string{},
 		promptUntil: time.Now().Add(promptFor),
 	}
@@ -121,6 +123,12 @@ func (s *source) Run(ctx context.Context) error {
 	var nextFollow time.Time
 	for ctx.Err() == nil {
 		s.wait(ctx)
+		if s.Job.Cgroup != nil && s.busy == nil && time.Now().After(nextFollow) {
+			members := s.Job.Processes()
+			s.drain()
+			s.followCgroup(members)
+			nextFollow = time.Now().Add(cgroupInterval / 2)
+		}
 		s.drain()
 		if s.busy != nil && time.Now().After(nextFollow) {
 			s.followBusyThreads()
@@ -128,6 +136,9 @@ func (s *source) Run(ctx context.Context) error {
 		}
 		if s.SweepDue() {
 			s.settleAccounts()
+			if s.Job.Cgroup != nil {
+				s.closeUnusedEvents()
+			}
 			clear(s.heirOf)
 			clear(s.names)
 			s.Sweep()
@@ -150,6 +161,8 @@ func (s *source) wait(ctx context.Context) {
 	timeout := collect.SweepInterval
 	if s.busy != nil {
 		timeout = followInterval
+	} else if s.Job.Cgroup != nil {
+		timeout = cgroupInterval
 	}
 	s.waiter.wait(timeout, func() bool {
 		for _, r := range s.rings {
@@ -193,6 +206,9 @@ func (s *source) handle(record []byte, at recorder.Time) {
 		pid, parent := w.ids()
 		if tid, _ := w.ids(); tid == pid {
 			s.Forked(pid, parent)
+			if s.Job.Cgroup != nil {
+				s.originOf[pid] = s.originOf[parent]
+			}
 		}
 	case unix.PERF_RECORD_COMM:
 		pid, tid := w.ids()
@@ -222,6 +238,9 @@ func (s *source) isDuplicate() bool {
 func (s *source) emitSample() {
 	sample := &s.sample
 	p := s.Prepare(sample.pid)
+	if s.Job.Excludes(p.PID) {
+		return
+	}
 	s.accounts.sampled += s.Period
 	if !p.Named(sample.tid) || p.Young() {
 		s.Name(p, sample.tid, []byte(s.threadName(p, sample.tid)), sample.time)

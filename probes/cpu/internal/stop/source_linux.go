@@ -63,7 +63,7 @@ func Check(p *target.Process) error {
 
 // Open starts counting the job's CPU time.
 func Open(c *collect.Collector) (collect.Source, error) {
-	if err := Check(c.Job.Root); err != nil {
+	if err := Check(c.Job.Leader()); err != nil {
 		return nil, err
 	}
 	alarm, err := newAlarm()
