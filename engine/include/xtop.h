@@ -11,3 +11,9 @@ static long (*const xtop_output_sample)(void *ctx, void *ringbuf, const void *da
 
 // Returns the base of the thread's own storage (the fs segment's on x86-64), at the cost of a system call. On arm64 it is 0.
 static unsigned long (*const xtop_thread_pointer)(void) = (void *)0x7802;
+
+// Sleeps for at most 10 ms, and for less if a signal comes.
+static long (*const xtop_sleep)(unsigned long nanoseconds) = (void *)0x7803;
+
+// Returns the number of the CPU that runs the thread, at the cost of a system call.
+static unsigned long (*const xtop_core)(void) = (void *)0x7804;

@@ -11,6 +11,8 @@ import (
 const (
 	FnOutputSample asm.BuiltinFunc = 0x7801 + iota
 	FnThreadPointer
+	FnSleep
+	FnCore
 )
 
 // Host returns a new copy of the profile for programs that run on the CPU, inside the target.
@@ -70,6 +72,8 @@ func hostHelpers() map[asm.BuiltinFunc]Helper {
 
 		asm.FnGetAttachCookie:   {Name: "get_attach_cookie", Args: []Arg{Ctx}},
 		FnThreadPointer:         {Name: "thread_pointer"},
+		FnSleep:                 {Name: "sleep", Args: []Arg{Number}},
+		FnCore:                  {Name: "core"},
 		asm.FnGetFuncIp:         {Name: "get_func_ip", Args: []Arg{Ctx}},
 		asm.FnGetCurrentPidTgid: {Name: "get_current_pid_tgid"},
 		asm.FnGetCurrentUidGid:  {Name: "get_current_uid_gid"},

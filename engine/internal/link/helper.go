@@ -39,6 +39,7 @@ var (
 var machine = map[string]int64{
 	"sys_sched_yield": 24, "sys_getpid": 39, "sys_getuid": 102, "sys_getgid": 104, "sys_prctl": 157, "sys_gettid": 186,
 	"sys_clock_gettime": 228, "sys_process_vm_readv": 310, "sys_arch_prctl": 158, "has_segments": 1,
+	"sys_clock_nanosleep": 230, "sys_getcpu": 309,
 	"register_count": 21, "fp_index": 4, "ip_index": 16, "sp_index": 19, "link_index": 0, "address_mask": -1,
 }
 
@@ -47,6 +48,7 @@ func init() {
 		machine = map[string]int64{
 			"sys_sched_yield": 124, "sys_getpid": 172, "sys_getuid": 174, "sys_getgid": 176, "sys_prctl": 167, "sys_gettid": 178,
 			"sys_clock_gettime": 113, "sys_process_vm_readv": 270, "sys_arch_prctl": -1, "has_segments": 0,
+			"sys_clock_nanosleep": 115, "sys_getcpu": 168,
 			"register_count": 34, "fp_index": 29, "ip_index": 32, "sp_index": 31, "link_index": 30,
 			"address_mask": 1<<48 - 1, // without a return address's signature
 		}

@@ -65,6 +65,20 @@ u64 ktime_get_ns(void) { return now(CLOCK_MONOTONIC); }
 u64 ktime_get_coarse_ns(void) { return now(CLOCK_MONOTONIC_COARSE); }
 u64 ktime_get_boot_ns(void) { return now(CLOCK_BOOTTIME); }
 
+// A signal cuts the sleep short, and the program sees no error.
+u64 sleep(u64 nanoseconds) {
+    enum { LONGEST = 10000000 };
+    const u64 span[2] = {0, min(nanoseconds, LONGEST)};
+    SYSCALL(clock_nanosleep, CLOCK_MONOTONIC, 0, (u64)span);
+    return 0;
+}
+
+u64 core(void) {
+    u64 number = 0;
+    SYSCALL(getcpu, (u64)&number);
+    return number;
+}
+
 // A counter, scrambled. The thread's id keeps a forked child from repeating its parent.
 u64 get_prandom_u32(void) {
     u64 id = get_current_pid_tgid();
