@@ -1,6 +1,9 @@
 package recorder
 
-import "time"
+import (
+	"strconv"
+	"time"
+)
 
 // WaitReason says why a thread was off the CPU. Recordings store its values.
 type WaitReason uint8
@@ -20,6 +23,7 @@ const (
 	WaitPipe
 	WaitChild   // for a process to end
 	WaitStopped // by a signal, a debugger or the freezer
+	WaitGIL     // for Python's global lock; the Waker is the thread that held it
 
 	// WaitReasons is the number of reasons.
 	WaitReasons
@@ -29,7 +33,7 @@ const (
 func (r WaitReason) String() string {
 	names := [WaitReasons]string{
 		"other", "runnable", "throttled", "lock", "sleep", "disk", "network", "page fault", "GPU sync", "poll", "pipe",
-		"child", "stopped",
+		"child", "stopped", "GIL",
 	}
 	if r >= WaitReasons {
 		r = WaitOther
@@ -42,6 +46,14 @@ func (r WaitReason) String() string {
 type Actor struct {
 	TID  int    `col:"1,delta"`
 	Name string `col:"2"`
+}
+
+// String gives a thread as "name/id", since the threads of a Python process mostly share one name.
+func (a Actor) String() string {
+	if a.TID == 0 {
+		return a.Name
+	}
+	return a.Name + "/" + strconv.Itoa(a.TID)
 }
 
 // A Wait is a stretch that a thread spent off the CPU in one place: first blocked, then waiting for a core. Either part

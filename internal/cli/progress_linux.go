@@ -143,7 +143,7 @@ func summariseFunctions(w io.Writer, path string) {
 
 // joinUnprivileged makes one status of the probes that nobody named and that all want root.
 func joinUnprivileged(statuses []recorder.ProbeStatus, named []string) (joined []recorder.ProbeStatus) {
-	all := recorder.ProbeStatus{State: recorder.ProbeDegraded, Cause: "they give little or nothing, as eBPF needs root, or CAP_BPF and CAP_PERFMON"}
+	all := recorder.ProbeStatus{State: recorder.ProbeDegraded, Cause: "they give less or nothing, as eBPF needs root, or CAP_BPF and CAP_PERFMON"}
 	for _, p := range statuses {
 		if len(named) > 0 || p.Name == session.ProbeCPU || !strings.Contains(p.Cause, "eBPF needs root") {
 			joined = append(joined, p)

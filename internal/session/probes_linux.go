@@ -8,6 +8,7 @@ import (
 	"xtop/gpu/meters"
 	"xtop/internal/target"
 	"xtop/probes/cpu"
+	"xtop/probes/pauses"
 )
 
 // The probes that other code refers to, as --probes names them.
@@ -46,7 +47,7 @@ type run struct {
 // collectors are the probes, in the order in which they are shown.
 var collectors = []collector{
 	cpuCollector,
-	{name: ProbePython}, // its frames are parts of other probes' stacks
+	pythonCollector,
 	syscallsCollector,
 	faultsCollector,
 	ioCollector,
@@ -114,6 +115,14 @@ var cpuCollector = collector{
 			Hz: r.options.Hz, Source: cpu.Source(r.options.CPUSource), Budget: r.budget,
 			NoPython: r.stacks.NoPython, Started: r.started,
 		})
+	},
+}
+
+// Python's frames are parts of other probes' stacks, and the cpu probe reports on them.
+var pythonCollector = collector{
+	name: ProbePython,
+	run: func(ctx context.Context, r run) error {
+		return pauses.Run(ctx, pauses.Config{Job: r.job, Stacks: r.stacks, Sink: r.sink, Hz: r.options.Hz})
 	},
 }
 

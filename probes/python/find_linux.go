@@ -44,6 +44,7 @@ func Find(p *target.Process, maps []target.Mapping) (*Interpreter, error) {
 		}
 		in := newInterpreter(b, &processMemory{Process: p, thread: p.PID})
 		in.threads.pthreadTID, in.threads.ownID = pthreadTID(maps), ownIDs(p)
+		in.threads.outerID = outerIDs(p, in.threads.ownID)
 		return in, nil
 	}
 	return nil, nil
@@ -113,5 +114,26 @@ func ownIDs(p *target.Process) func(tid int) (int, bool) {
 	return func(tid int) (int, bool) {
 		id, _, ok := innermost(tid)
 		return id, ok
+	}
+}
+
+// outerIDs returns the inverse of ownID.
+func outerIDs(p *target.Process, ownID func(int) (int, bool)) func(own int) int {
+	if first, _ := ownID(p.PID); first == p.PID {
+		return func(own int) int { return own }
+	}
+	outer := map[int]int{}
+	return func(own int) int {
+		if id, ok := ownID(outer[own]); ok && id == own {
+			return outer[own]
+		}
+		clear(outer)
+		tids, _ := p.Threads()
+		for _, tid := range tids {
+			if id, ok := ownID(tid); ok {
+				outer[id] = tid
+			}
+		}
+		return outer[own]
 	}
 }

@@ -18,6 +18,8 @@ type Interpreter struct {
 	namer      namer
 	runs       []run
 	evaluators []int
+	places     places
+	stateSpans [3]span
 }
 
 // A build is what a file says of the interpreter in it, with addresses as the process has them.

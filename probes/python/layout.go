@@ -64,6 +64,9 @@ type offsets struct {
 	codeShortName, codeInstructions, codeCopies   uint64 // codeCopies is co_tlbc
 	stringLength, stringState, stringASCII        uint64 // stringASCII is sizeof(PyASCIIObject)
 	stringCompact, stringKindBit, bytesSize, data uint64 // data is ob_sval
+
+	gilHolder  uint64 // the GIL's last_holder: in _PyRuntime, and from 3.12 in the interpreter
+	collecting uint64 // gc.collecting, in the interpreter
 }
 
 // fixedOffsets returns the offsets of a version, less those that it publishes in _Py_DebugOffsets.
@@ -75,6 +78,7 @@ func fixedOffsets(minor int) offsets {
 	switch minor {
 	case 9, 10:
 		o.runtimeInterpreters, o.firstThread = 32, 8
+		o.gilHolder, o.collecting = 360, 816
 		o.threadFrame, o.threadPthread, o.threadSerial = 24, 176, 256
 		o.framePrevious, o.frameCode, o.frameInstr, o.frameRunning = 24, 32, 104, 116
 		if minor == 10 {
@@ -83,12 +87,14 @@ func fixedOffsets(minor int) offsets {
 		o.codeFirstLine, o.codeFile, o.codeShortName, o.codeName, o.codeLines = 40, 104, 112, 112, 120
 	case 11:
 		o.runtimeInterpreters, o.firstThread = 40, 16
+		o.gilHolder, o.collecting = 368, 848
 		o.threadFrame, o.cframeFrame, o.threadPthread, o.threadNativeID, o.threadSerial = 56, 8, 152, 160, 240
 		o.frameCode, o.framePrevious, o.frameInstr, o.frameRunning, o.frameEntry = 32, 48, 56, 64, 68
 		o.codeFirstLine, o.codeFile, o.codeShortName, o.codeName, o.codeLines = 72, 112, 120, 128, 136
 		o.codeInstructions = 184
 	case 12:
 		o.runtimeInterpreters, o.firstThread = 40, 72
+		o.gilHolder, o.collecting = 1048, 312
 		o.threadFrame, o.threadPthread, o.threadNativeID, o.threadSerial = 56, 136, 144, 224
 		o.framePrevious, o.frameInstr, o.frameRunning, o.frameEntry = 8, 56, 64, 70
 		o.codeFirstLine, o.codeFile, o.codeShortName, o.codeName, o.codeLines = 68, 112, 120, 128, 136
@@ -113,7 +119,9 @@ func (o *offsets) readDebugOffsets(table *[debugOffsetsSize]byte) error {
 	word := func(index int) uint64 { return binary.LittleEndian.Uint64(table[8*index:]) }
 	// The first word of each group is the size of the structure.
 	thread, frame, code, object, bytes, text, firstThread := 19, 28, 34, 44, 64, 67, 9
+	o.gilHolder, o.collecting = word(18), word(10)+word(72)
 	if o.minor == 14 {
+		o.gilHolder, o.collecting = word(19), word(11)+word(82)
 		thread, frame, code, object, bytes, text = 22, 31, 39, 50, 74, 77
 		o.codeCopies = word(code + 10)
 	}

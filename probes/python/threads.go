@@ -46,6 +46,7 @@ type threadTable struct {
 	// pthreadTID is where the C library keeps the thread's id in what a pthread_t points to; 0 when unknown.
 	pthreadTID uint64
 	ownID      func(tid int) (int, bool)
+	outerID    func(own int) int // its inverse, or 0
 	now        func() time.Time
 
 	threads    map[int]*thread      // by xtop's id for the thread

@@ -32,6 +32,7 @@ type interpreter struct {
 	collector *collect.Collector
 	trimmer   capture.Trimmer
 	functions map[uint64]kernelFunction
+	holders   holders
 }
 
 func (in *interpreter) function(addr uint64) kernelFunction {
@@ -53,7 +54,7 @@ func noteOf(c *capture.Capture) (note began) {
 func (in *interpreter) begin(c *capture.Capture, note *began) *openWait {
 	const rdi, rsi = 5, 4
 	regs := &c.Input.Snapshot.Regs
-	w := &openWait{since: note.Wait.Since, emitted: note.Wait.Since, holder: note.Holder.actor()}
+	w := &openWait{since: note.Wait.Since, emitted: note.Wait.Since}
 	w.call = call{int(note.Wait.Woke), [2]uint64{regs.R[rdi], regs.R[rsi]}}
 
 	kernel, best := in.trimmer.Trim(c.Input.Kernel), noClue
@@ -73,9 +74,12 @@ func (in *interpreter) begin(c *capture.Capture, note *began) *openWait {
 	c.Input.Kernel = kernel
 	w.stack = in.collector.Stack(c.Process, &c.Input)
 	w.stack.Frames = slices.Clone(w.stack.Frames)
-	if note.Wait.Preempted == 0 {
-		w.reason = reasonOf(best, w.call, w.stack.Frames)
+	if note.Wait.Preempted != 0 {
+		w.holder = note.Holder.actor()
+		return w
 	}
+	w.reason = reasonOf(best, w.call, w.stack.Frames)
+	in.holders.explain(&w.place, c.Process.Target, c.Process.Stacks, c.Input.TID, note.Holder.TID)
 	return w
 }
 
@@ -98,6 +102,9 @@ func (w *openWait) piece(id identity, state kernelWait, end recorder.Time) recor
 	}
 	if w.woken && piece.Blocked > 0 {
 		piece.Reason, piece.Waker = w.traits.wake(w.reason, w.waker)
+	}
+	if piece.Reason == recorder.WaitGIL && (w.owner.TID != 0 || piece.Waker.TID == 0) {
+		piece.Waker = w.owner
 	}
 	w.emitted = end
 	return piece

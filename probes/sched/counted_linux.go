@@ -181,7 +181,9 @@ func (c *counter) sample(files threadFiles, t *countedThread, found *place, now 
 }
 
 func (c *counter) emit(files threadFiles, at *place, from recorder.Time, length time.Duration, weight int) {
-	c.out.wait(&recorder.Wait{Time: from, PID: files.pid, TID: files.tid, Blocked: length, Reason: at.reason, Weight: weight, Stack: at.stack})
+	c.out.wait(&recorder.Wait{
+		Time: from, PID: files.pid, TID: files.tid, Blocked: length, Reason: at.reason, Waker: at.owner, Weight: weight, Stack: at.stack,
+	})
 }
 
 // countStall finds time without a core that the counters lack. They get a wait for a core only once it ends, and on

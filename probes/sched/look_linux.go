@@ -64,6 +64,7 @@ type place struct {
 	stack  recorder.Stack // without frames if the thread moved on before it could be read
 	reason recorder.WaitReason
 	call   call
+	owner  recorder.Actor // of the GIL
 }
 
 // A sight is a thread as it was found.
@@ -84,6 +85,7 @@ type onlooker struct {
 
 	last    map[threadFiles]sight // reused while a thread does not run
 	symbols map[string]*recorder.Symbol
+	holders holders
 	buf     [4096]byte
 }
 
@@ -143,6 +145,7 @@ func (o *onlooker) placeOf(p *target.Process, t threadFiles, state byte, before 
 	}
 	at.reason = reasonOf(best, at.call, at.stack.Frames)
 	at.nameFile(p)
+	o.holders.explain(at, p, o.resolver.Process(p), t.tid, 0)
 	switch {
 	case state == 'T' || state == 't':
 		at.reason = recorder.WaitStopped

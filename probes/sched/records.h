@@ -54,7 +54,7 @@ struct actor {
 struct began {
     struct identity id;
     struct wait wait;
-    struct actor holder;
+    struct actor holder; // of the core; for a thread that blocks, tid is the state of the GIL's holder, if any
 };
 
 enum { KIND_WOKEN = KIND_OWN, KIND_ENDED, KIND_DIED };

@@ -173,6 +173,9 @@ static __always_inline void take_stack(void *ctx, struct thread *t, __u32 weight
     began->wait.woke = kernel_u64((__u64)&regs->orig_rax);
     if (t->wait.preempted) {
         describe_actor(&began->holder, next);
+    } else {
+        struct interpreter *python = bpf_map_lookup_elem(&interpreters, &t->id.pid);
+        began->holder.tid = python ? user_u64(python->gil) : 0;
     }
     if (capture_send(ctx, sample)) {
         t->wait.weight = weight;

@@ -104,6 +104,24 @@ func TestHungPython(t *testing.T) {
 	})
 }
 
+func TestWhoHeldTheGIL(t *testing.T) {
+	inBothWays(t, func(t *testing.T, config Config) {
+		// The oldest has the GIL in its runtime and no ids in its threads' states, and the newest is unlike it in both.
+		pythons := testenv.Pythons(t)
+		python := pythons[max(0, len(pythons)-2)]
+		if config.NoKernel {
+			python = pythons[0]
+		}
+		program := testenv.Start(t, exec.Command(python, testenv.Path(t, "testdata/python/pauses.py"), "hog"))
+		hog := program.Line(t)
+		tr := startTrial(t, program.PID, config)
+		tr.await(100*time.Millisecond, `;start_thread;.*;starve;.*\[GIL\];\[held by [^;]*/`+hog+`\]$`)
+		if found := tr.paths(query.Filter{}); found.time(`;starve;.*\[lock\]`) > found.time(`\[GIL\]`)/10 || found.time(`;await_nothing;.*\[GIL\]`) > 0 {
+			t.Errorf("the GIL is taken for another lock, or another for it:\n%v", found)
+		}
+	})
+}
+
 func TestAsleepWithFramePointers(t *testing.T) {
 	inBothWays(t, func(t *testing.T, config Config) {
 		program := testenv.Start(t, exec.Command(build(t, "stale", "-O0", "-fno-omit-frame-pointer")))

@@ -213,6 +213,7 @@ func (sum *callSum) add(r wire.Calls, own []wire.CallBucket, errors []wire.CallE
 		row.Time.Total += time.Duration(r.Total)
 	case timed > 0:
 		row.Time.Total += time.Duration(min(total, math.MaxInt64/2))
+	case row.Kind == recorder.CallGC: // its total comes from polls, so that none in one interval is part of the estimate
 	default:
 		sum.untimed += int64(r.Count)
 	}
@@ -290,6 +291,7 @@ func (sum *callSum) finish() CallRow {
 		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.Errno, b.Errno))
 	})
 	t, b := &row.Time, &sum.buckets
+	row.Sampled = row.Kind == recorder.CallGC && t.Records < row.Count
 	if !t.Known() || len(b.weights) == 0 {
 		t.Records = 0
 		return row

@@ -146,7 +146,7 @@ func (s *Session) WhyNoCalls(f Filter, probe string) string {
 	}
 	subjects := map[string]string{
 		"funcs": "timed functions", "syscalls": "system calls", "sched": "waits for a core", "faults": "page faults",
-		"io": "block I/O", "net": "retransmits", "python": "waits for the GIL or collections",
+		"io": "block I/O", "net": "retransmits", "python": "garbage collections or stalls of the GIL",
 	}
 	return "No " + subjects[probe] + strings.TrimSuffix(why, ".") + "."
 }

@@ -35,6 +35,8 @@ func (s spot) blame() location {
 	l := marker("[woken by " + s.actor.Name + "]")
 	if s.reason == recorder.WaitRunnable {
 		l = marker("[core held by " + s.actor.Name + "]")
+	} else if s.reason == recorder.WaitGIL {
+		l = marker("[held by " + s.actor.String() + "]")
 	}
 	if s.actor.TID != 0 {
 		l.module = "thread " + strconv.Itoa(s.actor.TID)
@@ -115,7 +117,8 @@ func (b *builder) addWaits(s *Session, f Filter) {
 
 // alwaysShown tells the reasons for which a thread that does nothing is stuck, not idle.
 func alwaysShown(r recorder.WaitReason) bool {
-	return r == recorder.WaitDisk || r == recorder.WaitPageFault || r == recorder.WaitGPU || r == recorder.WaitStopped
+	return r == recorder.WaitDisk || r == recorder.WaitPageFault || r == recorder.WaitGPU || r == recorder.WaitStopped ||
+		r == recorder.WaitGIL
 }
 
 func (w *waitsBuilder) thread(key threadKey) *threadWaits {

@@ -28,10 +28,10 @@ type waitRow struct {
 	Reason string        `json:"reason"`
 	Total  time.Duration `json:"total_ns"`
 	Frames []string      `json:"frames"` // root first
-	// By is who woke the threads or, for a wait for a core, who had it.
+	// By is who woke the threads or, for a wait for a core or the GIL, who had it.
 	By map[string]time.Duration `json:"by_ns"`
 
-	calls []string // the frames above the kernel that have names
+	calls []string // the frames that tell a reader most
 }
 
 func newWaits(s *query.Session, f query.Filter) waits {
@@ -68,7 +68,7 @@ func newWaits(s *query.Session, f query.Filter) waits {
 func newWaitRow(reason string, path []*query.Node, marker *query.Node) waitRow {
 	row := waitRow{Reason: reason, Total: time.Duration(marker.Total), By: map[string]time.Duration{}}
 	for _, n := range path {
-		if row.Frames = append(row.Frames, n.Name); n.Kind != recorder.FrameKernel && !strings.Contains(n.Name, "+0x") {
+		if row.Frames = append(row.Frames, n.Name); isTelling(n) {
 			row.calls = append(row.calls, n.Name)
 		}
 	}
@@ -80,6 +80,12 @@ func newWaitRow(reason string, path []*query.Node, marker *query.Node) waitRow {
 		row.By[name] = time.Duration(actor.Total)
 	}
 	return row
+}
+
+// isTelling leaves out the kernel, code without names, and the C library's inner functions.
+func isTelling(n *query.Node) bool {
+	inner := n.Kind == recorder.FrameNative && strings.HasPrefix(n.Name, "__")
+	return n.Kind != recorder.FrameKernel && !inner && !strings.Contains(n.Name, "+0x")
 }
 
 func (v waits) writeText(w io.Writer) { v.writeRows(w, 0) }

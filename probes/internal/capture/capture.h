@@ -26,6 +26,7 @@ struct interpreter {
     __u64 born;
     __u64 program;
     struct py_layout layout;
+    __u64 gil; // the address of its last holder, or 0
 };
 
 // A per-CPU value holds at most 32 kB.
@@ -36,7 +37,7 @@ struct python_frames {
     struct py_frame frames[PYTHON_FRAMES];
 };
 
-_Static_assert(sizeof(struct interpreter) == 48, "interpreter in records.go");
+_Static_assert(sizeof(struct interpreter) == 56, "interpreter in records.go");
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);

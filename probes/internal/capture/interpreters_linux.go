@@ -48,6 +48,6 @@ func (s *Stream) introduce(p *target.Process) bool {
 	if python == nil || s.object.Maps["members"].Lookup(uint32(p.PID), &m) != nil {
 		return false
 	}
-	found := interpreter{Image: image{Born: m.Born, Program: anyProgram}, Layout: python.Layout()}
+	found := interpreter{Image: image{Born: m.Born, Program: anyProgram}, Layout: python.Layout(), GIL: python.GIL()}
 	return found.Layout.PthreadState != 0 && s.object.Maps["interpreters"].Put(uint32(p.PID), &found) == nil
 }

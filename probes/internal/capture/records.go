@@ -57,6 +57,7 @@ type member struct {
 type interpreter struct {
 	Image  image
 	Layout python.Layout
+	GIL    python.GIL
 }
 
 type losses struct{ Samples, Children uint64 }

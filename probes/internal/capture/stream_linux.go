@@ -147,7 +147,11 @@ func (s *Stream) emit(c *capture) {
 
 	if !captured && p.IsPython() {
 		s.importsUntil = max(s.importsUntil, r.firstSeen.Add(importsLast))
-		found := interpreter{Image: c.Image, Layout: p.Stacks.Python().Layout()}
+		in := p.Stacks.Python()
+		if in == nil { // it has just run exec
+			return
+		}
+		found := interpreter{Image: c.Image, Layout: in.Layout(), GIL: in.GIL()}
 		// Without an entry in the table, frames are read from the live process.
 		if found != r.interpreter && s.object.Maps["interpreters"].Put(c.PID, &found) == nil {
 			r.interpreter = found

@@ -15,6 +15,7 @@ import (
 	"xtop/internal/fault"
 	"xtop/internal/target"
 	"xtop/probes/cpu/internal/cputime"
+	"xtop/probes/internal/alarm"
 	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
@@ -34,7 +35,7 @@ type source struct {
 	refusal error          // the last since the sweep
 	capture capture
 
-	alarm    *alarm
+	alarm    *alarm.Alarm
 	nextPoll time.Time
 	due      []dueThread // still to be sampled after the last poll
 }
@@ -66,25 +67,25 @@ func Open(c *collect.Collector) (collect.Source, error) {
 	if err := Check(c.Job.Leader()); err != nil {
 		return nil, err
 	}
-	alarm, err := newAlarm()
+	timer, err := alarm.New()
 	if err != nil {
 		return nil, err
 	}
 	s := &source{
 		Collector: c, busy: cputime.NewJob(c.Job), pace: pace{asked: c.Period, budget: c.Budget},
-		missed: map[string]time.Duration{}, reaches: map[int]*reach{}, alarm: alarm,
+		missed: map[string]time.Duration{}, reaches: map[int]*reach{}, alarm: timer,
 	}
 	s.reportStatus()
 	return s, nil
 }
 
 func (s *source) Close() {
-	s.alarm.close()
+	s.alarm.Close()
 	s.busy.Close()
 }
 
 func (s *source) Run(ctx context.Context) error {
-	defer context.AfterFunc(ctx, s.alarm.interrupt)()
+	defer context.AfterFunc(ctx, s.alarm.Interrupt)()
 	target.StopEach(func() *target.Visit {
 		for ctx.Err() == nil {
 			if len(s.due) == 0 {
@@ -108,7 +109,7 @@ func (s *source) poll() {
 	if s.SweepDue() {
 		s.sweep()
 	}
-	s.alarm.sleepUntil(s.nextPoll)
+	s.alarm.SleepUntil(s.nextPoll)
 	// A stop delays its thread, so a steady beat could fall into step with the thread's work.
 	period := s.pace.period()
 	s.nextPoll = time.Now().Add(period*3/4 + rand.N(period/2))

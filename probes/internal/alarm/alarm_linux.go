@@ -1,4 +1,4 @@
-package stop
+package alarm
 
 import (
 	"fmt"
@@ -10,32 +10,33 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An alarm is a timer that wakes one thread. One of Go's own also wakes the runtime's monitor, and a thread that
+// An Alarm is a timer that wakes one thread. One of Go's own also wakes the runtime's monitor, and a thread that
 // looks for work.
-type alarm struct {
+type Alarm struct {
 	fd   int
 	file *os.File
 	conn syscall.RawConn
 }
 
-func newAlarm() (*alarm, error) {
+// New makes an Alarm, which must be closed.
+func New() (*Alarm, error) {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
 		return nil, fmt.Errorf("make a timer: %w", err)
 	}
-	a := &alarm{fd: fd, file: os.NewFile(uintptr(fd), "timer")}
+	a := &Alarm{fd: fd, file: os.NewFile(uintptr(fd), "timer")}
 	if a.conn, err = a.file.SyscallConn(); err == nil {
 		err = a.file.SetReadDeadline(time.Time{}) // which fails unless Go's poller has the file
 	}
 	if err != nil {
-		a.close()
+		a.Close()
 		return nil, fmt.Errorf("make a timer: %w", err)
 	}
 	return a, nil
 }
 
-// sleepUntil returns at that time, or once interrupted.
-func (a *alarm) sleepUntil(at time.Time) {
+// SleepUntil returns at that time, or once interrupted.
+func (a *Alarm) SleepUntil(at time.Time) {
 	_ = a.conn.Read(func(uintptr) bool {
 		left := time.Until(at)
 		if left <= 0 {
@@ -47,7 +48,8 @@ func (a *alarm) sleepUntil(at time.Time) {
 	})
 }
 
-// interrupt ends this and every later sleep, from any goroutine.
-func (a *alarm) interrupt() { _ = a.file.SetReadDeadline(time.Unix(0, 1)) }
+// Interrupt ends this and every later sleep, from any goroutine.
+func (a *Alarm) Interrupt() { _ = a.file.SetReadDeadline(time.Unix(0, 1)) }
 
-func (a *alarm) close() { a.file.Close() }
+// Close frees the timer.
+func (a *Alarm) Close() { a.file.Close() }

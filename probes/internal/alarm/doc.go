@@ -1,0 +1,2 @@
+// Package alarm has a timer for collectors that wake hundreds of times a second.
+package alarm
