@@ -2,6 +2,7 @@ package unwind
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"xtop/internal/unwind/internal/cfi"
 	"xtop/recorder"
@@ -17,19 +18,59 @@ import (
 // NewTrampolineTable returns the table of the region of trampolines that starts at an address of m.
 func NewTrampolineTable(m Memory, start uint64) *Table {
 	t := NewGeneratedTable(m)
-	t.hooks = func(addr uint64) rule { return trampolineRule(t.read, start, addr) }
+	kept := keep(t.read, start, regionSize)
+	t.hooks = func(addr uint64) rule {
+		if r := trampolineRule(kept.read, start, addr); r != (rule{}) {
+			return r
+		}
+		kept.renew() // the cell may be newer
+		return trampolineRule(kept.read, start, addr)
+	}
 	return t
 }
 
 // NewHubTable returns the table of the hub that starts at an address of m.
 func NewHubTable(m Memory, start uint64) *Table {
 	t := NewGeneratedTable(m)
-	t.hooks = func(addr uint64) rule { return hubRule(t.read, start, addr) }
+	kept := keep(t.read, start+depthsAt, pageSize)
+	t.hooks = func(addr uint64) rule { return hubRule(kept.read, start, addr) }
 	return t
 }
 
+const regionSize, depthsAt = 512 << 10, 0x1000
+
+// A keepsake is a copy of what the hooks say of themselves, for samples that are handled after their process has ended.
+type keepsake struct {
+	from         cfi.Reader
+	start, limit uint64
+	bytes        []byte
+}
+
+func keep(from cfi.Reader, start, limit uint64) *keepsake {
+	k := &keepsake{from: from, start: start, limit: limit}
+	k.renew()
+	return k
+}
+
+// renew reads up to the first page that has not been written.
+func (k *keepsake) renew() {
+	var fresh []byte
+	for page := make([]byte, pageSize); uint64(len(fresh)) < k.limit; fresh = append(fresh, page...) {
+		if k.from(page, k.start+uint64(len(fresh))) < pageSize || slices.Max(page) == 0 {
+			break
+		}
+	}
+	if len(fresh) >= len(k.bytes) {
+		k.bytes = fresh
+	}
+}
+
+func (k *keepsake) read(b []byte, addr uint64) int {
+	return copy(b, k.bytes[min(addr-k.start, uint64(len(k.bytes))):])
+}
+
 func trampolineRule(read cfi.Reader, start, addr uint64) rule {
-	const firstCell, regionSize, maxRows, jump = 32, 512 << 10, 4096, 0xe9
+	const firstCell, maxRows, jump = 32, 4096, 0xe9
 	moved := func(pc, below uint64) rule {
 		return rule{kind: ruleMoved, flags: afterCall | interrupter, cfaOffset: int32(pc - addr), count: uint8(below / wordSize)}
 	}
@@ -61,7 +102,7 @@ func trampolineRule(read cfi.Reader, start, addr uint64) rule {
 }
 
 func hubRule(read cfi.Reader, start, addr uint64) rule {
-	const depthsAt, codeAt = 0x1000, 0x1100
+	const codeAt = depthsAt + 0x100
 	var depths [codeAt - depthsAt]byte
 	read(depths[:], start+depthsAt)
 	for at := 0; at < len(depths); at += 4 {

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -253,6 +254,27 @@ static long once(const char *command, long i, const char *text) {
     return text != NULL;
 }
 
+// It returns the pid of a grandchild that, once its parent has gone, runs this program or waits for the end of ours.
+static long start_orphan(long runs, const char *argument, char **argv) {
+    int news[2], life[2];
+    pid_t orphan = 0;
+    CHECK(pipe(news) == 0 && pipe(life) == 0);
+    if (fork() == 0) {
+        pid_t parent = getpid();
+        if (fork() == 0) {
+            while (getppid() == parent) {
+                usleep(100);
+            }
+            orphan = getpid();
+            CHECK(write(news[1], &orphan, sizeof orphan) > 0 && close(life[1]) == 0);
+            runs ? execl(argv[0], argv[0], argument, NULL) : read(life[0], &orphan, 1);
+        }
+        _exit(0);
+    }
+    CHECK(wait(NULL) > 0 && read(news[0], &orphan, sizeof orphan) > 0);
+    return orphan;
+}
+
 static long obey(const char *command, long n, const char *text, char **argv) {
     long m = atol(text), result = 0;
     if (!strcmp(command, "call")) {
@@ -277,6 +299,14 @@ static long obey(const char *command, long n, const char *text, char **argv) {
         return flood(text);
     } else if (!strcmp(command, "exec")) {
         execv(argv[0], argv);
+    } else if (!strcmp(command, "spawn")) { // a child runs this program at once
+        char *words[] = {argv[0], (char *)text, NULL};
+        for (pid_t child; n-- && posix_spawn(&child, argv[0], NULL, NULL, words, environ) == 0;) {
+            result += waitpid(child, NULL, 0) == child;
+        }
+        return result;
+    } else if (!strcmp(command, "daemon")) {
+        return start_orphan(n, text, argv);
     } else if (!strcmp(command, "fork")) {
         if ((result = fork()) == 0) {
             call((void *)n);

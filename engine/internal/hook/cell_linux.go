@@ -275,7 +275,7 @@ func (h *hub) readRegions() {
 		cells, r.used = parseRegion(p.readRegion(r.addr), r.addr)
 		for _, c := range cells {
 			h.cells[c.Keys[0]] = append(h.cells[c.Keys[0]], c)
-			if h.present(c) > 0 {
+			if h.leftAny(c) {
 				h.installed = append(h.installed, c)
 			}
 		}

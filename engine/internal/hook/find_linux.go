@@ -27,6 +27,8 @@ type finding struct {
 	marker *site.Marker
 	flags  uint8
 	known  int // the number of the system call, or -1
+	// doubtful marks a site that most likely makes another system call, and so is not worth a refusal.
+	doubtful bool
 }
 
 // A step is something to do at a point.
@@ -36,7 +38,7 @@ type step struct {
 	verb   verb
 }
 
-var errNotCode = errors.New("it may be a system call instruction, in bytes that are not known to be code")
+var errUnfit = errors.New("it looks like a system call instruction, in code that cannot be decoded or must not be moved")
 
 func (m *module) find(q query, named bool) []finding {
 	if found, ok := m.found[q]; ok {
@@ -180,11 +182,15 @@ func (m *module) findMarkers(q query) (found []finding) {
 
 func (m *module) findSyscalls(q query) (found []finding) {
 	calls, missed := m.file.sites.Syscalls()
+	doubtful := func(addr uint64) bool {
+		likely := m.file.sites.LikelySyscall(addr)
+		return likely >= 0 && likely != q.number && (q.number >= 0 || neverReturns(likely))
+	}
 	for _, call := range calls {
-		if call.Number >= 0 && q.number >= 0 && call.Number != q.number || q.kind == SyscallExit && neverReturns(call.Number) {
+		if call.Among != nil && q.number >= 0 && !slices.Contains(call.Among, q.number) || q.kind == SyscallExit && neverReturns(call.Number) {
 			continue
 		}
-		f := finding{name: q.name, addr: call.Enter.Addr + m.bias(), known: call.Number}
+		f := finding{name: q.name, addr: call.Enter.Addr + m.bias(), known: call.Number, doubtful: call.Number < 0 && doubtful(call.Enter.Addr)}
 		switch {
 		case q.kind == SyscallEnter:
 			f.steps = []step{{m, call.Enter, run}}
@@ -196,7 +202,7 @@ func (m *module) findSyscalls(q query) (found []finding) {
 		found = append(found, f)
 	}
 	for _, addr := range missed {
-		found = append(found, finding{name: q.name, addr: addr + m.bias(), err: errNotCode})
+		found = append(found, finding{name: q.name, addr: addr + m.bias(), err: errUnfit, doubtful: doubtful(addr)})
 	}
 	return found
 }

@@ -24,7 +24,9 @@ const (
 	// lookAlone is for a group that wants nothing of them.
 	lookAlone = time.Second
 
-	loaderLink = 0 // the switch of the engine's own hooks
+	loaderLink, execLink = 0, 1 // the switches of the engine's own hooks
+
+	leaseName = "xtop-lease"
 )
 
 // A group is processes that share an arena and a lease, with everything that is wanted of them.
@@ -44,13 +46,15 @@ type group struct {
 	processes map[int]*process
 	files     map[fileID]*file
 	longest   Stop
+	machine   map[int]bool  // the pids that takeInOrphans has seen
+	execsPaid time.Time     // when the execs that have waited so far will have been spread out enough
 	stirred   time.Time     // when its processes or their code last changed
 	relay     *kernel.Relay // nil until a site needs it
 }
 
 func newGroup(newArena func() (Arena, error)) (_ *group, err error) {
 	g := &group{token: rand.Uint64() | 1, processes: map[int]*process{}, files: map[fileID]*file{}}
-	if g.controlFile, err = memoryFile("xtop-lease", slotsAt-controlAt, nil, 0); err != nil {
+	if g.controlFile, err = memoryFile(leaseName, slotsAt-controlAt, nil, 0); err != nil {
 		return nil, err
 	}
 	if g.shared, err = unix.Mmap(int(g.controlFile.Fd()), 0, slotsAt-controlAt, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED); err != nil {
@@ -62,6 +66,8 @@ func newGroup(newArena func() (Arena, error)) (_ *group, err error) {
 	}
 	g.control = (*control)(unsafe.Pointer(&g.shared[0]))
 	g.control.lease, g.control.links[loaderLink].generation = time.Now().Unix(), g.token
+	g.control.links[execLink].generation = g.token
+	g.takeInOrphans()
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
 	g.running.Go(func() { g.renew(ctx) })

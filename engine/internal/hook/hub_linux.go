@@ -104,11 +104,25 @@ func (h *hub) ownerLives() bool {
 	if h.Token == 0 || h.Token == p.group.token || p.lockDevice != 0 && h.LockDevice == p.lockDevice && h.PID == uint64(p.target.PID) {
 		return false
 	}
-	if parent := p.group.processes[int(h.PID)]; parent != nil && parent.memory != nil && parent.lockDevice == h.LockDevice {
+	if p.group.canLock(int(h.PID), h.LockDevice) { // the process that this one was forked from
 		return false
 	}
 	lease, _ := p.word(h.addr + controlAt)
 	return leaseHolds(int64(lease), time.Now().Unix())
+}
+
+// canLock reports whether no other xtop holds a process's lock, as seen through one mount of /proc.
+func (g *group) canLock(pid int, device uint64) bool {
+	if p := g.processes[pid]; p != nil && p.memory != nil {
+		return p.lockDevice == device
+	}
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
+	if err != nil {
+		return false
+	}
+	defer unlock(memory)
+	locked, _ := lock(memory)
+	return locked != 0 && locked == device
 }
 
 func (h *hub) claim() error {

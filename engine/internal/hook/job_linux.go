@@ -127,6 +127,7 @@ func (j *Job) Close() error {
 		return nil
 	}
 	j.closed = true
+	g.takeInOrphans()
 	err := g.remove(func(l *Link) bool { return l.job == j })
 	g.mu.Unlock()
 
@@ -173,12 +174,12 @@ func (j *Job) Hook(requests []Request) (*Link, error) {
 	if j.closed {
 		return nil, fs.ErrClosed
 	}
-	l := &Link{job: j, requests: slices.Clone(requests), index: loaderLink + 1, generation: rand.Uint64() | 1, places: map[int][]Place{}}
+	l := &Link{job: j, requests: slices.Clone(requests), index: execLink + 1, generation: rand.Uint64() | 1, places: map[int][]Place{}}
 	for slices.ContainsFunc(g.links, func(other *Link) bool { return other.index == l.index }) {
 		l.index++
 	}
 	if l.index >= maxLinks {
-		return nil, fmt.Errorf("a job can have %d links at once", maxLinks-1)
+		return nil, fmt.Errorf("a job can have %d links at once", maxLinks-execLink-1)
 	}
 	l.stackless = atomic.LoadUint64(&g.control.stackless)
 	atomic.StoreUint64(&g.control.links[l.index].missed, 0)

@@ -17,7 +17,7 @@ import (
 )
 
 // New code is found by polling. Where it must be hooked before it runs, the process waits for xtop, for a bounded
-// time and only while the lease holds: in the dynamic loader, and in a command of xtop's at every exec.
+// time and only while the lease holds: in the dynamic loader, and at an exec.
 
 const (
 	// loaderFunction is empty. A dynamic loader calls it for debuggers, whenever its libraries change.
@@ -26,6 +26,9 @@ const (
 	loaderPatience  = 250 * time.Millisecond
 	commandPatience = 1500 * time.Millisecond
 	nap             = 10 * time.Millisecond // the unit in which hits wait
+
+	// Hooking a new program holds it for some 15 ms. In a job that xtop has not started, only so many wait for that.
+	execBurst, execEvery = 50, 500 * time.Millisecond
 )
 
 // inCommand reports whether the process is, or descends from, a command that xtop has started and wants hooks in.
@@ -33,8 +36,16 @@ func (p *process) inCommand() bool {
 	return slices.ContainsFunc(p.links(), func(l *Link) bool { return l.job.command && !l.job.alone })
 }
 
+// patience is the longest that the process waits for xtop.
+func (p *process) patience() time.Duration {
+	if p.inCommand() {
+		return commandPatience
+	}
+	return loaderPatience
+}
+
 // awaitAt makes the process wait for xtop at a function of its loader or its C library.
-func (w *wishes) awaitAt(p *process, function string, v verb, patience time.Duration) {
+func (w *wishes) awaitAt(p *process, function string, v verb) {
 	for _, m := range p.modules {
 		base := path.Base(m.mapping.Path)
 		if !strings.HasPrefix(base, "ld-") && !m.is("libc") || m.open() != nil {
@@ -47,7 +58,7 @@ func (w *wishes) awaitAt(p *process, function string, v verb, patience time.Dura
 		for _, f := range m.find(query{kind: Entry, addr: symbol.Addr}, false) {
 			if f.err == nil {
 				f.steps = []step{{m, f.steps[0].point, v}}
-				w.all = append(w.all, &wish{finding: f, module: m, cookie: uint64(patience / nap)})
+				w.all = append(w.all, &wish{finding: f, module: m, cookie: uint64(p.patience() / nap)})
 			}
 		}
 	}
@@ -61,15 +72,36 @@ func (g *group) followExecs() {
 			continue
 		}
 		pid, name := atomic.SwapUint64(&entry.pid, 0), atomic.LoadUint64(&entry.path)
-		g.census()
-		for _, p := range g.processes {
-			if uint64(p.ownPID()) == pid && p.inCommand() && p.mayTraceExec(name) {
-				traced := make(chan struct{})
-				g.running.Go(func() { p.target.FollowExec(func() { close(traced) }, p.atExec, loaderPatience) })
-				<-traced
+		if g.census(); len(g.knownAs(pid)) == 0 {
+			g.takeInOrphans()
+		}
+		for _, p := range g.knownAs(pid) {
+			if len(p.links()) == 0 || !p.mayTraceExec(name) {
+				continue
 			}
+			if !p.inCommand() {
+				g.execsPaid = time.Now().Add(max(time.Until(g.execsPaid), 0) + execEvery)
+			}
+			t, traced, atExec := p.target, make(chan struct{}), p.atExec(p.patience())
+			g.running.Go(func() { t.FollowExec(func() { close(traced) }, atExec, loaderPatience) })
+			<-traced
 		}
 	}
+	announce := g.token
+	if time.Until(g.execsPaid) > execBurst*execEvery {
+		announce = 0
+	}
+	atomic.StoreUint64(&g.control.links[execLink].generation, announce)
+}
+
+// knownAs returns the processes that have an id in their own namespaces.
+func (g *group) knownAs(pid uint64) (found []*process) {
+	for _, p := range g.processes {
+		if uint64(p.ownPID()) == pid {
+			found = append(found, p)
+		}
+	}
+	return found
 }
 
 // mayTraceExec reports whether the name at an address is that of a program which gains no privileges, as it would
@@ -103,20 +135,26 @@ func (p *process) mayTraceExec(addr uint64) bool {
 	return false
 }
 
-// atExec hooks a program before its first instruction.
-func (p *process) atExec(t *target.Stopped) func() {
-	release, err := inject.Park(p.target, t, commandPatience)
-	if err != nil {
-		return nil // it is hooked a little later, or says then why not
-	}
-	return func() {
-		defer release()
-		g := p.group
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if g.processes[p.target.PID] == p && p.open() == nil {
-			p.awaitLoader = true
-			p.update(commandPatience)
+// atExec returns what hooks a program before its first instruction.
+func (p *process) atExec(patience time.Duration) target.ExecWatcher {
+	g, t := p.group, p.target // p itself is under the group's lock
+	return func(stopped *target.Stopped) func() {
+		release, err := inject.Park(t, stopped, patience)
+		if err != nil {
+			return nil // it is hooked a little later, or says then why not
 		}
+		return func() {
+			defer release()
+			g.hookNewProgram(p, patience)
+		}
+	}
+}
+
+func (g *group) hookNewProgram(p *process, patience time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.processes[p.target.PID] == p && p.open() == nil {
+		p.caught, p.awaitLoader = true, true
+		p.update(patience)
 	}
 }

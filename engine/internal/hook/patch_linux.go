@@ -19,12 +19,47 @@ var (
 // raised is the bit of a marker's semaphore that is ours. Unlike adding, setting it twice does no harm.
 const raised = 0x40 // of the high byte
 
-// present returns how many of a cell's writes have been made. They are made in order.
-func (h *hub) present(c *cell) (n int) {
-	for n < len(c.Writes) && bytes.Equal(h.process.read(c.Writes[n].Addr, len(c.Writes[n].New)), c.Writes[n].New) {
-		n++
+// breakpoint is what another tool's uprobe puts in the first byte of a jump. When the uprobe goes, the kernel puts
+// the file's byte there. Either way the next thread to pass would run the rest of the jump as instructions.
+const breakpoint = 0xcc
+
+// present returns how many of a cell's writes have been made, which they are in order, and whether a uprobe has
+// trampled any since.
+func (h *hub) present(c *cell) (n int, trampled bool) {
+	for ; n < len(c.Writes); n++ {
+		w := c.Writes[n]
+		code := h.process.read(w.Addr, len(w.New))
+		if bytes.Equal(code, w.New) {
+			continue
+		}
+		if len(code) == 0 || code[0] != breakpoint && code[0] != w.Old[0] || !bytes.Equal(code[1:], w.New[1:]) || bytes.Equal(code[1:], w.Old[1:]) {
+			break
+		}
+		trampled = true
 	}
-	return n
+	return n, trampled
+}
+
+func (h *hub) leftAny(c *cell) bool {
+	n, _ := h.present(c)
+	return n > 0
+}
+
+// trampled is asked at every look, so it tries only the oldest patches.
+func (h *hub) trampled() bool {
+	const most = 32
+	return slices.ContainsFunc(h.installed[:min(len(h.installed), most)], func(c *cell) bool {
+		_, trampled := h.present(c)
+		return trampled
+	})
+}
+
+// undo leaves a uprobe's breakpoint in place.
+func (h *hub) undo(w site.Write) error {
+	if w.New[0] != breakpoint && bytes.Equal(h.process.read(w.Addr, 1), []byte{breakpoint}) {
+		return h.process.write(w.Addr+1, w.Old[1:])
+	}
+	return h.process.write(w.Addr, w.Old)
 }
 
 // unpatched reads code as it would be without the installed cells.
@@ -67,11 +102,12 @@ func (h *hub) patch(wanted []*cell, try int) error {
 	keep := map[*cell]bool{}
 	for _, w := range wanted {
 		// A library may have been unloaded and loaded again, or an xtop have died between two writes.
-		if keep[w] = h.present(w) == len(w.Writes); !keep[w] {
+		n, trampled := h.present(w)
+		if keep[w] = n == len(w.Writes) && !trampled; !keep[w] {
 			c.add = append(c.add, w)
 		}
 	}
-	h.installed = slices.DeleteFunc(h.installed, func(old *cell) bool { return !keep[old] && h.present(old) == 0 })
+	h.installed = slices.DeleteFunc(h.installed, func(old *cell) bool { return !keep[old] && !h.leftAny(old) })
 	for _, old := range h.installed {
 		if !keep[old] {
 			c.remove = append(c.remove, old)
@@ -196,12 +232,12 @@ func (c *change) judge(at position) error {
 func (c *change) apply() error {
 	h, p := c.hub, c.hub.process
 	for _, old := range c.remove {
-		n := h.present(old)
+		n, _ := h.present(old)
 		if n > 0 {
 			c.setSemaphores(old, 0)
 		}
 		for _, w := range slices.Backward(old.Writes[:n]) {
-			if err := p.write(w.Addr, w.Old); err != nil {
+			if err := h.undo(w); err != nil {
 				return err
 			}
 		}

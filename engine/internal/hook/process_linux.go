@@ -42,6 +42,7 @@ type process struct {
 	hub         *hub
 	allowed     map[int]bool // system calls, by its seccomp filter
 	awaitLoader bool         // something that is wanted may be in a library to come
+	caught      bool         // at its exec
 	locksAll    bool
 	probes      map[probeKey]io.Closer
 }
@@ -62,17 +63,27 @@ func (p *process) open() error {
 		}
 		return errors.Join(p.target.CanStop(), err)
 	}
-	var stat unix.Stat_t
-	switch err := unix.Flock(int(memory.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
-	case errors.Is(err, unix.EWOULDBLOCK):
+	if p.lockDevice, err = lock(memory); errors.Is(err, unix.EWOULDBLOCK) {
 		memory.Close()
 		return p.owned()
-	case err == nil && unix.Fstat(int(memory.Fd()), &stat) == nil:
-		p.lockDevice = stat.Dev
 	}
 	p.ownPID()
 	p.memory, p.allowed = memory, map[int]bool{}
 	return nil
+}
+
+// lock returns the device of the /proc in which it holds the lock, or 0.
+func lock(memory *os.File) (device uint64, err error) {
+	var stat unix.Stat_t
+	if err = unix.Flock(int(memory.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+		err = unix.Fstat(int(memory.Fd()), &stat)
+	}
+	return stat.Dev, err
+}
+
+func unlock(memory *os.File) {
+	_ = unix.Flock(int(memory.Fd()), unix.LOCK_UN) // a child of ours may hold the descriptor until its exec
+	memory.Close()
 }
 
 // ownPID returns the process's id as it sees it.
@@ -116,8 +127,7 @@ func (p *process) replaced() bool {
 func (p *process) close() {
 	p.closeProbes(func(probeKey) bool { return true })
 	if p.memory != nil {
-		_ = unix.Flock(int(p.memory.Fd()), unix.LOCK_UN) // a child of ours may hold the descriptor until its exec
-		p.memory.Close()
+		unlock(p.memory)
 	}
 	for _, m := range p.modules {
 		p.group.releaseFile(m.file)
@@ -135,12 +145,12 @@ func (p *process) measureCode() string {
 	return s.Field("VmExe") + s.Field("VmLib")
 }
 
-// changed reports whether the process may have code that has not been looked at.
+// changed reports whether the process may have code that has not been looked at, or a patch that needs mending.
 func (p *process) changed() bool {
 	if p.memory == nil {
 		return p.err == nil
 	}
-	return p.replaced() || (p.hub != nil || len(p.links()) > 0) && p.measureCode() != p.codeSize
+	return p.replaced() || (p.hub != nil || len(p.links()) > 0) && p.measureCode() != p.codeSize || p.hub != nil && p.hub.trampled()
 }
 
 func (p *process) retryDue() bool { return p.err != nil && time.Now().After(p.retryAt) }
@@ -157,7 +167,7 @@ func (p *process) links() (links []*Link) {
 // update brings the process in line with the links. What may pass is tried again for a while, and then now and again.
 func (p *process) update(patience time.Duration) {
 	const quickTries = 8
-	if p.target.WatchExec(p.atExec) {
+	if p.target.WatchExec(p.atExec(commandPatience)) {
 		p.err = nil
 		return
 	}

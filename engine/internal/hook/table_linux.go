@@ -69,7 +69,11 @@ func (w *wishes) table(p *process) table {
 
 func (x *wish) action(g *group) action {
 	if x.link == nil {
-		return action{Generation: g.token, Link: loaderLink, Cookie: x.cookie}
+		a := action{Generation: g.token, Link: loaderLink, Cookie: x.cookie}
+		if x.steps[0].verb == announceExec {
+			a.Link = execLink
+		}
+		return a
 	}
 	a := action{
 		Generation: x.link.generation, Link: x.link.index, Cookie: x.cookie, Function: x.addr,

@@ -44,14 +44,14 @@ func (p *process) wishes() *wishes {
 			p.awaitLoader = p.awaitLoader || len(w.all) == before && !l.job.alone
 		}
 		// A process that has nothing wanted is left alone, unless it is the one that the user named.
-		followed = followed || p.hub != nil && !l.job.alone || l.job.members.Root.PID == p.target.PID
+		followed = followed || !l.job.alone && (p.hub != nil || p.caught || l.job.members.Root.PID == p.target.PID)
 	}
 	p.awaitLoader = p.awaitLoader && len(links) > 0
-	if p.inCommand() {
-		w.awaitAt(p, loaderFunction, awaitXtop, commandPatience)
-		w.awaitAt(p, "execve", announceExec, commandPatience)
-	} else if p.awaitLoader && followed {
-		w.awaitAt(p, loaderFunction, awaitXtop, loaderPatience)
+	if p.inCommand() || followed && p.awaitLoader {
+		w.awaitAt(p, loaderFunction, awaitXtop)
+	}
+	if p.inCommand() || followed {
+		w.awaitAt(p, "execve", announceExec)
 	}
 	return w
 }
@@ -166,7 +166,7 @@ func (w *wishes) report(p *process) {
 	places, summarised := map[*Link][]Place{}, map[summary]bool{}
 	met := cmp.Or(w, new(wishes))
 	for _, x := range slices.Concat(met.all, met.probed) {
-		if x.link == nil {
+		if x.link == nil || x.doubtful && x.err != nil {
 			continue
 		}
 		place := Place{Hook: x.index, PID: p.target.PID, Path: x.module.mapping.Path, Name: x.name, Addr: x.addr, Err: x.err}

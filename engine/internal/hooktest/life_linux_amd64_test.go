@@ -94,6 +94,36 @@ func TestHooksFollowForkAndExec(t *testing.T) {
 	expectPristine(t, child)
 }
 
+func TestShortChildrenAreHookedFromTheirStart(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	r.hook(t, r.around("work", 0)...)
+	// A loaded machine may keep xtop away for longer than an exec waits.
+	testenv.Eventually(t, "every call of three children", func() bool {
+		before := r.tally(1).hits
+		s.do("spawn", 3, 100)
+		return r.tally(1).hits == before+303 // with their constructors'
+	})
+}
+
+func TestOrphansAreFollowedAndUnhooked(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	r.hook(t, r.around("work", 0)...)
+	testenv.Eventually(t, "the calls of an orphan's new program", func() bool {
+		before := r.tally(1).hits
+		if p, err := target.Open(int(s.do("daemon", 1, 100))); err == nil {
+			testenv.Eventually(t, "it to end", func() bool { return !p.Alive() })
+		}
+		return r.tally(1).hits == before+101
+	})
+	orphan := int(s.do("daemon", 0))
+	closeOrFail(t, r)
+	expectPristine(t, orphan)
+}
+
 func TestForksOfALoneProcessAreUnhooked(t *testing.T) {
 	t.Parallel()
 	s := start(t, "glibc")
@@ -153,6 +183,17 @@ func TestSecondXtopIsRefusedUntilTheFirstDies(t *testing.T) {
 	r.expect(t, 1, 10)
 	closeOrFail(t, r)
 	expectPristine(t, s.PID)
+}
+
+func TestForkIsFreeOnceItsParentsXtopDies(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	kill(otherXtop(t, "count", s.PID, "work").PID)
+	child := int(s.do("fork", 0))
+	r := attach(t, child)
+	r.hook(t, r.around("recurse", 0)...)
+	closeOrFail(t, r)
+	expectPristine(t, child)
 }
 
 func kill(pid int) {

@@ -61,7 +61,7 @@ func shared(name string, make func(path string)) string {
 }
 
 var recipes = map[string]string{
-	"glibc":        "gcc target.c -O2 -pthread -fexceptions",
+	"glibc":        "gcc target.c -O2 -pthread -fexceptions -fcf-protection=none",
 	"static":       "gcc target.c -O2 -pthread -fexceptions -static -DSTATIC",
 	"musl":         "musl-gcc target.c -O2",
 	"musl-static":  "musl-gcc target.c -O2 -static -DSTATIC",

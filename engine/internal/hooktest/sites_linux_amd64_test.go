@@ -86,6 +86,12 @@ func TestSystemCalls(t *testing.T) {
 		case entries < 400 || entries > 403 || exits < 400 || exits > 403:
 			t.Errorf("%d entries and %d exits, want 400 and the reads and the write of a command", entries, exits)
 		}
+		for _, p := range link.Places() {
+			stripped := strings.HasSuffix(t.Name(), "musl") // any of its sites may be where a function begins
+			if p.Err != nil && p.Hook < 4 && !stripped && !strings.Contains(p.Err.Error(), "cancellation point") {
+				t.Errorf("%s is held against a site of another call, at %#x of %s: %v", p.Name, p.Addr, p.Path, p.Err)
+			}
+		}
 		s.do("identify", 5)
 		s.do("system", 5)
 		s.do("interrupt", 20, 0)

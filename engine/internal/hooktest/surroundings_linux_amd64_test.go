@@ -1,6 +1,8 @@
 package hooktest
 
 import (
+	"debug/elf"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -101,4 +103,67 @@ func TestTransfersAreNotCutShort(t *testing.T) {
 		t.Errorf("the write was cut short at %d bytes", n)
 	}
 	testenv.Eventually(t, "the hook to be put in", func() bool { return placedIn(link, s.PID) })
+}
+
+// The test writes what the kernel does for a uprobe, since some kernels put none on patched code.
+func TestPatchGivesWayToAnotherToolsUprobe(t *testing.T) {
+	t.Parallel()
+	const breakpoint, jump = 0xcc, 0xe9
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	memory := must(os.OpenFile(fmt.Sprint("/proc/", s.PID, "/mem"), os.O_RDWR, 0))
+	defer memory.Close()
+	link := r.hook(t, r.at("count", engine.Entry, "recurse", 0))
+	addr := int64(link.Places()[0].Addr)
+	code := func() (b [5]byte) {
+		must(memory.ReadAt(b[:], addr))
+		return b
+	}
+	closeOrFail(t, link)
+	original := code()
+	r.hook(t, r.at("count", engine.Entry, "recurse", 0))
+
+	must(memory.WriteAt(original[:1], addr)) // one has come and gone
+	testenv.Eventually(t, "the jump to be mended", func() bool { return code()[0] == jump })
+	s.do("recurse", 9)
+	r.expect(t, 0, 10)
+
+	must(memory.WriteAt([]byte{breakpoint}, addr))
+	testenv.Eventually(t, "the code behind the breakpoint to be restored", func() bool {
+		return code() == [5]byte(append([]byte{breakpoint}, original[1:]...))
+	})
+	closeOrFail(t, r)
+	must(memory.WriteAt(original[:1], addr))
+	expectPristine(t, s.PID)
+}
+
+// On some kernels the vDSO's section headers reach the end of its last page. This one's is made so.
+func TestStaticProgramWithNoPadding(t *testing.T) {
+	t.Parallel()
+	s := start(t, "static")
+	p := must(target.Open(s.PID))
+	memory := must(os.OpenFile(p.Path("mem"), os.O_RDWR, 0))
+	defer memory.Close()
+	for _, m := range must(p.Mappings()) {
+		if m.Exec && m.Inode != 0 {
+			must(memory.WriteAt([]byte{0xf4}, int64(m.End-1))) // as good as code, to xtop
+		} else if m.Path == "[vdso]" {
+			var header elf.Header64
+			image := make([]byte, m.End-m.Start)
+			must(memory.ReadAt(image, int64(m.Start)))
+			must(binary.Decode(image, binary.LittleEndian, &header))
+			sections := image[header.Shoff:][:header.Shnum*header.Shentsize]
+			header.Shoff = uint64(len(image) - len(sections))
+			copy(image[header.Shoff:], sections)
+			must(binary.Encode(image, binary.LittleEndian, header))
+			must(memory.WriteAt(image, int64(m.Start)))
+		}
+	}
+	for range 2 { // the second finds the stub in place
+		r := attach(t, s.PID)
+		r.hook(t, r.around("work", 0)...)
+		s.do("call", 2, 10)
+		r.expect(t, 1, 20)
+		closeOrFail(t, r)
+	}
 }

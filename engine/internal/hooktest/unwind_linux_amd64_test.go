@@ -3,6 +3,7 @@ package hooktest
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -70,5 +71,44 @@ func TestStacksReachTheRootFromInsideHooks(t *testing.T) {
 	})
 	if cut > 0 || seen["[xtop hook]"] == 0 || seen["[xtop trampoline]"] == 0 {
 		t.Errorf("%d stacks are cut; the leaves were in %v", cut, seen)
+	}
+}
+
+func TestStacksFromHooksOutliveTheirProcess(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	r.hook(t, slices.Concat(r.around("work", 0), r.around("tail", 2), r.around("recurse", 4))...)
+	s.do("spin", 1)
+	s.expectRunning()
+	p, resolver := must(target.Open(s.PID)), stacks.NewResolver()
+	defer resolver.Close()
+	process := resolver.Process(p)
+	process.Preload()
+	spinner := slices.DeleteFunc(must(p.Threads()), func(tid int) bool { return tid == s.PID })[0]
+	taken := map[uint64]stacks.Input{}
+	for len(taken) < 30 {
+		_ = p.Stop(spinner, func(s *target.Stopped) error {
+			stack := make([]byte, 16<<10)
+			n, _ := p.ReadMemory(stack, s.Raw.Rsp-128)
+			ranges := []unwind.Range{{Addr: s.Raw.Rsp - 128, Data: stack[:n]}}
+			taken[s.Raw.Rip] = stacks.Input{TID: spinner, Snapshot: unwind.Snapshot{Regs: must(s.Regs()), Ranges: ranges}}
+			return nil
+		})
+		time.Sleep(100 * time.Microsecond)
+	}
+	kill(s.PID)
+	inHooks := 0
+	for _, in := range taken {
+		stack := process.Stack(&in, nil)
+		if stack.Cut != recorder.Complete {
+			t.Fatalf("cut (%v) after %v", stack.Cut, stack.Frames)
+		}
+		if leaf := stack.Frames[0].Symbol; leaf != nil && leaf.Name == "[xtop hook]" {
+			inHooks++
+		}
+	}
+	if inHooks == 0 {
+		t.Error("no stack was taken inside a hook")
 	}
 }

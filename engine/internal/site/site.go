@@ -145,4 +145,6 @@ type Syscall struct {
 	Enter, Exit Point
 	// Number is the call's, or -1 if it is not a constant.
 	Number int
+	// Among has all that it can be, if they are known.
+	Among []int
 }

@@ -41,7 +41,10 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 				g, err = f.graph(l)
 			}
 			if err == nil {
-				s.Number = g.constant(x86.AX, i)
+				s.Among = g.constants(x86.AX, i)
+			}
+			if len(s.Among) == 1 {
+				s.Number = s.Among[0]
 			}
 			if err != nil || s.Number == sysSignalReturn || g.unmapsStack(i) {
 				missed = append(missed, addr)
@@ -51,6 +54,19 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 		}
 	}
 	return found, missed
+}
+
+// LikelySyscall returns the number that the bytes just before a system call instruction load, or -1. Other ways to
+// the instruction may bring other numbers.
+func (f *File) LikelySyscall(addr uint64) int {
+	switch code := string(f.read(addr-7, 7)); {
+	case len(code) < 7:
+	case code[3:6] == "\x31\xc0\xb0": // xor %eax, %eax; mov $N, %al
+		return int(code[6])
+	case code[5:] == "\x00\x00" && (code[2] == 0xb8 || code[:3] == "\x48\xc7\xc0"): // mov $N to %eax or %rax
+		return int(code[3]) | int(code[4])<<8
+	}
+	return -1
 }
 
 // returnsFromSignal looks for rt_sigreturn by its bytes: glibc's unwind entry for it starts inside the nop before.
@@ -64,44 +80,45 @@ func (g *graph) unmapsStack(at int) bool {
 	var numbers []int
 	for i := max(0, at-reach); i < min(g.size, at+reach+1); i++ {
 		if g.insts[i].IsSyscall() {
-			numbers = append(numbers, g.constant(x86.AX, i))
+			numbers = append(numbers, g.constants(x86.AX, i)...)
 		}
 	}
 	return slices.Equal(numbers, []int{sysUnmap, sysExit})
 }
 
-// constant returns the value of a register on every way to instruction i, or -1 if there is no single one.
-func (g *graph) constant(r x86.Reg, i int) int {
+// constants returns the values that a register has on the ways to instruction i, or nil if any is not known.
+func (g *graph) constants(r x86.Reg, i int) (values []int) {
 	const maxVisits = 256
 	type place struct {
 		r x86.Reg
 		i int
 	}
-	value := -1
 	seen := map[place]bool{{r, i}: true}
 	for work := []place{{r, i}}; len(work) > 0; work = work[1:] {
 		at := work[0]
 		if g.nodes[at.i].open || len(seen) > maxVisits {
-			return -1
+			return nil
 		}
 		for _, from := range g.nodes[at.i].from {
 			in, next := &g.insts[from], place{at.r, from}
 			if to, v, ok := in.Constant(); ok && to == at.r {
-				if v < 0 || value >= 0 && int64(value) != v {
-					return -1
+				if v < 0 {
+					return nil
 				}
-				value = int(v)
+				if !slices.Contains(values, int(v)) {
+					values = append(values, int(v))
+				}
 				continue
 			}
 			if to, source, ok := in.Copy(); ok && to == at.r {
 				next.r = source
 			} else if !in.Keeps(at.r) {
-				return -1
+				return nil
 			}
 			if !seen[next] {
 				seen[next], work = true, append(work, next)
 			}
 		}
 	}
-	return value
+	return values
 }

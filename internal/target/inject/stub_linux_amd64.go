@@ -2,10 +2,12 @@ package inject
 
 import (
 	"bytes"
+	"debug/elf"
 	_ "embed"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -112,7 +114,7 @@ func (prog *program) placeStub(tid int, stub []byte, modules []*module) (uint64,
 	code := make([]byte, size)
 	copy(code, stub)
 	for _, m := range modules {
-		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= pageSize {
+		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= pageSize && m.file != nil {
 			continue
 		}
 		addr := m.mapping.End - size
@@ -133,7 +135,35 @@ func (prog *program) placeStub(tid int, stub []byte, modules []*module) (uint64,
 			return addr, nil
 		}
 	}
+	if len(modules) > 0 && modules[0].mapping.Path == "[vdso]" && prog.replaceSections(modules[0], code) {
+		return modules[0].mapping.End - size, nil
+	}
 	return 0, unsupported(prog.process, "it has no spare room beside its code")
+}
+
+// replaceSections is the last resort, for a static program whose code ends with its page, on a kernel whose vDSO does
+// too. The stub takes the place of the vDSO's section headers, which no running program reads.
+func (prog *program) replaceSections(vdso *module, code []byte) bool {
+	var header elf.Header64
+	start, end := vdso.mapping.Start, vdso.mapping.End
+	image, at := prog.read(start, int(end-start)), end-start-uint64(len(code))
+	if _, err := binary.Decode(image, binary.LittleEndian, &header); err != nil || uint64(len(image)) != end-start || start+at < vdso.codeEnd {
+		return false
+	}
+	sectionsEnd := header.Shoff + uint64(header.Shnum)*uint64(header.Shentsize)
+	if sectionsEnd <= at || sectionsEnd > end-start || len(bytes.Trim(image[sectionsEnd:], "\x00")) > 0 {
+		return false // something else is in the way
+	}
+	header.Shoff, header.Shnum, header.Shstrndx = 0, 0, 0
+	copy(image, encode(header))
+	copy(image[at:], code)
+	memory, err := os.OpenFile(prog.process.Path("mem"), os.O_WRONLY, 0)
+	if err != nil {
+		return false
+	}
+	defer memory.Close()
+	_, err = memory.WriteAt(image, int64(start)) // in one call, which the death of xtop does not divide
+	return err == nil
 }
 
 // isMixOf reports whether each byte of found is a's or b's: an xtop may have been killed while it wrote.
