@@ -109,7 +109,8 @@ func TestFuncOnGoroutines(t *testing.T) {
 
 func TestSlowCallsHavePythonStacks(t *testing.T) {
 	s := newShell(t)
-	s.ok("record", "-o", "r.xtop", "--func", "libc:usleep", "--", testenv.Tool(t, "python3"), testenv.Path(t, "testdata/funcs/naps.py"))
+	s.ok("record", "-o", "r.xtop", "--func", "libc:usleep", "--",
+		"sh", "-c", `sleep 0.3; exec "$@"`, "sh", testenv.Tool(t, "python3"), testenv.Path(t, "testdata/funcs/naps.py"))
 	stack := s.slowestStack(s.timed("r.xtop")["usleep"])
 	if s.contains(stack, "<module>;work;slow;"); !strings.HasPrefix(stack, "_start;") || !strings.HasSuffix(stack, ";usleep") {
 		t.Errorf("the stack is %s", stack)

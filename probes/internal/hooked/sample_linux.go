@@ -39,13 +39,14 @@ type Sampler struct {
 	AtReturn bool
 
 	layouts map[*target.Process]python.Layout
+	behind  bool // a process has become Python since the program was last told
 	frames  []python.RawFrame
 }
 
 // Prepare reads what the stacks of the job's processes will need, and tells the program of their interpreters.
 func (s *Sampler) Prepare() {
 	interpreters, old := s.Instance.Map("interpreters"), s.layouts
-	s.layouts = map[*target.Process]python.Layout{}
+	s.layouts, s.behind = map[*target.Process]python.Layout{}, false
 	for _, member := range s.Collector.Job.Processes() {
 		var layout python.Layout
 		if p := s.Collector.Prepare(member.PID); p.IsPython() {
@@ -85,6 +86,9 @@ func (s *Sampler) Read(take func(*Sample)) {
 		}
 		take(s.resolve(&h, raw))
 	})
+	if s.behind {
+		s.Prepare()
+	}
 }
 
 func (s *Sampler) resolve(h *head, raw engine.Sample) *Sample {
@@ -110,6 +114,7 @@ func (s *Sampler) resolve(h *head, raw engine.Sample) *Sample {
 	missed := false
 	if p.IsPython() {
 		interpreter := p.Stacks.Python()
+		s.behind = s.behind || interpreter.Layout() != s.layouts[p.Target]
 		if missed = interpreter.Layout().CodeType != h.CodeType; !missed {
 			body := raw.Data[binary.Size(h):]
 			s.frames = append(s.frames[:0], make([]python.RawFrame, len(body)/binary.Size(python.RawFrame{}))...)
