@@ -11,10 +11,10 @@ import (
 
 // attachTimes hooks the entry and return of a function that one thread of a new process calls without pause.
 func (c *comparison) attachTimes() error {
-	fmt.Println("\n| Waiting threads | Load, verify, attach and hook, ms | Running thread held | Waiting threads held |\n|---|---|---|---|")
+	fmt.Println("| Waiting threads | Load, verify, attach and hook, ms | Running thread held | Waiting threads held |\n|---|---|---|---|")
 	for _, idle := range []int{1, 100, 500} {
 		var times [3][]float64
-		for range 3 * c.rounds {
+		for range (c.rounds + 1) / 2 {
 			taken, err := c.attachOnce(idle)
 			if err != nil {
 				return err

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 
 	"xtop/internal/bench/measure"
 )
@@ -40,24 +39,14 @@ func (c *comparison) funcCosts(given, dir string) error {
 	defer peer.Kill()
 
 	fmt.Println("| Threads | --func, all timed | Counted, a sample timed | bpftrace | Ratio, all timed |\n|---|---|---|---|---|")
-	made := 0
-	for threads := 1; threads <= 2; threads++ {
-		var costs [4][]float64
-		for range c.rounds {
-			for i, calls := range []int{ownCalls, ownCalls, ownCalls, peerCalls} {
-				answer, err := targets[i].Ask(fmt.Sprint("call ", threads, " ", calls))
-				if err != nil {
-					return err
-				}
-				cost, _ := strconv.ParseFloat(answer, 64)
-				costs[i] = append(costs[i], cost)
-			}
-			made += threads * ownCalls
-		}
-		added := func(i int) float64 { return measure.Median(costs[i]) - measure.Median(costs[0]) }
-		fmt.Printf("| %d | %.0f | %.0f | %.0f | 1/%.1f |\n", threads, added(1), added(2), added(3), added(3)/added(1))
+	added, err := c.addedCosts(targets[:])
+	if err != nil {
+		return err
 	}
-	return checkCounts(xtop, recorders, made)
+	for i, cost := range added {
+		fmt.Printf("| %d | %.0f | %.0f | %.0f | 1/%.1f |\n", i+1, cost[0], cost[1], cost[2], cost[2]/cost[0])
+	}
+	return checkCounts(xtop, recorders, c.batches()*ownCalls)
 }
 
 func checkCounts(xtop measure.Xtop, recorders []*measure.Recorder, made int) error {

@@ -25,7 +25,7 @@ var probes = []probe{
 		"uprobe:FUNCTION { @start[tid] = nsecs } uretprobe:FUNCTION { @h = hist(nsecs - @start[tid]) } END { clear(@start) }"},
 }
 
-const ownCalls, peerCalls = 1_000_000, 50_000
+const ownCalls, peerCalls = 200_000, 10_000
 
 // hitCosts takes turns between an unhooked target, one under the engine and one under bpftrace.
 func (c *comparison) hitCosts() error {
@@ -57,24 +57,14 @@ func (c *comparison) hitCost(p probe) (err error) {
 	}
 	defer peer.Kill()
 
-	var made uint64
-	for threads := 1; threads <= 2; threads++ {
-		var costs [3][]float64
-		for range c.rounds {
-			for i, calls := range []int{ownCalls, ownCalls, peerCalls} {
-				answer, err := targets[i].Ask(fmt.Sprint("call ", threads, " ", calls))
-				if err != nil {
-					return err
-				}
-				cost, _ := strconv.ParseFloat(answer, 64)
-				costs[i] = append(costs[i], cost)
-			}
-			made += uint64(threads)
-		}
-		bare := measure.Median(costs[0])
-		ours, theirs := measure.Median(costs[1])-bare, measure.Median(costs[2])-bare
-		fmt.Printf("| %s | %d | %.1f | %.0f | 1/%.1f |\n", p.name, threads, ours, theirs, theirs/ours)
+	added, err := c.addedCosts(targets[:])
+	if err != nil {
+		return err
 	}
+	for i, cost := range added {
+		fmt.Printf("| %s | %d | %.1f | %.0f | 1/%.1f |\n", p.name, i+1, cost[0], cost[1], cost[1]/cost[0])
+	}
+	made := uint64(c.batches())
 	var counted uint64
 	for _, values := range instance.Map("counts").All() {
 		for _, n := range values.Sum() {
@@ -86,6 +76,37 @@ func (c *comparison) hitCost(p probe) (err error) {
 	}
 	return nil
 }
+
+// addedCosts returns, for one thread and for two, the median of what a call costs each target more than it does the
+// first. The last is the peer's. All take turns, so that drift in the machine's speed cancels.
+func (c *comparison) addedCosts(targets []*measure.Program) (added [2][]float64, _ error) {
+	costs := map[[2]int][]float64{}
+	for range c.rounds {
+		for threads := range added {
+			for i, target := range targets {
+				calls := ownCalls
+				if i == len(targets)-1 {
+					calls = peerCalls
+				}
+				answer, err := target.Ask(fmt.Sprint("call ", threads+1, " ", calls))
+				if err != nil {
+					return added, err
+				}
+				cost, _ := strconv.ParseFloat(answer, 64)
+				costs[[2]int{threads, i}] = append(costs[[2]int{threads, i}], cost)
+			}
+		}
+	}
+	for threads := range added {
+		for i := 1; i < len(targets); i++ {
+			added[threads] = append(added[threads], measure.Median(costs[[2]int{threads, i}])-measure.Median(costs[[2]int{threads, 0}]))
+		}
+	}
+	return added, nil
+}
+
+// batches is how many times addedCosts has a thread of each target make its calls.
+func (c *comparison) batches() int { return (1 + 2) * c.rounds }
 
 func (c *comparison) startPeer(p probe, pid int) (*measure.Program, error) {
 	// A timer fires only once every probe is attached.

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"xtop/engine"
 )
@@ -24,22 +25,34 @@ type comparison struct {
 func main() {
 	runtime.LockOSThread() // the targets die with the thread that started them
 	c := new(comparison)
-	flag.IntVar(&c.rounds, "rounds", 7, "how often each figure is taken")
-	funcs := flag.Bool("func", false, "measure xtop record --func instead")
-	xtop := flag.String("xtop", "", "the binary for -func (default: build one)")
+	flag.IntVar(&c.rounds, "rounds", 41, "how often each figure is taken")
+	parts := flag.String("parts", "hits,func,attach", "which tables to print")
+	xtop := flag.String("xtop", "", "the binary for func (default: build one)")
 	flag.Parse()
 	dir, err := os.MkdirTemp("", "xtop-bench")
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err = c.build(dir); err == nil && *funcs {
-		err = c.funcCosts(*xtop, dir)
-	} else if err == nil {
-		err = errors.Join(c.hitCosts(), c.attachTimes())
-	}
-	if err = errors.Join(err, os.RemoveAll(dir)); err != nil {
+	if err = errors.Join(c.run(*parts, *xtop, dir), os.RemoveAll(dir)); err != nil {
 		log.Fatal(err)
 	}
+}
+
+func (c *comparison) run(parts, xtop, dir string) error {
+	tables := map[string]func() error{"hits": c.hitCosts, "func": func() error { return c.funcCosts(xtop, dir) }, "attach": c.attachTimes}
+	if err := c.build(dir); err != nil {
+		return err
+	}
+	for part := range strings.SplitSeq(parts, ",") {
+		if tables[part] == nil {
+			return fmt.Errorf("there is no part %q: choose from hits, func and attach", part)
+		}
+		if err := tables[part](); err != nil {
+			return fmt.Errorf("%s: %w", part, err)
+		}
+		fmt.Println()
+	}
+	return nil
 }
 
 func (c *comparison) build(dir string) (err error) {
