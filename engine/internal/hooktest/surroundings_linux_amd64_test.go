@@ -99,6 +99,7 @@ func TestTransfersAreNotCutShort(t *testing.T) {
 	if places := link.Places(); len(places) != 1 || !errors.Is(places[0].Err, target.ErrInTransfer) {
 		t.Errorf("got %v, want the transfer as the reason", places)
 	}
+	must(unix.FcntlInt(pipe.Fd(), unix.F_SETPIPE_SZ, 1<<20)) // a writer that runs on between two waits looks like any other
 	if n := must(io.Copy(io.Discard, pipe)); s.Line(t) != "1048576" || n != 1<<20 {
 		t.Errorf("the write was cut short at %d bytes", n)
 	}
