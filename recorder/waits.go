@@ -91,10 +91,18 @@ type AmountKind uint8
 
 // The kinds of amount.
 const (
-	AmountAllocated AmountKind = iota // bytes
-	AmountFreed                       // bytes, under the stack and thread that allocated them
-	AmountFaults                      // page faults
-	AmountHits                        // of a watched variable
+	AmountAllocated       AmountKind = iota // bytes
+	AmountFreed                             // bytes, under the stack and thread that allocated them
+	AmountFaults                            // page faults
+	AmountHits                              // of a watched variable
+	AmountDeviceAllocated                   // bytes of a GPU's memory
+	AmountDeviceFreed
+)
+
+// MemoryProbe is the probe that samples allocations. Its status has the detail WithDeviceMemory once it sees a GPU's.
+const (
+	MemoryProbe      = "memory"
+	WithDeviceMemory = "host and GPU"
 )
 
 // An Amount charges something other than time to a stack.

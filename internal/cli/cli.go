@@ -115,9 +115,9 @@ func newRoot() *cobra.Command {
 var (
 	laterCommands = []string{"diff", "causal"}
 	laterFlags    = []string{"watch"}
-	laterProbes   = []string{"syscalls", "faults", "io", "net", "nccl", "tls", "memory"}
+	laterProbes   = []string{"nccl", "tls"}
 	laterViews    = []string{"causal", "spans", "findings"}
-	laterWeights  = []string{"alloc", "watch"}
+	laterWeights  = []string{"watch"}
 )
 
 func notInThisVersion(what string) error { return usagef("%s is not in this version", what) }

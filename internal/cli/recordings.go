@@ -46,7 +46,10 @@ func reportCommand() *cobra.Command {
 }
 
 // weights are the values of --weight.
-var weights = map[string]query.Weight{"cpu": query.CPU, "gpu": query.GPU, "offcpu": query.OffCPU, "wall": query.Wall}
+var weights = map[string]query.Weight{
+	"cpu": query.CPU, "gpu": query.GPU, "offcpu": query.OffCPU, "wall": query.Wall, "faults": query.Faults,
+	"alloc": query.Allocated, "live": query.Live, "gpu-alloc": query.DeviceAllocated, "gpu-live": query.DeviceLive,
+}
 
 func exportCommand() *cobra.Command {
 	var filters filterFlags

@@ -9,6 +9,7 @@ import (
 	"xtop/internal/target"
 	"xtop/probes/cpu"
 	"xtop/probes/pauses"
+	"xtop/recorder"
 )
 
 // The probes that other code refers to, as --probes names them.
@@ -59,6 +60,7 @@ var collectors = []collector{
 	programCollector,
 	offCPUCollector,
 	schedCollector,
+	memoryCollector,
 }
 
 // Probes lists the name of every probe, in the order in which they are shown.
@@ -120,7 +122,8 @@ var cpuCollector = collector{
 
 // Python's frames are parts of other probes' stacks, and the cpu probe reports on them.
 var pythonCollector = collector{
-	name: ProbePython,
+	name:     ProbePython,
+	askedFor: func(o Options) bool { return slices.Contains(o.Probes, recorder.MemoryProbe) },
 	run: func(ctx context.Context, r run) error {
 		return pauses.Run(ctx, pauses.Config{Job: r.job, Stacks: r.stacks, Sink: r.sink, Hz: r.options.Hz})
 	},

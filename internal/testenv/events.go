@@ -26,6 +26,8 @@ func (s *Events) Emit(e recorder.Event) {
 		e.Parts, e.Marks, e.Attributes = slices.Clone(e.Parts), slices.Clone(e.Marks), slices.Clone(e.Attributes)
 	case *recorder.Wait:
 		e.Stack.Frames = slices.Clone(e.Stack.Frames)
+	case *recorder.Amount:
+		e.Stack.Frames = slices.Clone(e.Stack.Frames)
 	case *recorder.Launch:
 		e.Stack.Frames = slices.Clone(e.Stack.Frames)
 	}

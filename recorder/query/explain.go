@@ -102,8 +102,34 @@ func (s *Session) WhyEmpty(f Filter, w Weight) string {
 		return s.WhyNoLaunches(f)
 	case w.HasWaits():
 		return s.WhyNoWaits(f)
+	case w.IsBytes() && len(s.Overview().Amounts(recorder.MemoryProbe)) == 0:
+		if why := s.Overview().whyProbeIsSilent(recorder.MemoryProbe); why != "" && !s.Overview().isOff(recorder.MemoryProbe) {
+			return "No allocations: " + why
+		}
+		return "No allocations: record with --probes memory."
 	}
 	return "No " + w.String() + " recorded in this range."
+}
+
+func (o Overview) isOff(probe string) bool {
+	return slices.ContainsFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == probe && p.State == recorder.ProbeOff })
+}
+
+// Amounts returns the weights, other than time, for which one of those probes has taken stacks.
+func (o Overview) Amounts(probes ...string) (weights []Weight) {
+	for _, probe := range probes {
+		i := slices.IndexFunc(o.Probes, func(p recorder.ProbeStatus) bool { return p.Name == probe })
+		switch {
+		case i < 0 || o.Blind(probe) || o.Probes[i].State == recorder.ProbeWaiting:
+		case probe == "faults" && o.Probes[i].State == recorder.ProbeOK: // otherwise it has only counts
+			weights = append(weights, Faults)
+		case probe == recorder.MemoryProbe && o.Probes[i].Detail == recorder.WithDeviceMemory:
+			weights = append(weights, Allocated, Live, DeviceAllocated, DeviceLive)
+		case probe == recorder.MemoryProbe:
+			weights = append(weights, Allocated, Live)
+		}
+	}
+	return weights
 }
 
 // WhyNoLaunches explains an empty table of launches.

@@ -14,21 +14,25 @@ type Weight int
 
 // The weights of a profile.
 const (
-	CPU       Weight = iota // samples
-	GPU                     // nanoseconds on a GPU
-	OffCPU                  // nanoseconds for which threads were blocked or waited for a core
-	Wall                    // nanoseconds on and off the CPU
-	Allocated               // bytes
-	Live                    // bytes allocated in the range and not freed in it
-	Faults                  // page faults
-	Hits                    // of a watched variable
+	CPU             Weight = iota // samples
+	GPU                           // nanoseconds on a GPU
+	OffCPU                        // nanoseconds for which threads were blocked or waited for a core
+	Wall                          // nanoseconds on and off the CPU
+	Allocated                     // bytes
+	Live                          // bytes allocated in the range and not freed in it
+	Faults                        // page faults
+	Hits                          // of a watched variable
+	DeviceAllocated               // bytes of GPU memory
+	DeviceLive
 )
 
 // IsTime reports whether the weight's unit is nanoseconds.
 func (w Weight) IsTime() bool { return w == GPU || w.HasWaits() }
 
 // IsBytes reports whether the weight's unit is bytes.
-func (w Weight) IsBytes() bool { return w == Allocated || w == Live }
+func (w Weight) IsBytes() bool {
+	return w == Allocated || w == Live || w == DeviceAllocated || w == DeviceLive
+}
 
 // HasWaits reports whether the weight includes time off the CPU.
 func (w Weight) HasWaits() bool { return w == OffCPU || w == Wall }
@@ -37,6 +41,7 @@ func (w Weight) HasWaits() bool { return w == OffCPU || w == Wall }
 func (w Weight) String() string {
 	return [...]string{
 		"CPU time", "GPU time", "off-CPU time", "wall time", "allocated memory", "live memory", "page faults", "hits",
+		"allocated GPU memory", "live GPU memory",
 	}[w]
 }
 
@@ -77,10 +82,12 @@ func (b *builder) charge(branch uint32, weight int64) {
 
 // amountSigns says how the kinds of amount count in each weight.
 var amountSigns = map[Weight]map[recorder.AmountKind]int64{
-	Allocated: {recorder.AmountAllocated: 1},
-	Live:      {recorder.AmountAllocated: 1, recorder.AmountFreed: -1},
-	Faults:    {recorder.AmountFaults: 1},
-	Hits:      {recorder.AmountHits: 1},
+	Allocated:       {recorder.AmountAllocated: 1},
+	Live:            {recorder.AmountAllocated: 1, recorder.AmountFreed: -1},
+	DeviceAllocated: {recorder.AmountDeviceAllocated: 1},
+	DeviceLive:      {recorder.AmountDeviceAllocated: 1, recorder.AmountDeviceFreed: -1},
+	Faults:          {recorder.AmountFaults: 1},
+	Hits:            {recorder.AmountHits: 1},
 }
 
 func (b *builder) addAmounts(s *Session, f Filter) {

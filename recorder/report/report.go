@@ -39,7 +39,7 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 func Views() []string {
 	return []string{
 		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads", "spans",
-		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "output",
+		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "output",
 	}
 }
 
@@ -93,6 +93,8 @@ func build(s *query.Session, o Options) view {
 		return newWaits(s, o.Filter)
 	case "spans":
 		return newSpans(s, o.Filter)
+	case "memory":
+		return newMemory(s, o.Filter)
 	case "threads":
 		return newThreads(s, o.Filter)
 	case "warps":

@@ -67,19 +67,35 @@ func newWaits(s *query.Session, f query.Filter) waits {
 
 func newWaitRow(reason string, path []*query.Node, marker *query.Node) waitRow {
 	row := waitRow{Reason: reason, Total: time.Duration(marker.Total), By: map[string]time.Duration{}}
-	for _, n := range path {
-		if row.Frames = append(row.Frames, n.Name); isTelling(n) {
-			row.calls = append(row.calls, n.Name)
-		}
-	}
-	if len(row.calls) == 0 {
-		row.calls = row.Frames
-	}
+	row.Frames, row.calls = namesOf(path)
 	for _, actor := range marker.Children {
 		_, name, _ := strings.Cut(strings.TrimSuffix(actor.Name, "]"), " by ")
 		row.By[name] = time.Duration(actor.Total)
 	}
 	return row
+}
+
+// namesOf returns the names of all the frames of a path, and of those that tell a reader most.
+func namesOf(path []*query.Node) (frames, calls []string) {
+	for _, n := range path {
+		if frames = append(frames, n.Name); isTelling(n) {
+			calls = append(calls, n.Name)
+		}
+	}
+	if len(calls) == 0 {
+		return frames, frames
+	}
+	return frames, calls
+}
+
+// where gives the innermost calls, leaf first.
+func where(calls []string) string {
+	calls = slices.Clone(calls[max(0, len(calls)-4):])
+	for i := range calls {
+		calls[i] = shortName(calls[i])
+	}
+	slices.Reverse(calls)
+	return strings.Join(calls, " < ")
 }
 
 // isTelling leaves out the kernel, code without names, and the C library's inner functions.
@@ -97,18 +113,13 @@ func (v waits) writeRows(w io.Writer, limit int) {
 	}
 	out := table{text: 2, header: []string{"OFF THE CPU", "MOSTLY BY", "SHARE", "TIME", "WHERE"}}
 	for _, r := range v.Rows {
-		calls := slices.Clone(r.calls[max(0, len(r.calls)-4):])
-		for i := range calls {
-			calls[i] = shortName(calls[i])
-		}
 		by := ""
 		for name, d := range r.By {
 			if 2*d > r.Total {
 				by = name
 			}
 		}
-		slices.Reverse(calls)
-		out.add(r.Reason, by, format.Percent(int64(r.Total), int64(v.Total)), estimate(format.Duration(r.Total), v.Estimated), strings.Join(calls, " < "))
+		out.add(r.Reason, by, format.Percent(int64(r.Total), int64(v.Total)), estimate(format.Duration(r.Total), v.Estimated), where(r.calls))
 	}
 	out.writeFirst(w, limit, "waits")
 	if v.IdleThreads > 0 {

@@ -58,6 +58,7 @@ func NextWeight(w query.Weight, o query.Overview) (query.Weight, bool) {
 	if o.HasWaits() {
 		weights = append(weights, query.OffCPU, query.Wall)
 	}
+	weights = append(weights, o.Amounts(recorder.MemoryProbe, "faults")...)
 	if next := weights[(slices.Index(weights, w)+1)%len(weights)]; next != w {
 		return next, true
 	}
