@@ -100,7 +100,7 @@ var groups = []Group{
 		{FindSelected, []string{"#"}, lists, "search for the selection"},
 	}},
 	{"Shape", []Binding{
-		{Weight, []string{"v"}, stacks, "CPU, GPU, off-CPU or wall time"},
+		{Weight, []string{"v"}, stacks, "CPU, GPU, waits, memory, faults"},
 		{Idle, []string{"u"}, stacks, "show or hide idle threads"},
 		{Invert, []string{"i"}, Flame, "invert stacks"},
 		{Hide, []string{"x"}, stacks, "hide the selected function"},
