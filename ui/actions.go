@@ -103,6 +103,14 @@ func (m *model) do(action keys.Action) tea.Cmd {
 		return m.openWarps(fn.Name)
 	case m.tab.loaded && m.tab.Do(action):
 		m.touched = true
+	case action == keys.Diff && m.config.Baseline != nil:
+		if m.request.Against == "" {
+			m.request.Against = m.config.Baseline.Name
+		} else {
+			m.request.Against = ""
+		}
+	case m.request.Time.Untimed && new(m.request.Time).Do(action):
+		m.say("This file does not say when its samples were taken.")
 	case m.request.Time.Do(action):
 		m.timeMoved()
 	case m.doTabs(action), m.doShape(action), m.doScreen(action):
@@ -231,6 +239,9 @@ func (m *model) doScreen(action keys.Action) bool {
 		m.typed()
 	case keys.Command:
 		m.prompt = &prompt.Prompt{Prefix: commandPrefix}
+	case keys.Export:
+		m.prompt = &prompt.Prompt{Prefix: commandPrefix}
+		m.prompt.Insert("export ")
 	case keys.Help:
 		m.help = &table.Page{}
 	case keys.FoldHeader:

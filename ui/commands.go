@@ -14,6 +14,7 @@ import (
 	"xtop/internal/format"
 	"xtop/internal/session/command"
 	"xtop/recorder"
+	"xtop/recorder/convert"
 	"xtop/recorder/query"
 	"xtop/ui/internal/help"
 	"xtop/ui/internal/keys"
@@ -41,6 +42,7 @@ var typedCommands = []typedCommand{
 	{"theme", "light", "a theme, or a theme file", needed(func(m *model, name string) error { return m.SetTheme(expandHome(name)) })},
 	{"detail", "full", "GPU detail: auto or full", (*model).runDetail},
 	{"save", "FILE", "save the session so far", func(m *model, file string) (tea.Cmd, error) { return m.save(expandHome(file)), nil }},
+	{"export", "svg [FILE]", "write the view in a format", (*model).runExport},
 	{"record", "FILE", "start recording", func(m *model, file string) (tea.Cmd, error) { return m.record(expandHome(file)), nil }},
 	{"quit", "", "quit and detach", func(m *model, _ string) (tea.Cmd, error) { return m.doSession(keys.Quit), nil }},
 }
@@ -62,6 +64,9 @@ func commandsFrom(line string) []typedCommand {
 // commandHint lists the commands that line could become, or explains the only one.
 func commandHint(line string) string {
 	found := commandsFrom(line)
+	if len(found) == 1 && found[0].name == "export" {
+		return strings.Join(convert.FormatNames(), " ") + ", then a file if you like"
+	}
 	if len(found) == 1 {
 		return found[0].name + " " + found[0].usage + "   " + found[0].help
 	}

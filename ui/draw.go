@@ -51,7 +51,7 @@ func (m *model) headerHeight() int {
 
 func (m *model) scrubberHeight() int {
 	switch {
-	case m.request.Time.Following():
+	case m.request.Time.Following(), m.request.Time.Untimed:
 		return 0
 	case m.height >= 32:
 		return 3
@@ -236,6 +236,9 @@ func (m *model) hints() []keys.Hint {
 	hints := m.tab.Hints()
 	if fn, ok := m.selection(); ok && m.tab.scope != keys.Calls {
 		hints = append(hints, view.TimeHint(m.snap, fn)...)
+	}
+	if m.request.Time.Untimed {
+		return append(hints, keys.Hint{Action: keys.Export, Text: "export"})
 	}
 	pause, record := keys.Hint{Action: keys.Pause, Text: "pause"}, keys.Hint{Action: keys.Record, Text: "record"}
 	if !m.request.Time.Playing {

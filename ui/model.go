@@ -117,6 +117,10 @@ func newModel(config Config, s *settings.Settings) *model {
 	if f.From != 0 || f.To != 0 {
 		m.request.Time.Select(cmp.Or(f.From, o.Start), cmp.Or(f.To, o.End))
 	}
+	m.request.Time.Untimed, m.request.Weight = o.Import.Untimed, config.Weight
+	if m.loader.Other = config.Baseline; config.Baseline != nil {
+		m.request.Against = config.Baseline.Name
+	}
 	if !o.Live && o.Samples == 0 && o.Launches > 0 {
 		m.request.Weight = query.GPU
 	}
@@ -152,6 +156,8 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 		changed = false
 	case done:
 		cmd = m.finish(msg)
+	case exported:
+		cmd = m.finishExport(msg)
 	case tea.ResumeMsg:
 		cmd = m.resume()
 	case tea.KeyPressMsg:

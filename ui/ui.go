@@ -8,6 +8,7 @@ import (
 
 	"xtop/internal/session/command"
 	"xtop/recorder/query"
+	"xtop/ui/internal/data"
 	"xtop/ui/internal/settings"
 )
 
@@ -23,6 +24,10 @@ type Config struct {
 	GPUs    []int // the GPUs to show, by index; nil for the job's own
 	GPUFull bool  // every kernel is being timed
 
+	Weight query.Weight // the first
+	// Baseline, if set, is another run that stacks are compared with.
+	Baseline *Baseline
+
 	// Started says that xtop started the target, so that quitting asks what should become of it.
 	Started bool
 	// Log returns the last lines of a started target's output.
@@ -31,6 +36,9 @@ type Config struct {
 	Theme, Color string // empty or "auto" leaves the choice to the settings file and the terminal
 	ASCII        bool
 }
+
+// A Baseline is the first run of a diff.
+type Baseline = data.Baseline
 
 // A Result says how the user left the screen.
 type Result struct {

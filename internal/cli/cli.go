@@ -107,13 +107,13 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(flagError)
 	root.AddGroup(&cobra.Group{ID: groupLive, Title: "Running processes:"}, &cobra.Group{ID: groupRecordings, Title: "Recordings:"})
 	addLiveCommands(root)
-	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), bpfCommand(), versionCommand(), completionCommand())
+	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), diffCommand(), bpfCommand(), versionCommand(), completionCommand())
 	return root
 }
 
 // Names that scripts written for a fuller xtop may use.
 var (
-	laterCommands = []string{"diff", "causal"}
+	laterCommands = []string{"causal"}
 	laterFlags    = []string{"watch"}
 	laterProbes   = []string{"nccl", "tls"}
 	laterViews    = []string{"causal", "spans", "findings"}

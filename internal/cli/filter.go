@@ -13,6 +13,7 @@ import (
 
 	"xtop/internal/fault"
 	"xtop/internal/format"
+	"xtop/recorder/convert"
 	"xtop/recorder/query"
 )
 
@@ -20,6 +21,7 @@ import (
 type filterFlags struct {
 	query.Filter
 	from, to time.Duration
+	reading  convert.OpenOptions
 }
 
 func (f *filterFlags) addTo(cmd *cobra.Command) {
@@ -31,6 +33,8 @@ func (f *filterFlags) addTo(cmd *cobra.Command) {
 	flags.Var(list(&f.Ranks, between(0, math.MaxInt32)), "rank", "only these ranks, with their workers")
 	flags.Var(list(&f.TIDs, between(1, math.MaxInt32)), "tid", "only these threads")
 	gpuFlag(cmd, &f.GPUs)
+	flags.StringVar(&f.reading.Measure, "measure", "", "the `NAME` of the sample type or event to read from another tool's file")
+	flags.BoolVar(&f.reading.SkipBadLines, "skip-bad-lines", false, "leave out the lines of another tool's file that cannot be read")
 }
 
 func gpuFlag(cmd *cobra.Command, into *[]int) {
@@ -42,7 +46,7 @@ func (f *filterFlags) open(paths []string) (*query.Session, query.Filter, error)
 	if f.to != 0 && f.to <= f.from {
 		return nil, query.Filter{}, usagef("--to must come after --from")
 	}
-	s, err := query.Open(paths...)
+	s, err := convert.Open(f.reading, paths...)
 	if err != nil {
 		return nil, query.Filter{}, err
 	}
@@ -56,6 +60,9 @@ func (f *filterFlags) open(paths []string) (*query.Session, query.Filter, error)
 
 func (f *filterFlags) resolve(o query.Overview) (query.Filter, error) {
 	filter := f.Filter
+	if o.Import.Untimed && f.from+f.to > 0 {
+		return filter, fault.New("Leave out the range", "this %s file does not say when its samples were taken", o.Import.Format)
+	}
 	if f.from > 0 {
 		if f.from >= o.Duration() {
 			return filter, fault.New("Give an earlier --from", "the recording is only %s long", format.Duration(o.Duration()))

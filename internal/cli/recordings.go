@@ -104,6 +104,11 @@ func warnOfGaps(w io.Writer, s *query.Session) {
 	for _, gap := range o.Gaps() {
 		say(w, "%s", gap)
 	}
+	for _, n := range o.Notices {
+		if n.Probe == convert.ImportProbe {
+			say(w, "%s", n.Text)
+		}
+	}
 	if o.Lost > 0 {
 		say(w, "%s lost in recording; xtop report --view summary says why.", format.Plural(o.Lost, "event"))
 	}

@@ -68,7 +68,9 @@ func (s shell) query(file string, ask func(*query.Session)) {
 
 func (s shell) samplesOf(file, pid string, from recorder.Time) (samples int64) {
 	n, _ := strconv.Atoi(pid)
-	s.query(file, func(r *query.Session) { samples = r.Profile(query.Filter{PIDs: []int{n}, From: from}, query.CPU).Complete })
+	s.query(file, func(r *query.Session) {
+		samples = r.Profile(query.Filter{PIDs: []int{n}, From: from}, query.CPU).Complete
+	})
 	return samples
 }
 

@@ -151,8 +151,8 @@ func (p *profile) times() (start, length int64) {
 	if !o.Wall.IsZero() {
 		start = o.Wall.Add(from.Sub(o.Start)).UnixNano()
 	}
-	if length = int64(to - from); length == 1 && o.Import.Untimed {
-		length = 0
+	if o.Lasted() {
+		length = int64(to - from)
 	}
 	return start, length
 }

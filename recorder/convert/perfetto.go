@@ -79,6 +79,7 @@ func writePerfetto(w *bufio.Writer, s *query.Session, f query.Filter) (empty boo
 	for _, c := range p.charts {
 		p.unwind(c, 0)
 	}
+	p.spans(s, f)
 	for _, launch := range warps {
 		p.warps(s.Warps(launch.WarpLaunch), launch.start)
 	}
@@ -247,6 +248,23 @@ func (p *perfetto) launch(host string, e *recorder.Launch) {
 	stream := fmt.Sprintf("%s stream %d", p.gpuName(host, e.GPU), e.Stream)
 	p.slice(p.row(thread.process(), stream), e.Start, e.End, e.Name, run.text(22, e.Kind.String()))
 	p.placeWarps(host, e)
+}
+
+// spans sorts them, so that one inside another lies below it.
+func (p *perfetto) spans(s *query.Session, f query.Filter) {
+	var spans []query.Span
+	s.EachSpan(f, func(span query.Span) { spans = append(spans, span) })
+	slices.SortFunc(spans, func(a, b query.Span) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End)) })
+	for _, span := range spans {
+		more, owner := message{}.text(22, span.Kind.String()), lane{span.Host, span.PID, cmp.Or(span.TID, -1)}
+		for _, a := range span.Attributes {
+			more = more.textArgument(a.Key, a.Value)
+		}
+		for _, part := range span.Parts {
+			more = more.intArgument(string(part.Cause)+" ns", int64(part.Time))
+		}
+		p.slice(p.row(owner, span.Kind.String()+"s"), span.Start, span.End, span.Name, more)
+	}
 }
 
 func (p *perfetto) reading(host string, e *recorder.Reading) {

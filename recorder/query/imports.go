@@ -45,6 +45,9 @@ func (f *file) imported() recorder.Import {
 	}
 }
 
+// Lasted reports whether the session's length is known.
+func (o Overview) Lasted() bool { return !o.Import.Untimed || o.Duration() > 1 }
+
 // placed reports whether the file has a place on the axis of the time of day.
 func (f *file) placed() bool { return !f.begin.Untimed && !f.begin.Undated }
 
@@ -95,6 +98,19 @@ func (p *Profile) IsBytes() bool { return p.Weight.IsBytes() || p.Measure.Unit =
 
 // IsSamples reports whether they are a count of CPU samples.
 func (p *Profile) IsSamples() bool { return p.Weight == CPU && p.Measure.Name == "" }
+
+// Heading is the title of a column of its weights.
+func (p *Profile) Heading() string {
+	switch {
+	case p.IsSamples():
+		return "SAMPLES"
+	case p.IsTime():
+		return "TIME"
+	case p.IsBytes():
+		return "BYTES"
+	}
+	return "COUNT"
+}
 
 // Amount gives one of its weights with its unit.
 func (p *Profile) Amount(weight int64) string {

@@ -26,10 +26,12 @@ type processRow struct {
 	Command []string       `json:"command"`
 	Rank    *int           `json:"rank"`
 	Samples int64          `json:"samples"`
-	CPUTime time.Duration  `json:"cpu_ns"`
+	CPUTime *time.Duration `json:"cpu_ns"`
 	Exit    *time.Duration `json:"exit_ns"`
 	Status  *int           `json:"exit_status"`
 	Threads []threadRow    `json:"threads"` // those with samples
+
+	cpuTime time.Duration
 }
 
 type threadRow struct {
@@ -62,8 +64,11 @@ func newProcesses(s *query.Session, f query.Filter) processes {
 		}
 		row := &view.Rows[rowOf[process]]
 		row.Samples += u.Samples
-		row.CPUTime += u.CPUTime
+		row.cpuTime += u.CPUTime
 		row.Threads = append(row.Threads, threadRow{u.TID, nonZero(threadNames[key{u.Host, u.PID, u.TID}]), u.Samples})
+	}
+	for i, row := range view.Rows { // an imported file may not say what its samples stand for
+		view.Rows[i].CPUTime = optional(row.cpuTime, row.cpuTime > 0 || o.Import.Format == "")
 	}
 	slices.SortStableFunc(view.Rows, func(a, b processRow) int { return cmp.Compare(b.Samples, a.Samples) })
 	if len(view.Rows) == 0 {
@@ -100,7 +105,7 @@ func (p processes) writeText(w io.Writer) {
 			command = *r.Name
 		}
 		out.add(r.Host, strconv.Itoa(r.PID), show(r.PPID, strconv.Itoa), show(r.Rank, strconv.Itoa), format.Count(r.Samples),
-			format.Duration(r.CPUTime), show(r.Exit, format.Clock), show(r.Status, strconv.Itoa), command)
+			show(r.CPUTime, format.Duration), show(r.Exit, format.Clock), show(r.Status, strconv.Itoa), command)
 	}
 	out.write(w)
 }

@@ -63,12 +63,16 @@ func Write(w io.Writer, s *query.Session, o Options) error {
 	if err := CheckView(o.View); err != nil {
 		return err
 	}
-	v, out := build(s, o), bufio.NewWriter(w)
-	if large, ok := v.(warps); ok && o.JSON {
+	return write(w, build(s, o), o.JSON)
+}
+
+func write(w io.Writer, v view, asJSON bool) error {
+	out := bufio.NewWriter(w)
+	if large, ok := v.(warps); ok && asJSON {
 		if err := large.writeJSON(out); err != nil {
 			return err
 		}
-	} else if o.JSON {
+	} else if asJSON {
 		encoder := json.NewEncoder(out)
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(v); err != nil {
@@ -150,7 +154,7 @@ func (d digest) writeText(w io.Writer) {
 		d.top.writeRows(w, digestRows)
 	}
 	if len(d.Paths) > 0 {
-		writePaths(w, d.Paths, d.Samples)
+		writePaths(w, d.Paths, d.top.Total)
 	}
 	if len(d.Waits) > 0 {
 		fmt.Fprintln(w)

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -21,8 +22,9 @@ type summary struct {
 	PID    *int       `json:"pid"`
 	Start  *time.Time `json:"start"`
 	Size   int64      `json:"size_bytes"`
+	Import *imported  `json:"import,omitempty"`
 
-	Duration       time.Duration    `json:"duration_ns"`
+	Duration       *time.Duration   `json:"duration_ns"`
 	Samples        int64            `json:"samples"`
 	CompleteStacks int64            `json:"complete_stacks"`
 	CutStacks      map[string]int64 `json:"cut_stacks"`
@@ -50,6 +52,17 @@ type summary struct {
 
 	only string // the filter, but for its times
 	gaps []string
+}
+
+// imported describes the file of another tool.
+type imported struct {
+	Format  string `json:"format"`
+	Measure string `json:"measure"`
+	Unit    string `json:"unit"`
+	Total   int64  `json:"total"`
+	Timed   bool   `json:"timed"`
+
+	total string
 }
 
 type probe struct {
@@ -84,13 +97,17 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 	from, to := o.Span(f)
 	s := summary{
 		Files: o.Paths, Hosts: append([]string{}, o.Hosts...), Target: nonZero(o.Target), PID: nonZero(o.PID), Size: o.Size,
-		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: to.Sub(from), only: f.Who(), gaps: o.Gaps(),
+		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: optional(to.Sub(from), o.Lasted()), only: f.Who(), gaps: o.Gaps(),
 		Samples: profile.Samples, CompleteStacks: profile.Complete, CutStacks: map[string]int64{},
 		CPUTime:     optional(profile.CPUTime, o.Samples > 0 || !o.Blind("cpu")),
 		LaunchCount: optional(work.Count, o.Launches > 0 || !o.Blind("cuda")), CountExact: work.CountExact, TimedCount: work.Timed, Estimated: work.Estimated,
 		GPUTime: optional(work.RunTotal, work.Timed > 0), ClockSlack: nonZero(o.ClockSlack),
 		Lost: o.Lost, Trimmed: o.Trimmed, Truncated: o.Truncated, Damaged: o.Damaged,
 		Losses: []loss{}, Probes: []probe{}, GPUs: []device{}, Notices: []notice{},
+	}
+	if o.Import.Format != "" {
+		s.Import = &imported{o.Import.Format, cmp.Or(profile.Measure.Name, "samples"), unitOf(profile), profile.Total, !o.Import.Untimed, totalOf(profile)}
+		s.CPUTime, s.LaunchCount = nonZero(profile.CPUTime), optional(work.Count, o.Launches > 0)
 	}
 	meters := session.Meters(query.Filter{From: f.From, To: f.To, Hosts: f.Hosts})
 	s.IPC, s.CacheMisses = meanRatio(meters, recorder.JobIPC), meanRatio(meters, recorder.JobCacheMisses)
@@ -137,14 +154,17 @@ func (s summary) writeText(w io.Writer) {
 	line := func(label, text string, args ...any) {
 		fmt.Fprintf(w, "%-10s"+text+"\n", append([]any{label}, args...)...)
 	}
-	if s.Start != nil {
+	if s.Import != nil {
+		line("imported", "%s", s.importText())
+		line("total", "%s", s.Import.total)
+	} else if s.Start != nil {
 		line("target", "%s", s.targetText())
-		line("recorded", "%s from %s, %s", format.Duration(s.Duration), s.Start.Format("2006-01-02 15:04:05 MST"), format.Bytes(s.Size))
+		line("recorded", "%s from %s, %s", show(s.Duration, format.Duration), s.Start.Format("2006-01-02 15:04:05 MST"), format.Bytes(s.Size))
 	}
 	if s.only != "" {
 		line("only", "%s", s.only)
 	}
-	if s.Samples > 0 {
+	if s.Samples > 0 && s.Import == nil {
 		line("samples", "%s (%s of CPU); %s reach the root", format.Count(s.Samples), show(s.CPUTime, format.Duration), format.Percent(s.CompleteStacks, s.Samples))
 	}
 	for _, cause := range slices.Sorted(maps.Keys(s.CutStacks)) {
@@ -177,6 +197,17 @@ func (s summary) writeText(w io.Writer) {
 	if s.NoSamples != nil {
 		fmt.Fprintln(w, "\n"+*s.NoSamples)
 	}
+}
+
+func (s summary) importText() string {
+	text := s.targetText() + " (" + s.Import.Format + ")"
+	if s.Duration != nil {
+		text += ", " + format.Duration(*s.Duration)
+	}
+	if s.Start != nil {
+		text += " from " + s.Start.Format("2006-01-02 15:04:05 MST")
+	}
+	return text
 }
 
 func (s summary) targetText() string {

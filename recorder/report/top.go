@@ -13,6 +13,11 @@ import (
 type top struct {
 	rows[topRow]
 	Samples int64 `json:"samples"`
+	// The rows of an imported file may weigh something other than samples.
+	Total int64  `json:"total"`
+	Unit  string `json:"unit"`
+
+	profile *query.Profile
 }
 
 type topRow struct {
@@ -31,7 +36,7 @@ var kindNames = map[recorder.FrameKind]string{
 }
 
 func newTop(s *query.Session, f query.Filter, profile *query.Profile) top {
-	t := top{rows: newRows[topRow]("top"), Samples: profile.Samples}
+	t := top{rows: newRows[topRow]("top"), Samples: profile.Samples, Total: profile.Total, Unit: unitOf(profile), profile: profile}
 	for _, r := range profile.Top(query.FlameOptions{}) {
 		t.Rows = append(t.Rows, topRow{
 			Name: r.Name, Self: r.Self, Total: r.Total, Kind: kindNames[r.Kind],
@@ -51,7 +56,8 @@ func (t top) writeRows(w io.Writer, limit int) {
 		fmt.Fprintln(w, t.Note)
 		return
 	}
-	out := table{header: []string{"SELF", "SAMPLES", "TOTAL", "SAMPLES", "FUNCTION"}}
+	amount := t.profile.Heading()
+	out := table{header: []string{"SELF", amount, "TOTAL", amount, "FUNCTION"}}
 	for _, r := range t.Rows {
 		name := r.Name
 		if r.File != nil && r.Line != nil {
@@ -59,7 +65,7 @@ func (t top) writeRows(w io.Writer, limit int) {
 		} else if r.Module != nil {
 			name += "  " + path.Base(*r.Module)
 		}
-		out.add(format.Percent(r.Self, t.Samples), format.Count(r.Self), format.Percent(r.Total, t.Samples), format.Count(r.Total), name)
+		out.add(format.Percent(r.Self, t.Total), t.profile.Amount(r.Self), format.Percent(r.Total, t.Total), t.profile.Amount(r.Total), name)
 	}
 	out.writeFirst(w, limit, "top")
 }

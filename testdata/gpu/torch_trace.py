@@ -49,5 +49,4 @@ def trace(path: Path, steps: int, with_stack: bool, graph: bool = False) -> None
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     trace(folder / "torch-ops", 2, with_stack=False)
-    trace(folder / "torch-stacks", 2, with_stack=True)
     trace(folder / "torch-graph", 3, with_stack=True, graph=True)

@@ -23,8 +23,9 @@ type Request struct {
 	Options  query.FlameOptions
 	Search   search.Pattern
 	Width    int
-	GPUs     []int // those that the header shows; nil for the job's own
-	Usage    bool  // wanted for the list of processes and threads
+	GPUs     []int  // those that the header shows; nil for the job's own
+	Against  string // names the Loader's Other while that is the baseline
+	Usage    bool   // wanted for the list of processes and threads
 
 	WarpChoice WarpChoice
 
@@ -46,6 +47,7 @@ type Snapshot struct {
 	Why      string // explains an empty tab
 
 	Profile  *query.Profile
+	Baseline *query.Profile // nil without a diff
 	Flame    Flame
 	Top      Top
 	Launches query.Launches
@@ -91,6 +93,7 @@ func (m *memo[V]) get(compute func() V, key ...any) V {
 // A Loader answers one request at a time, and reuses what the last one computed.
 type Loader struct {
 	Session *query.Session
+	Other   *Baseline
 	Log     func() []string
 
 	refreshes int // part of every key, because events arrive late and change ranges that were read before
@@ -172,15 +175,4 @@ func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 	default:
 		l.loadTop(s, l.loadBaseline(s))
 	}
-}
-
-// loadBaseline returns the profile to compare with, or nil.
-func (l *Loader) loadBaseline(s *Snapshot) *query.Profile {
-	if s.Time.Baseline.IsZero() {
-		l.baseline, l.baseTree = memo[*query.Profile]{}, memo[*query.Node]{}
-		return nil
-	}
-	f := s.Time.Baseline.Of(s.Filter)
-	f.HideIdle = !s.ShowIdle
-	return l.baseline.get(func() *query.Profile { return l.Session.Profile(f, s.Weight) }, f, s.Weight)
 }

@@ -140,9 +140,9 @@ func topRows(profile, baseline *query.Profile, o query.FlameOptions) []TopRow {
 	var rows []TopRow
 	at := map[query.Function]int{}
 	for i, row := range profile.Top(o) {
-		rows = append(rows, TopRow{Row: row, Change: Share(row.Total, profile.Total)})
+		rows = append(rows, TopRow{Row: row})
 		if baseline != nil {
-			at[row.Function] = i
+			at[row.Function], rows[i].Change = i, ChangeOfShare(profile, row.Total, baseline, 0)
 		}
 	}
 	if baseline == nil {
@@ -150,9 +150,9 @@ func topRows(profile, baseline *query.Profile, o query.FlameOptions) []TopRow {
 	}
 	for _, old := range baseline.Top(o) {
 		if i, ok := at[old.Function]; ok {
-			rows[i].Change -= Share(old.Total, baseline.Total)
+			rows[i].Change = ChangeOfShare(profile, rows[i].Total, baseline, old.Total)
 		} else {
-			rows = append(rows, TopRow{Row: query.Row{Function: old.Function, Place: old.Place}, Change: -Share(old.Total, baseline.Total)})
+			rows = append(rows, TopRow{Row: query.Row{Function: old.Function, Place: old.Place}, Change: ChangeOfShare(profile, 0, baseline, old.Total)})
 		}
 	}
 	return rows

@@ -125,7 +125,7 @@ func (v *View) styleOf(p *themes.Palette, b *box, shown *frame, searching bool) 
 	change, share := v.change(shown), data.Share(shown.node.Total, v.snap.Profile.Total)
 	relative := math.Abs(change) / max(share, share-change)
 	switch {
-	case relative < 0.05:
+	case relative < 0.02:
 		return p.Style(themes.FrameFaded)
 	case change > 0:
 		return p.Ramp(themes.DiffMore, 2*relative)
@@ -135,11 +135,11 @@ func (v *View) styleOf(p *themes.Palette, b *box, shown *frame, searching bool) 
 
 // change returns how much a frame's share of the profile has grown since the baseline.
 func (v *View) change(f *frame) float64 {
-	change := data.Share(f.node.Total, v.snap.Flame.Root.Total)
+	var old int64
 	if f.baseline != nil {
-		change -= data.Share(f.baseline.Total, v.snap.Flame.Baseline.Total)
+		old = f.baseline.Total
 	}
-	return change
+	return data.ChangeOfShare(v.snap.Profile, f.node.Total, v.snap.Baseline, old)
 }
 
 // labelOf names a box in at most width cells. A folded chain is spelt out if it fits, and else counted: "forward +2".
@@ -192,7 +192,7 @@ func withPlace(n *query.Node, where, count string, width int) string {
 
 // drawStatus draws the weight, the options and the breadcrumb, and then the legend or the rows out of view.
 func (v *View) drawStatus(c canvas.Canvas) {
-	left := canvas.Join("   ", canvas.Line{}.Strong(themes.Text, v.snap.Weight.String()), view.Shape(v.snap))
+	left := canvas.Join("   ", canvas.Line{}.Strong(themes.Text, v.snap.Profile.Name()), view.Shape(v.snap))
 	if len(v.zooms) == 0 {
 		left = canvas.Join("   ", left, view.Reasons(v.snap.Profile, c.W/36))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"xtop/internal/format"
 	"xtop/recorder"
+	"xtop/recorder/query"
 	"xtop/themes"
 	"xtop/ui/internal/canvas"
 	"xtop/ui/internal/data"
@@ -32,6 +33,13 @@ func Draw(c canvas.Canvas, s *data.Snapshot, slowLink bool) {
 	}
 	room := c.W - status.Width() - 2
 	c.Split(0, canvas.Fitting(room, title(s, 3), title(s, 2), title(s, 1), title(s, 0)), status)
+	if in := s.Overview.Import; in.Format != "" && c.H >= 2 {
+		c.Line(0, 1, canvas.In(themes.Dim, "imported  ").Add(themes.Text, in.Format+", "+query.Describe(in.Measure)))
+		for _, n := range s.Overview.Notices[:min(c.H-2, len(s.Overview.Notices))] {
+			c.Line(0, 2, canvas.In(themes.Warn, n.Text))
+		}
+		return
+	}
 	if c.H >= 2 {
 		drawMeters(c, s)
 	}
@@ -75,6 +83,9 @@ func processCount(s *data.Snapshot) (n int) {
 
 func state(s *data.Snapshot) canvas.Line {
 	word, role := "REPLAY", themes.Accent
+	if s.Time.Untimed {
+		return canvas.Line{}.Strong(role, word)
+	}
 	switch {
 	case !s.Time.Live:
 	case !s.Time.Playing:

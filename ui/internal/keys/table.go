@@ -59,6 +59,7 @@ const (
 
 	Record       Action = "record"
 	Save         Action = "save"
+	Export       Action = "export"
 	GPUDetail    Action = "gpu-detail"
 	TimeFunction Action = "time-function"
 	Log          Action = "log"
@@ -142,6 +143,7 @@ var groups = []Group{
 	{"Session", []Binding{
 		{Record, []string{"R"}, tabs | InLive, "start or stop recording"},
 		{Save, []string{"ctrl+s"}, tabs | InLive, "save the session so far"},
+		{Export, []string{"E"}, tabs, "export the range in view"},
 		{GPUDetail, []string{"D"}, tabs | InLive, "GPU detail: auto or full"},
 		{TimeFunction, []string{"f"}, stacks | Warps | Calls | InLive, "time the selection, or stop"},
 		{Log, []string{"o"}, tabs | InRun, "the command's output"},

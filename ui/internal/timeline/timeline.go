@@ -45,6 +45,7 @@ var spans = []time.Duration{
 type Timeline struct {
 	Session  Range
 	Live     bool
+	Untimed  bool  // the session's events have no times, so the window is always all of it
 	Playing  bool  // a live session that plays follows its end
 	Mark     Range // To is 0 while only the start is set
 	Baseline Range
@@ -81,6 +82,9 @@ func (t *Timeline) Now() recorder.Time { return t.now }
 
 // Window returns the range that views show.
 func (t *Timeline) Window() Range {
+	if t.Untimed {
+		return t.Session
+	}
 	if t.whole || t.span == 0 {
 		return Range{t.Session.From, t.now}
 	}
@@ -228,6 +232,8 @@ func (t *Timeline) Spell(r Range) string {
 func (t *Timeline) Describe() string {
 	window := t.Window()
 	switch {
+	case t.Untimed:
+		return "no times"
 	case t.Following() && window.From > t.Session.From:
 		return "last " + length(window.Duration())
 	case window == t.Session:

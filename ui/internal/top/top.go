@@ -43,7 +43,7 @@ var _ view.View = (*View)(nil)
 
 // Ask adds the order and the selection to a request.
 func (v *View) Ask(r *data.Request) {
-	if v.order == data.ByChange && r.Time.Baseline.IsZero() {
+	if v.order == data.ByChange && !r.Diffing() {
 		v.order = data.BySelf
 	}
 	r.TopOrder, r.TopSelected = v.order, v.selected
@@ -96,15 +96,11 @@ func nameCell(fn query.Function, width int) canvas.Line {
 func (v *View) columns() []table.Column[data.TopRow] {
 	p := v.snap.Profile
 	type row = data.TopRow
-	amountTitle := "SAMPLES"
-	if p.Weight.IsTime() {
-		amountTitle = "TIME"
-	}
 	share := func(title string, weight func(row) int64) table.Column[row] {
 		return table.Column[row]{Title: title, Width: 6, Cell: func(r row, _ int) canvas.Line { return canvas.Plain(format.Percent(weight(r), p.Total)) }}
 	}
 	amount := func(drop int, weight func(row) int64) table.Column[row] {
-		return table.Column[row]{Title: amountTitle, Width: 9, Drop: drop, Cell: func(r row, _ int) canvas.Line {
+		return table.Column[row]{Title: p.Heading(), Width: 9, Drop: drop, Cell: func(r row, _ int) canvas.Line {
 			return canvas.In(themes.Dim, view.Amount(p, weight(r)))
 		}}
 	}
@@ -120,7 +116,7 @@ func (v *View) columns() []table.Column[data.TopRow] {
 			return own.Add(themes.Rule, strings.Repeat("─", max(all.Width()-own.Width(), 0)))
 		}},
 	}
-	if !v.snap.Time.Baseline.IsZero() {
+	if v.snap.Diffing() {
 		columns = slices.Insert(columns, 4, table.Column[row]{Title: "CHANGE", Width: 7, Cell: func(r row, _ int) canvas.Line {
 			text, role := view.Change(r.Change)
 			return canvas.In(role, text)
@@ -162,7 +158,7 @@ func (v *View) Do(action keys.Action) bool {
 	switch {
 	case action == keys.Sort:
 		orders := data.ByChange
-		if !v.snap.Time.Baseline.IsZero() {
+		if v.snap.Diffing() {
 			orders++
 		}
 		v.order = (v.order + 1) % orders

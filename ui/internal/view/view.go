@@ -106,7 +106,7 @@ func weights(p *query.Profile, total, self int64, long bool) canvas.Line {
 func Change(change float64) (string, themes.Role) {
 	switch {
 	case math.Abs(change) < 0.0005:
-		return "0.0", themes.Dim
+		return "~0", themes.Dim
 	case change > 0:
 		return fmt.Sprintf("%+.1f", 100*change), themes.Warn
 	}
@@ -128,6 +128,7 @@ func Shape(s *data.Snapshot) canvas.Line {
 	add(o.Lines, "by line")
 	add(len(o.Hide) > 0, strconv.Itoa(len(o.Hide))+" hidden")
 	add(s.Profile.Waits.IdleThreads > 0 && !s.ShowIdle, format.Plural(int64(s.Profile.Waits.IdleThreads), "idle thread")+" hidden")
+	add(s.Against != "", "diff against "+s.Against)
 	add(!s.Time.Baseline.IsZero(), "diff against "+s.Time.Spell(s.Time.Baseline))
 	return canvas.Join(", ", parts...)
 }

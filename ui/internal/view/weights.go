@@ -16,31 +16,25 @@ import (
 
 // Amount gives a weight of a profile in its unit.
 func Amount(p *query.Profile, weight int64) string {
-	text := format.Count(weight)
-	switch {
-	case weight == 0:
-		return text
-	case p.Weight.IsTime():
-		text = format.Duration(time.Duration(weight))
-	case p.Weight.IsBytes():
-		text = format.Bytes(weight)
+	if weight == 0 {
+		return "0"
 	}
-	return Estimate(p.Estimated, text)
+	return Estimate(p.Estimated, p.Amount(weight))
 }
 
 // noun names the unit of a profile.
 func noun(p *query.Profile) string {
-	if p.Weight == query.CPU {
+	if p.IsSamples() {
 		return "samples"
 	}
-	return p.Weight.String()
+	return p.Name()
 }
 
 // ProfileSummary says how much a profile holds.
 func ProfileSummary(s *data.Snapshot) string {
 	p := s.Profile
 	amount := Amount(p, p.Total) + " of " + noun(p)
-	if p.Weight == query.CPU {
+	if p.IsSamples() {
 		amount = format.Plural(p.Total, "sample")
 	} else if p.Total == 0 {
 		amount = "no " + noun(p)
