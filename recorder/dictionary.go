@@ -2,6 +2,7 @@ package recorder
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"xtop/recorder/internal/wire"
 )
@@ -19,6 +20,10 @@ type dictionary struct {
 	operations map[wire.Operation]uint32
 	actors     map[Actor]uint32
 	words      map[wire.Word]uint32
+
+	quotes quotes
+	pid    int          // of the event being added
+	sealed *atomic.Bool // it takes no more names
 
 	lastAddr []uint64 // by module
 	// The last stack, root first, and its nodes. The next one mostly starts the same way.
@@ -52,6 +57,7 @@ type entries struct {
 	lanes     []wire.Lane
 	works     []wire.Work
 	gauges    []wire.Gauge
+	source    []wire.SourceLine
 
 	operations []wire.Operation
 	actors     []Actor
@@ -71,6 +77,7 @@ func (n *entries) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableLanes, n.lanes)
 	wire.Put(e, wire.TableWorks, n.works)
 	wire.Put(e, wire.TableGauges, n.gauges)
+	wire.Put(e, wire.TableSourceLines, n.source)
 	wire.Put(e, wire.TableOperations, n.operations)
 	wire.Put(e, wire.TableActors, n.actors)
 	wire.Put(e, wire.TableWords, n.words)
@@ -78,6 +85,7 @@ func (n *entries) put(e *wire.Encoder) {
 
 func newDictionary() dictionary {
 	return dictionary{
+		sealed:  new(atomic.Bool),
 		modules: map[*Module]uint32{}, functions: map[wire.Function]uint32{}, frames: map[frameKey]uint32{},
 		nodes: map[uint64]uint32{}, lanes: map[wire.Lane]uint32{}, works: map[wire.Work]uint32{},
 		gauges: map[wire.Gauge]uint32{}, operations: map[wire.Operation]uint32{}, lastAddr: []uint64{0},
@@ -153,11 +161,14 @@ func (d *dictionary) frame(f Frame) uint32 {
 	row := wire.Frame{Module: module, Interpreter: f.Interpreter}
 	if f.Symbol != nil {
 		d.name(id, []Symbol{*f.Symbol})
+		if f.Symbol.hasLine() {
+			d.unnamed = append(d.unnamed, address{symbol: f.Symbol, owner: d, pid: d.pid})
+		}
 	} else {
 		row.Step = int64(f.Addr - d.lastAddr[key.owner])
 		d.lastAddr[key.owner] = f.Addr
 		if f.Module.Symbols != nil {
-			d.unnamed = append(d.unnamed, address{module: f.Module, addr: f.Addr, owner: d, frame: id})
+			d.unnamed = append(d.unnamed, address{module: f.Module, addr: f.Addr, owner: d, frame: id, pid: d.pid})
 		}
 	}
 	d.fresh.frames = append(d.fresh.frames, row)

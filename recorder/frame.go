@@ -30,6 +30,14 @@ type Symbolizer interface {
 	Source(addr uint64) []Symbol
 }
 
+// A LateSymbolizer is the Symbolizer of generated code, which may be listed long after it has run. The writer asks again
+// for each address until it has a name, or its segment ends.
+type LateSymbolizer interface {
+	Symbolizer
+	// Lookup is Function, and reports false if the answer only stands in for a name.
+	Lookup(addr uint64) (Symbol, bool)
+}
+
 // A Module is a file of machine code. Frames compare modules by pointer, so collectors keep one for each file.
 type Module struct {
 	Kind    FrameKind

@@ -154,7 +154,7 @@ func (w *Writer) Tail() (*Tail, error) {
 func (t *Tail) Sync() Progress {
 	w := t.w
 	w.askForNames(nil)
-	w.names.functions.wait(refreshNameWait)
+	w.names.waitForFunctions(refreshNameWait)
 	p := Progress{Path: w.store.name, Now: w.options.Clock()}
 	done, tooSlow := make(chan struct{}), time.After(time.Second)
 	select {

@@ -58,7 +58,7 @@ func (w *Writer) run() {
 			w.flush()
 		case <-timer.C:
 			w.askForNames(nil)
-			w.names.functions.wait(periodicNameWait)
+			w.names.waitForFunctions(periodicNameWait)
 			w.flush()
 		}
 		timer.Reset(flushEvery - time.Since(w.out.taken))

@@ -21,6 +21,8 @@ type Options struct {
 	Wall         time.Time // the time of day at Start; default: from the system's clock
 	// MaxSize, if not 0, is the size in bytes near which the oldest segments are dropped.
 	MaxSize int64
+	// Sources, if set, gives the reader of a process's source files, or nil. The lines around those of its frames are kept.
+	Sources func(pid int) SourceReader
 	// Clock tells when the recording ends. The default is Now; set it when events carry times of another clock.
 	Clock func() Time
 	// Import is set when the events come from another tool's file.
@@ -105,7 +107,7 @@ func NewWriter(f *os.File, o Options) (*Writer, error) {
 		wake: make(chan struct{}, 1), requests: make(chan func()), stopped: make(chan struct{}),
 	}
 	w.standing.processes, w.standing.threads.limit = map[int]Process{}, maxStandingThreads
-	w.names = newNamer(w.addNames)
+	w.names = newNamer(w.addNames, w.addSource)
 	w.close = sync.OnceValue(w.finish)
 	w.begin(w.segment)
 	if w.write(); w.err != nil {
@@ -193,6 +195,7 @@ func (w *Writer) orNow(t Time) Time {
 // lane also repeats a thread's name when a later segment first needs it.
 func (w *Writer) lane(l wire.Lane) uint32 {
 	s := w.segment
+	s.pid = l.PID
 	id, added := intern(&s.dictionary, s.lanes, l, len(l.GPU))
 	if added {
 		s.fresh.lanes = append(s.fresh.lanes, l)
@@ -216,7 +219,12 @@ func (w *Writer) askForNames(s *segment) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	s = cmp.Or(s, w.segment)
-	w.names.functions.add(s.unnamed...)
+	if w.options.Sources != nil {
+		for i := range s.unnamed {
+			s.unnamed[i].sources = w.options.Sources(s.unnamed[i].pid)
+		}
+	}
+	w.names.add(s.unnamed)
 	s.unnamed = nil
 }
 
@@ -235,7 +243,7 @@ func (w *Writer) do(f func()) bool {
 // Flush writes what has been emitted, with its function names.
 func (w *Writer) Flush() error {
 	w.askForNames(nil)
-	w.names.functions.wait(flushNameWait)
+	w.names.waitForFunctions(flushNameWait)
 	w.do(w.flush)
 	return w.Err()
 }

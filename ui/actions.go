@@ -101,6 +101,7 @@ func (m *model) do(action keys.Action) tea.Cmd {
 	case action == keys.Open && m.tab.scope == keys.Launches && m.tab.loaded && m.launches.OpensWarps():
 		fn, _ := m.selection()
 		return m.openWarps(fn.Name)
+	case m.doSource(action):
 	case m.tab.loaded && m.tab.Do(action):
 		m.touched = true
 	case action == keys.Diff && m.config.Baseline != nil:
@@ -165,6 +166,7 @@ func (m *model) doTabs(action keys.Action) bool {
 }
 
 func (m *model) switchTo(next *tab) {
+	m.closeSource()
 	if m.log.Full() {
 		m.log.Shrink()
 	}

@@ -3,6 +3,7 @@ package ui
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	tea "charm.land/bubbletea/v2"
@@ -91,6 +92,9 @@ func (m *model) draw() canvas.Canvas {
 
 	switch {
 	case m.log.Full():
+	case m.source != nil:
+		m.source.Draw(r.Canvas)
+		detail.Line(0, 0, m.source.Detail(detail.W))
 	case m.tab.loaded:
 		m.tab.Draw(r.Canvas, m.request.Search)
 		detail.Line(0, 0, m.tab.Detail(detail.W))
@@ -230,12 +234,17 @@ func (m *model) hints() []keys.Hint {
 		return []keys.Hint{{Action: keys.Down, Text: "scroll"}, {Action: keys.Back, Text: "back"}}
 	case m.choices != nil:
 		return []keys.Hint{{Action: keys.Open, Text: "choose"}, {Action: keys.Back, Text: "back"}}
+	case m.source != nil:
+		return append(m.source.Hints(), view.WeightHint(m.snap)...)
 	case !m.tab.loaded:
 		return nil
 	}
 	hints := m.tab.Hints()
 	if fn, ok := m.selection(); ok && m.tab.scope != keys.Calls {
 		hints = append(hints, view.TimeHint(m.snap, fn)...)
+	}
+	if (m.tab.scope == keys.Flame || m.tab.scope == keys.Top) && m.hasLine() {
+		hints = slices.Insert(hints, min(len(hints), 3), keys.Hint{Action: keys.Source, Text: "source"})
 	}
 	if m.request.Time.Untimed {
 		return append(hints, keys.Hint{Action: keys.Export, Text: "export"})

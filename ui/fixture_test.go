@@ -24,6 +24,7 @@ var wallOrigin = time.Date(2026, 3, 14, 9, 0, 0, 0, time.UTC)
 
 // A script writes a recording on a clock of its own.
 type script struct {
+	sources sources
 	*recorder.Writer
 	tb      testing.TB
 	path    string
@@ -38,7 +39,10 @@ func newScript(tb testing.TB, target string) *script {
 	s := &script{tb: tb, path: filepath.Join(tb.TempDir(), "run.xtop"), symbols: map[string]*recorder.Symbol{}, random: rand.New(rand.NewPCG(1, 2))}
 	s.clock.Store(int64(origin))
 	var err error
-	s.Writer, err = recorder.Create(s.path, recorder.Options{Host: "gpu-node-07", Target: target, PID: rootPID, Start: origin, Wall: wallOrigin, Clock: s.now})
+	s.Writer, err = recorder.Create(s.path, recorder.Options{
+		Host: "gpu-node-07", Target: target, PID: rootPID, Start: origin, Wall: wallOrigin, Clock: s.now,
+		Sources: func(int) recorder.SourceReader { return s.sources },
+	})
 	if err != nil {
 		tb.Fatal(err)
 	}

@@ -21,6 +21,7 @@ import (
 	"xtop/ui/internal/prompt"
 	"xtop/ui/internal/scope"
 	"xtop/ui/internal/settings"
+	"xtop/ui/internal/source"
 	"xtop/ui/internal/status"
 	"xtop/ui/internal/table"
 	"xtop/ui/internal/timeline"
@@ -82,7 +83,8 @@ type model struct {
 	prompt   *prompt.Prompt
 	help     *table.Page
 	choices  *scope.List
-	asking   bool // whether to leave the command running
+	source   *source.View // in the place of the tab, unless nil
+	asking   bool         // whether to leave the command running
 	log      logpane.Pane
 	message  canvas.Line // replaces the footer until the next key
 	flipFold bool        // the header is the opposite of what the size suggests
@@ -97,6 +99,7 @@ type model struct {
 func newModel(config Config, s *settings.Settings) *model {
 	m := &model{terminal: newTerminal(s), config: config, top: &top.View{}, dragFrom: -1}
 	m.loader.Session, m.loader.Log = config.Session, config.Log
+	m.loader.SourceDir = config.SourceDir
 	timed := &calls.View{}
 	if config.Control != nil {
 		timed.TimeKey = m.Keys.Key(keys.TimeFunction)
@@ -248,6 +251,9 @@ func (m *model) take(s *data.Snapshot) {
 			t.Load(s)
 			t.loaded = true
 		}
+	}
+	if m.source != nil && s.Source == m.request.Source {
+		m.source.Load(s)
 	}
 	if s.Usage && m.request.Usage {
 		m.choices = scope.New(s, m.config.Control != nil && !m.config.Started)

@@ -40,6 +40,8 @@ func (m *model) scroll(at tea.Mouse) {
 		m.request.Time.Do(keys.Widen)
 	case overLog:
 		m.log.Page.Move(rows)
+	case m.source != nil:
+		m.source.Scroll(rows)
 	case m.tab.loaded:
 		m.tab.Scroll(rows)
 	}
@@ -67,6 +69,8 @@ func (m *model) click(at tea.Mouse) tea.Cmd {
 	case onScrubber:
 		m.dragFrom = at.X
 		m.request.Time.Goto(m.request.Time.Axis(m.width).Time(at.X + 1))
+	case m.source != nil:
+		m.source.Click(at.X, at.Y)
 	case m.tab.loaded && !m.log.Full() && m.tab.Click(at.X, at.Y):
 		if m.touched = true; double {
 			return m.do(keys.Open)

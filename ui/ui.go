@@ -26,7 +26,8 @@ type Config struct {
 
 	Weight query.Weight // the first
 	// Baseline, if set, is another run that stacks are compared with.
-	Baseline *Baseline
+	Baseline  *Baseline
+	SourceDir string // has source that the session lacks; may be empty
 
 	// Started says that xtop started the target, so that quitting asks what should become of it.
 	Started bool

@@ -42,6 +42,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.Var(parsed(&o.Warps, "REGEXP", "", regexp.Compile), "warps", "time every warp of sampled launches of the kernels that match")
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
 	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe and --func")
+	flags.BoolVar(&o.NoSource, "no-source", false, "keep the target's source lines out of the recording")
 	flags.StringVar(&f.spillDir, "spill-dir", "", "the `DIR` where a live session keeps its data (default: one on a local disk)")
 	flags.Var(parsed(&o.MaxSize, "SIZE", "", parseSize), "max-size", "drop the oldest data beyond this size (default: 2G live, no limit for record)")
 	_ = cmd.MarkFlagDirname("spill-dir") // the flag exists

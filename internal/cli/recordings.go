@@ -26,6 +26,11 @@ func reportCommand() *cobra.Command {
 		GroupID: groupRecordings,
 		Args:    recordings,
 		RunE: func(cmd *cobra.Command, paths []string) error {
+			if options.Function != "" && options.View == "" {
+				options.View = "source"
+			} else if options.Function != "" && options.View != "source" {
+				return usagef("--function goes with --view source")
+			}
 			s, filter, err := filters.open(paths)
 			if err != nil {
 				return err
@@ -41,6 +46,8 @@ func reportCommand() *cobra.Command {
 	}
 	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views(), laterViews)
 	cmd.Flags().BoolVar(&options.JSON, "json", false, "print one JSON object")
+	cmd.Flags().StringVar(&options.Function, "function", "", "list the source of the function with this `NAME`, or with it in its own")
+	sourceDirFlag(cmd, &options.SourceDir)
 	filters.addTo(cmd)
 	return cmd
 }

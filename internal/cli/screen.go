@@ -14,12 +14,14 @@ import (
 type screenFlags struct {
 	theme, color string
 	ascii        bool
+	sourceDir    string
 }
 
 func (f *screenFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.theme, "theme", "", "the `NAME` of a built-in theme, or a theme file")
 	choiceFlag(cmd, &f.color, "color", "auto", "the colours to use", []string{"auto", "always", "never", "truecolor", "256", "16", "none"}, nil)
 	cmd.Flags().BoolVar(&f.ascii, "ascii", false, "draw with ASCII characters only")
+	sourceDirFlag(cmd, &f.sourceDir)
 }
 
 // check says why the screen cannot be drawn, before anything is attached to. instead is the command that needs none.
@@ -31,7 +33,7 @@ func (f *screenFlags) check(cmd *cobra.Command, instead string) error {
 }
 
 func (f *screenFlags) config() ui.Config {
-	return ui.Config{Theme: f.theme, Color: f.color, ASCII: f.ascii}
+	return ui.Config{Theme: f.theme, Color: f.color, ASCII: f.ascii, SourceDir: f.sourceDir}
 }
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(f.Fd()) }

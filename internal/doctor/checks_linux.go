@@ -10,6 +10,7 @@ import (
 	"xtop/gpu/meters"
 	"xtop/internal/format"
 	"xtop/internal/session"
+	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/internal/target/inject"
 	"xtop/probes/cpu"
@@ -28,7 +29,7 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 	findings := cpuSources(p)
 	if p != nil {
 		findings = slices.Concat([]Finding{readable(p)}, findings, []Finding{
-			interpreter(p),
+			interpreter(p), generatedCode(p),
 			finding("injection", "an agent can be loaded into the process", inject.Check(p)),
 		})
 	}
@@ -84,6 +85,22 @@ func interpreter(p *target.Process) Finding {
 		return Finding{Name: "python", State: recorder.ProbeOff, Detail: "the process does not run Python"}
 	}
 	return finding("python", "CPython "+found.Version(), memoryReadable(p))
+}
+
+func generatedCode(p *target.Process) Finding {
+	if _, err := p.Mappings(); err != nil {
+		return finding("jit", "", err)
+	}
+	resolver := stacks.NewResolver()
+	defer resolver.Close()
+	detail, err := resolver.Process(p).CheckJIT()
+	f := finding("jit", detail, err)
+	if err != nil {
+		f.State, f.Detail = recorder.ProbeDegraded, detail
+	} else if detail == "" {
+		f.State, f.Detail = recorder.ProbeOff, "the process is not Node, a JVM or .NET, and has no perf map"
+	}
+	return f
 }
 
 func spill() Finding {

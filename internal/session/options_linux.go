@@ -19,6 +19,7 @@ type Options struct {
 	Warps         *regexp.Regexp // the kernels whose warps are timed; nil for none
 	Budget        float64        // the share of the target's time that collectors may take: 0.03 is 3%
 	NoInject      bool
+	NoSource      bool
 	MaxSize       int64 // of the recording, in bytes; 0 for no limit
 
 	Funcs []funcs.Function

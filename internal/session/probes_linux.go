@@ -49,6 +49,7 @@ type run struct {
 var collectors = []collector{
 	cpuCollector,
 	pythonCollector,
+	{name: "jit", unlisted: true, optIn: true}, // the cpu probe reports on it, for a job that has such a runtime
 	syscallsCollector,
 	faultsCollector,
 	ioCollector,

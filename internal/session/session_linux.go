@@ -120,15 +120,13 @@ func (s *Session) open(config Config) (err error) {
 	if s.job, err = config.Job(); err != nil {
 		return err
 	}
-	if s.writer, err = createWriter(config, config.PID); err != nil {
-		return err
-	}
 	s.stacks = stacks.NewResolver()
-	s.stacks.NoPython = !s.options.wants(ProbePython)
-	return nil
+	s.stacks.NoPython, s.stacks.NoSource = !s.options.wants(ProbePython), s.options.NoSource
+	s.writer, err = createWriter(config, s.stacks)
+	return err
 }
 
-func createWriter(config Config, pid int) (w *recorder.Writer, err error) {
+func createWriter(config Config, resolver *stacks.Resolver) (w *recorder.Writer, err error) {
 	file, spill := config.Output, Spill{Dir: config.SpillDir}
 	if file == nil {
 		if file, err = spill.create(); err != nil {
@@ -136,7 +134,7 @@ func createWriter(config Config, pid int) (w *recorder.Writer, err error) {
 		}
 	}
 	host, _ := os.Hostname()
-	w, err = recorder.NewWriter(file, recorder.Options{Host: host, Target: config.Name, PID: pid, MaxSize: config.MaxSize})
+	w, err = recorder.NewWriter(file, recorder.Options{Host: host, Target: config.Name, PID: config.PID, MaxSize: config.MaxSize, Sources: resolver.Sources})
 	if err == nil && spill.Drawback != "" {
 		text := fmt.Sprintf("The session's data is kept in %s, which is %s. --spill-dir moves it.", spill.Dir, spill.Drawback)
 		w.Emit(&recorder.Notice{Time: recorder.Now(), Text: text})

@@ -32,9 +32,12 @@ type Process struct {
 	target   *target.Process // nil if it ended before it was seen
 	handle   atomic.Pointer[target.Process]
 
-	spaces      atomic.Pointer[[]*space] // the current one, then those it replaced
-	nextRead    atomic.Int64             // a recorder.Time
-	nextCutRead atomic.Int64
+	spaces         atomic.Pointer[[]*space] // the current one, then those it replaced
+	nextRead       atomic.Int64             // a recorder.Time
+	nextCutRead    atomic.Int64
+	view           atomic.Pointer[fileView]
+	generated      atomic.Pointer[generatedNames] // nil until the program is seen to run generated code
+	generatedRules atomic.Pointer[generatedRules]
 
 	mu       sync.Mutex
 	program  os.FileInfo
@@ -128,6 +131,7 @@ func (p *Process) inherit(parent *Process) {
 	spaces := *p.spaces.Load()
 	if len(spaces[0].mappings) == 0 {
 		p.program = program
+		p.view.Store(parent.view.Load())
 		p.spaces.Store(&[]*space{s})
 		return
 	}
@@ -181,6 +185,7 @@ func (p *Process) refresh() bool {
 	if len(mappings) == 0 {
 		return false
 	}
+	p.generatedRules.Load().expire(generatedRulesLast)
 
 	s := newSpace(p, mappings, old)
 	s.seen = at
@@ -190,6 +195,9 @@ func (p *Process) refresh() bool {
 	changed := !slices.Equal(old.regions, s.regions)
 	if old.seen == 0 || old.lacksFileOf(s) || s.lacksFileOf(old) {
 		p.python.stale.Store(true)
+		p.look()
+	} else if execed {
+		p.look()
 	}
 	return changed
 }
@@ -217,5 +225,8 @@ func (p *Process) replace(s *space, execed bool) {
 	p.spaces.Store(&spaces)
 	if execed {
 		p.python.reset()
+		p.view.Store(nil)
+		p.generated.Store(nil)
+		p.generatedRules.Store(nil)
 	}
 }

@@ -86,11 +86,11 @@ func (p *Process) readPython(in *Input, work *scratch) pythonFrames {
 }
 
 // appendTo appends the native frames in work with the Python calls among them, and reports whether none is missing.
-func (f *pythonFrames) appendTo(frames []recorder.Frame, s *space, work *scratch) ([]recorder.Frame, bool) {
+func (f *pythonFrames) appendTo(frames []recorder.Frame, s *space, work *scratch, at recorder.Time) ([]recorder.Frame, bool) {
 	if f.interpreter == nil || s.otherProgram {
-		return s.appendNamed(frames, work.native), !f.expected
+		return s.appendNamed(frames, work.native, at), !f.expected
 	}
-	work.named = s.appendNamed(work.named[:0], work.native)
+	work.named = s.appendNamed(work.named[:0], work.native, at)
 	frames, whole := f.interpreter.Interleave(work.native, work.named, f.raw, frames)
 	clear(work.named) // an idle scratch must not keep modules
 	return frames, whole && !f.torn

@@ -8,11 +8,12 @@ import (
 
 // A Resolver holds the processes of a session and the modules that they share. It is safe for concurrent use.
 type Resolver struct {
-	// NoPython leaves Python frames out. Set it before the first use.
-	NoPython bool
+	// NoPython leaves Python frames out, and NoSource source files unread. Set them before the first use.
+	NoPython, NoSource bool
 
 	modules   *modules
 	scratches chan *scratch
+	sources   sourceCache
 
 	mu        sync.RWMutex
 	processes map[int]*Process

@@ -101,7 +101,7 @@ func TestOpenSSL(t *testing.T) {
 func TestNode(t *testing.T) {
 	t.Parallel()
 	const script = `console.log("ready"); setImmediate(() => { for (;;) "abc".repeat(50).replace(/b+/g, Math.random()) })`
-	start(t, testenv.Tool(t, "node"), "--single-threaded", "-e", script).expectMostly(`;node::Start;.*\[generated code at `)
+	start(t, testenv.Tool(t, "node"), "--single-threaded", "-e", script).expectMostly(`;node::Start;.*\[unnamed JavaScript\]`)
 }
 
 func TestRedis(t *testing.T) {

@@ -7,6 +7,8 @@ import (
 	"sort"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"xtop/internal/target"
 	"xtop/internal/unwind"
@@ -29,8 +31,9 @@ type region struct {
 	mapping target.Mapping
 	once    sync.Once
 	unwind.Region
-	module *module
-	label  *recorder.Symbol // stands for all of its code when there is no module
+	module    *module
+	label     *recorder.Symbol // stands for all of its code when there is no module
+	generated bool             // a runtime may have names for it
 }
 
 func sameCode(a, b target.Mapping) bool {
@@ -96,9 +99,54 @@ func (s *space) load(r *region) {
 		}
 	}
 	if t != nil {
-		r.Table = unwind.NewGeneratedTable(t)
+		r.Table = s.generatedTable(t)
 	}
 	r.label = &recorder.Symbol{Kind: recorder.FrameNative, Name: labelOf(m)}
+	r.generated = m.Inode == 0 && !strings.HasPrefix(m.Path, "[v") || strings.HasPrefix(m.Path, "/memfd:") || m.Path == "/dev/zero"
+}
+
+// generatedRules is the table of all of a program's code that has no file.
+type generatedRules struct {
+	*unwind.Table
+	jvm    bool
+	forgot atomic.Int64 // a recorder.Time
+}
+
+// Rules of generated code are read again after this long, or sooner once a stack has been cut.
+const generatedRulesLast, generatedRulesLastIfCut = 2 * time.Second, 100 * time.Millisecond
+
+func (s *space) generatedTable(t *target.Process) *unwind.Table {
+	i := slices.IndexFunc(s.regions, func(r *region) bool { return path.Base(r.mapping.Path) == "libjvm.so" })
+	rules := s.process.generatedRules.Load()
+	if rules != nil && (rules.jvm || i < 0) {
+		return rules.Table
+	}
+	rules = &generatedRules{Table: unwind.NewGeneratedTable(t), jvm: i >= 0}
+	if rules.jvm {
+		// Not through its region, which may be the one that is being loaded.
+		m := s.regions[i].mapping
+		if jvm := s.process.resolver.modules.find(origin{t, m}, s.mappings); jvm != nil {
+			bias, _ := jvm.elf.Bias(m.Start, m.Offset)
+			rules.Table = unwind.NewJVMTable(t, func(symbol string) uint64 {
+				if found, ok := jvm.elf.LookupDynamic(symbol); ok {
+					return found.Addr + bias
+				}
+				return 0
+			})
+		}
+	}
+	s.process.generatedRules.Store(rules)
+	return rules.Table
+}
+
+// expire forgets rules that are older than age, and reports whether it did. r may be nil.
+func (r *generatedRules) expire(age time.Duration) bool {
+	if r == nil || now().Sub(recorder.Time(r.forgot.Load())) < age {
+		return false
+	}
+	r.forgot.Store(int64(now()))
+	r.Forget()
+	return true
 }
 
 // loadHooks reports whether the region is code of the engine's hooks.

@@ -69,7 +69,7 @@ func (p *Process) Stack(in *Input, buf []recorder.Frame) recorder.Stack {
 	if calls.interpreter != p.Python() { // the walk found new mappings
 		calls = p.readPython(in, work)
 	}
-	frames, whole := calls.appendTo(frames, s, work)
+	frames, whole := calls.appendTo(frames, s, work, in.Time)
 	if !whole && cut == recorder.Complete {
 		cut = recorder.CutInterpreter
 	}
@@ -95,7 +95,8 @@ func (p *Process) walk(in *Input, work *scratch) (s *space, cut recorder.Cut) {
 		return s, cut
 	}
 	leaf := in.Snapshot.Regs.PC
-	if p.refreshAfterCut(in.Time, s.at(leaf) == nil) {
+	expired := cut != recorder.CutStackCopy && p.generatedRules.Load().expire(generatedRulesLastIfCut)
+	if p.refreshAfterCut(in.Time, s.at(leaf) == nil) || expired && s.replaced == 0 {
 		s = p.current()
 		if work.native, cut = work.walker.Walk(&in.Snapshot, s, work.native); cut == recorder.Complete {
 			return s, cut
@@ -143,7 +144,7 @@ func (p *Process) walkReplaced(in *Input, work *scratch, s *space, cut recorder.
 	return s, cut
 }
 
-func (s *space) appendNamed(frames []recorder.Frame, native []unwind.Frame) []recorder.Frame {
+func (s *space) appendNamed(frames []recorder.Frame, native []unwind.Frame, at recorder.Time) []recorder.Frame {
 	var r *region
 	for i := range native {
 		pc := native[i].PC
@@ -155,6 +156,8 @@ func (s *space) appendNamed(frames []recorder.Frame, native []unwind.Frame) []re
 			frames = append(frames, recorder.Frame{Symbol: signalMarker})
 		case r == nil:
 			frames = append(frames, recorder.Frame{Symbol: unknownCode})
+		case r.generated && !s.otherProgram:
+			frames = append(frames, s.generatedFrame(r, pc, at))
 		case r.module == nil:
 			frames = append(frames, recorder.Frame{Symbol: r.label})
 		default:
@@ -162,4 +165,13 @@ func (s *space) appendNamed(frames []recorder.Frame, native []unwind.Frame) []re
 		}
 	}
 	return frames
+}
+
+func (s *space) generatedFrame(r *region, pc uint64, at recorder.Time) recorder.Frame {
+	if names := s.process.generatedNames(); names != nil {
+		if frame, ok := names.frame(s, pc, at); ok {
+			return frame
+		}
+	}
+	return recorder.Frame{Symbol: r.label}
 }

@@ -18,7 +18,7 @@ func (p *Process) Status(tid int) (Status, error) {
 }
 
 func readStatus(path string) (Status, error) {
-	text, err := os.ReadFile(path)
+	text, err := readProc(path)
 	return Status(text), gone(err)
 }
 

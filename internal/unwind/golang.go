@@ -21,11 +21,9 @@ func goRule(read cfi.Reader, f gotab.Func, pc uint64, returned bool) (rule, bool
 	if delta > 0 {
 		r.save(regFP, -2*wordSize)
 	}
-	if f.Flags == 0 && f.ID == 0 {
-		return r, true
-	}
-	name := f.Name()
-	switch {
+	switch name := f.Name(); {
+	case name == "runtime.goschedImpl" || name == "runtime.preemptPark":
+		r.flags = releases
 	case name == "runtime.sigtramp" || name == "crosscall2":
 		// These are called from C, and push its registers in one block.
 		if delta >= 6*wordSize {
@@ -104,6 +102,9 @@ const (
 
 // leaveMorestack steps to the function whose prologue called for a larger stack, or was preempted.
 func (w *Walker) leaveMorestack() (root bool, cut recorder.Cut) {
+	if w.released {
+		return true, recorder.Complete
+	}
 	m, ok := w.memory.Word(w.regs[regG] + gM)
 	if !ok {
 		return false, recorder.CutStackCopy

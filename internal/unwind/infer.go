@@ -15,7 +15,6 @@ import (
 const (
 	maxFollowed    = 2048 // instructions, over all the paths tried for one rule
 	maxPrologueGap = 1024 // bytes from a function's start to the address
-	maxEpilogue    = 4    // instructions, in generated code
 	functionAlign  = 16
 	callAlign      = 16 // of the stack pointer at a call
 )
@@ -242,13 +241,4 @@ func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
 		}
 	}
 	return misaligned
-}
-
-// generatedRule is the rule of a return address in generated code. Compilers at run time keep frame pointers, but
-// trampolines, such as those of "python -X perf", just call and return.
-func generatedRule(read cfi.Reader, addr uint64) rule {
-	f := &follower{read: read, budget: maxEpilogue}
-	r, _ := f.fromEpilogue(addr, true)
-	r.flags |= afterCall // the code may have been replaced since, so it is not held against the address
-	return r
 }

@@ -1,6 +1,10 @@
 package unwind
 
-import "encoding/binary"
+import (
+	"bytes"
+	"encoding/binary"
+	"time"
+)
 
 const (
 	pageSize      = 4 << 10
@@ -29,6 +33,8 @@ type memory struct {
 	noted   int // since the last switch of stacks
 	// switched is set once the walk has left the stack that it began on.
 	switched bool
+	// signal is the address of the saved context through which it last did, or 0.
+	signal uint64
 }
 
 func (m *memory) reset(s *Snapshot, code Code) {
@@ -74,7 +80,7 @@ func (m *memory) bytes(addr, size uint64) []byte {
 	if m.live == nil || addr < pageSize {
 		return nil
 	}
-	if !m.stopped && !m.stale && !m.joins() {
+	if !m.stopped && !m.stale && !m.joins() && !m.stillInHandler(addr) {
 		m.live = nil
 		return nil
 	}
@@ -113,6 +119,32 @@ func (m *memory) joins() bool {
 	return lead >= 0
 }
 
+// stillInHandler reads the interrupted stack at addr, and reports whether the thread was meanwhile in the handler that
+// the copy shows, which keeps that stack as it was. The thread must have the same context saved, and block more signals
+// than that context did, just before and just after.
+func (m *memory) stillInHandler(addr uint64) bool {
+	const maskOffset, contextSize, atOnce = 296, 304, 250 * time.Microsecond
+	thread, ok := m.live.(Thread)
+	if !ok || m.signal == 0 || m.noted > 0 || len(m.ranges) == 0 {
+		return false
+	}
+	saved := m.ranges[0].slice(m.signal, contextSize)
+	same := func() bool {
+		var now [contextSize]byte
+		if n, _ := thread.ReadMemory(now[:], m.signal); !bytes.Equal(now[:n], saved) {
+			return false
+		}
+		mask, ok := thread.BlockedSignals()
+		return ok && mask&^binary.LittleEndian.Uint64(saved[maskOffset:]) != 0
+	}
+	if saved == nil {
+		return false
+	}
+	m.block, m.current = Range{}, Range{}
+	began := time.Now()
+	return same() && m.liveBytes(addr, wordSize) != nil && same() && time.Since(began) < atOnce
+}
+
 func (m *memory) compare(a, b uint64) (sameFunction, sameFrame bool) {
 	r := m.code.Region(a)
 	if a == b || r == nil || r.Table == nil || r != m.code.Region(b) {
@@ -133,7 +165,7 @@ func (m *memory) noteReturn(addr, value uint64) {
 // switchStack starts the comparison afresh. If the way here was itself read late, nothing can vouch for the next stack.
 func (m *memory) switchStack() {
 	clear(m.returns[:])
-	m.noted, m.switched = 0, true
+	m.noted, m.switched, m.signal = 0, true, 0
 	if m.stale {
 		m.live = nil
 	}

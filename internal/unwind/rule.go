@@ -1,6 +1,10 @@
 package unwind
 
-import "xtop/internal/unwind/internal/cfi"
+import (
+	"slices"
+
+	"xtop/internal/unwind/internal/cfi"
+)
 
 type ruleKind uint8
 
@@ -16,6 +20,7 @@ const (
 	ruleGoGrow        // runtime.morestack
 	ruleHit           // in the program of a hook
 	ruleMoved         // in a trampoline: as at the address cfaOffset away, with count more words on the stack
+	ruleJVMInterpreter
 )
 
 type ruleFlags uint8
@@ -27,6 +32,8 @@ const (
 	interrupter                       // the caller was interrupted, so its address is not that of a return
 	signalFrame
 	planted // returned to without having called, at the start of a coroutine
+	golang
+	releases // Go's scheduler lets go of the goroutine here
 )
 
 // A rule leads from one address to the caller. Nearly all are ruleOffsets, which is flat so that it is cheap to keep
@@ -48,6 +55,10 @@ type savedReg struct {
 }
 
 func (r *rule) has(f ruleFlags) bool { return r.flags&f != 0 }
+
+func (r *rule) saves(reg uint8) bool {
+	return slices.ContainsFunc(r.saved[:r.count], func(s savedReg) bool { return s.reg == reg })
+}
 
 // save notes that a register lies at an offset from the CFA, and reports whether the rule can hold that.
 func (r *rule) save(reg uint8, offset int64) bool {

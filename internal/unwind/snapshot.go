@@ -21,6 +21,12 @@ type Memory interface {
 	ReadMemory(b []byte, addr uint64) (int, error)
 }
 
+// A Thread is Memory that can also tell of the snapshot's thread as it is now.
+type Thread interface {
+	Memory
+	BlockedSignals() (mask uint64, ok bool)
+}
+
 // A Snapshot is a thread at one instant.
 type Snapshot struct {
 	Regs   Regs
@@ -29,6 +35,8 @@ type Snapshot struct {
 	// what is read there is kept only if it joins the copy.
 	Live    Memory
 	Stopped bool
+	// Chain, if known, is the return addresses that the frame pointers led to at that instant, innermost first.
+	Chain []uint64
 }
 
 // A Frame is one native call.

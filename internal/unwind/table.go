@@ -8,6 +8,7 @@ import (
 	"xtop/internal/elffile"
 	"xtop/internal/gotab"
 	"xtop/internal/unwind/internal/cfi"
+	"xtop/internal/unwind/internal/hotspot"
 )
 
 const (
@@ -20,9 +21,10 @@ const (
 // A Table finds the unwind rules of one file, or of one region of generated code. It reads only what is asked for,
 // and is safe for concurrent use.
 type Table struct {
-	id    uint64        // never 0
+	id    atomic.Uint64 // never 0
 	file  *elffile.File // nil for generated code
 	read  cfi.Reader
+	jvm   *hotspot.VM
 	hooks func(addr uint64) rule // for the code of the engine's hooks
 
 	cacheMu       sync.RWMutex
@@ -48,12 +50,15 @@ func siteOf(addr uint64, returned bool) site {
 
 // NewTable returns the table of a file, which must stay open.
 func NewTable(f *elffile.File) *Table {
-	return &Table{id: tables.Add(1), file: f, read: readerOf(f), recent: map[site]rule{}}
+	t := newTable(f)
+	t.file = f
+	return t
 }
 
-// NewGeneratedTable returns the table of code that has no file, at the addresses of m.
-func NewGeneratedTable(m Memory) *Table {
-	return &Table{id: tables.Add(1), read: readerOf(m), recent: map[site]rule{}}
+func newTable(m Memory) *Table {
+	t := &Table{read: readerOf(m), recent: map[site]rule{}}
+	t.id.Store(tables.Add(1))
+	return t
 }
 
 func readerOf(m Memory) cfi.Reader {
@@ -64,9 +69,6 @@ func readerOf(m Memory) cfi.Reader {
 }
 
 func (t *Table) rule(addr uint64, returned bool) rule {
-	if t.file == nil && t.hooks == nil && !returned {
-		return rule{} // generated code is too large and too short-lived to read at every address that runs
-	}
 	key := siteOf(addr, returned)
 	t.cacheMu.RLock()
 	r, ok := t.recent[key]
@@ -94,7 +96,7 @@ func (t *Table) derive(addr uint64, returned bool) rule {
 		return t.hooks(addr)
 	}
 	if t.file == nil {
-		return generatedRule(t.read, addr)
+		return t.generatedRule(addr, returned)
 	}
 	if t.file.Machine != elf.EM_X86_64 || t.file.Class != elf.ELFCLASS64 {
 		return rule{}
@@ -124,7 +126,7 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 	if t.golang != nil {
 		if f, ok := t.golang.Func(addr); ok {
 			if r, ok := goRule(t.read, f, addr, returned); ok {
-				r.function = uint32(f.Entry)
+				r.function, r.flags = uint32(f.Entry), r.flags|golang
 				return r, true
 			}
 		}

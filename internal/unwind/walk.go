@@ -50,11 +50,15 @@ type progress struct {
 	doubtful bool   // the last step was inferred
 	growing  bool   // the last step left morestack
 	goCall   uint64 // the stack pointer of the call into C that a callback came from
+	released bool   // the thread has let go of its goroutine
+
+	chain   []uint64 // the snapshot's, until it has been tried
+	firstFP uint64
 }
 
 // Walk appends the snapshot's call path to frames[:0], leaf first. The path is complete only if it ends at a root.
 func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder.Cut) {
-	w.progress, w.regs = progress{code: code}, s.Regs.R
+	w.progress, w.regs = progress{code: code, chain: s.Chain, firstFP: s.Regs.R[regFP]}, s.Regs.R
 	w.regs[regPC] = s.Regs.PC
 	w.memory.reset(s, code)
 	frames, trusted, cut := w.walk(frames[:0])
@@ -72,10 +76,7 @@ func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder
 // walk also returns how many of the frames come from the snapshot's own instant.
 func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut) {
 	for len(frames) < MaxFrames {
-		pc, sp := w.regs[regPC], w.regs[regSP]
-		if w.returned {
-			pc--
-		}
+		pc, sp := w.ruleAddr(), w.regs[regSP]
 		r, known := w.rule(pc)
 		if len(frames) > 0 && !w.plausible(r, known) {
 			if w.stepAgain() {
@@ -97,6 +98,12 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 		if !known {
 			return frames, trusted, recorder.CutUnknownCode
 		}
+		if w.chain != nil && r.has(golang) && !w.memory.stale {
+			if whole, ok := w.followChain(frames, r); ok {
+				return whole, len(whole), recorder.Complete
+			}
+			r, _ = w.rule(w.ruleAddr()) // the chain's rules may have taken its place
+		}
 		root, cut := w.step(r)
 		if root {
 			frames[len(frames)-1].CFA = sp + wordSize
@@ -107,6 +114,14 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 		frames[len(frames)-1].CFA = w.regs[regSP]
 	}
 	return frames, trusted, recorder.CutTooDeep
+}
+
+// ruleAddr is the running instruction, or lies inside the call.
+func (w *Walker) ruleAddr() uint64 {
+	if w.returned {
+		return w.regs[regPC] - 1
+	}
+	return w.regs[regPC]
 }
 
 // unreadable is the rule of code that has no table.
@@ -126,9 +141,10 @@ func (w *Walker) rule(pc uint64) (r *rule, known bool) {
 	const goldenRatio = 0x9e3779b97f4a7c15
 	addr := w.regs[regPC] - w.region.Bias
 	key := siteOf(addr, w.returned)
-	entry := &w.nearby[(uint64(key)+table.id)*goldenRatio>>(64-nearbyBits)]
-	if entry.table != table.id || entry.site != key {
-		entry.table, entry.site, entry.rule = table.id, key, table.rule(addr, w.returned)
+	id := table.id.Load()
+	entry := &w.nearby[(uint64(key)+id)*goldenRatio>>(64-nearbyBits)]
+	if entry.table != id || entry.site != key {
+		entry.table, entry.site, entry.rule = id, key, table.rule(addr, w.returned)
 	}
 	return &entry.rule, true
 }
@@ -162,6 +178,10 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 	if r.has(switches) && (r.kind != ruleRow || r.row.Signal) { // other rows mostly realign the stack
 		w.memory.switchStack()
 	}
+	if r.has(signalFrame) {
+		w.memory.signal = sp
+	}
+	w.released = w.released || r.has(releases)
 	if w.doubtful = r.flags&(inferred|switches) == inferred && r.cfaReg != regFP; w.doubtful {
 		w.before = w.regs
 	}
@@ -191,6 +211,8 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 		cut = w.leaveC(r)
 	case ruleGoGrow:
 		root, cut = w.leaveMorestack()
+	case ruleJVMInterpreter:
+		cut = w.leaveJVMInterpreter(r)
 	case ruleHit:
 		w.returned = true
 		return false, w.leaveHit()

@@ -155,7 +155,7 @@ func TestGoSystemStack(t *testing.T) {
 		p.samples = nil // stopping learns from its first samples
 		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "runtime.systemstack;runtime.Stack.func1"), "main.main;main.readStats")
 		checkWhole(t, p.awaitCalls(enough(source, 300)/3, "time.now"), "main.main;main.readClock")
-	}, cpu.EBPF, cpu.Stop)
+	})
 }
 
 func awkward(t *testing.T) string {

@@ -47,7 +47,7 @@ func (in *Interpreter) Interleave(native []unwind.Frame, named []recorder.Frame,
 		}
 		if i < len(named) {
 			frame := named[i]
-			frame.Interpreter = in.text.owns(native[i].PC)
+			frame.Interpreter = frame.Interpreter || in.text.owns(native[i].PC)
 			out = append(out, frame)
 		}
 	}

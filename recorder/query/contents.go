@@ -24,6 +24,9 @@ type contents struct {
 	dictionary
 	gauges []gauge
 
+	source     map[string]map[int]string // by file and line
+	sourceRead int
+
 	spanChunks []chunk
 	purposes   purposes
 }

@@ -18,6 +18,8 @@ type Options struct {
 	View   string // one of Views; empty for the summary with the top rows
 	JSON   bool
 	Filter query.Filter
+	// Function chooses what the source view lists, and SourceDir has source that the recording lacks. Both may be empty.
+	Function, SourceDir string
 }
 
 // A view is the answer to a query. Its JSON encoding and its text show the same numbers.
@@ -39,7 +41,7 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 func Views() []string {
 	return []string{
 		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads", "spans",
-		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "output",
+		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "output", "source",
 	}
 }
 
@@ -89,6 +91,8 @@ func build(s *query.Session, o Options) view {
 		return newCalls(s, o.Filter, o.View)
 	}
 	switch o.View {
+	case "source":
+		return newListings(s, o)
 	case "output":
 		return newOutput(s, o.Filter)
 	case "launches":

@@ -101,6 +101,7 @@ func (c *Collector) count(p *Process, tid int) {
 	p.active = true
 	if p.samples++; p.samples == 1 || p.samples == YoungSamples {
 		c.reportPython()
+		c.reportJIT()
 	}
 }
 
@@ -134,6 +135,7 @@ func (c *Collector) SweepDue() bool { return time.Now().After(c.nextSweep) }
 func (c *Collector) Sweep() {
 	c.nextSweep = time.Now().Add(SweepInterval)
 	c.emitLosses()
+	c.reportJIT()
 	for _, p := range c.processes {
 		// A process that has just ended may still have samples on their way.
 		if !p.active && (p.Target == nil || c.Job.Member(p.PID) != p.Target) {
@@ -164,4 +166,7 @@ func (c *Collector) emitLosses() {
 func (c *Collector) Start() { c.reportPython() }
 
 // Finish emits what is still counted.
-func (c *Collector) Finish() { c.emitLosses() }
+func (c *Collector) Finish() {
+	c.emitLosses()
+	c.reportJIT()
+}

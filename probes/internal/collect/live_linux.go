@@ -17,3 +17,15 @@ func (l *Live) ReadMemory(b []byte, addr uint64) (int, error) {
 	l.Used, l.Last = true, addr
 	return l.Process.ReadHot(b, addr)
 }
+
+// A LiveThread is Live for a source that does not copy the stack under a signal handler's.
+type LiveThread struct {
+	Live
+	TID int
+}
+
+// BlockedSignals implements unwind.Thread.
+func (l *LiveThread) BlockedSignals() (mask uint64, ok bool) {
+	status, err := l.Process.Status(l.TID)
+	return status.Bits("SigBlk"), err == nil
+}

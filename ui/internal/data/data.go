@@ -31,6 +31,7 @@ type Request struct {
 
 	TopOrder    TopOrder
 	TopSelected query.Function
+	Source      query.Function // whose lines are wanted, unless it is zero
 }
 
 // A Snapshot answers a Request. Nothing in it changes. Only the parts that the request's tab shows are filled.
@@ -50,6 +51,7 @@ type Snapshot struct {
 	Baseline *query.Profile // nil without a diff
 	Flame    Flame
 	Top      Top
+	Listing  query.Listing
 	Launches query.Launches
 	Calls    Calls
 	Warps    Warps
@@ -92,9 +94,10 @@ func (m *memo[V]) get(compute func() V, key ...any) V {
 
 // A Loader answers one request at a time, and reuses what the last one computed.
 type Loader struct {
-	Session *query.Session
-	Other   *Baseline
-	Log     func() []string
+	Session   *query.Session
+	Other     *Baseline
+	Log       func() []string
+	SourceDir string
 
 	refreshes int // part of every key, because events arrive late and change ranges that were read before
 
@@ -109,6 +112,7 @@ type Loader struct {
 	meters              memo[Meters]
 	activity            memo[[]query.Bucket]
 	share               memo[int64]
+	listing             memo[query.Listing]
 }
 
 // Load answers r. With refresh, it first takes in a live session's new events.
@@ -166,6 +170,11 @@ func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 	}
 	f.HideIdle = !s.ShowIdle
 	s.Profile = l.profile.get(func() *query.Profile { return l.Session.Profile(f, weight) }, l.refreshes, f, weight)
+	if s.Source != (query.Function{}) {
+		s.Listing = l.listing.get(func() query.Listing {
+			return l.Session.Listing(f, s.Profile.Lines(s.Options), s.Source, l.SourceDir)
+		}, l.profile.key, s.Options, s.Source)
+	}
 	switch {
 	case s.Tab == keys.Probes:
 	case s.Profile.Total == 0:

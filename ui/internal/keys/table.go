@@ -28,6 +28,7 @@ const (
 	Recursion   Action = "recursion"
 	Interpreter Action = "interpreter"
 	Lines       Action = "lines"
+	Source      Action = "source"
 	Chains      Action = "chains"
 	Sort        Action = "sort"
 	Filter      Action = "filter"
@@ -109,6 +110,7 @@ var groups = []Group{
 		{Recursion, []string{"r"}, stacks, "fold recursion"},
 		{Interpreter, []string{"I"}, stacks, "show the interpreter's frames"},
 		{Lines, []string{"L"}, stacks, "split functions by line"},
+		{Source, []string{"V"}, stacks, "view the selection's source"},
 		{Chains, []string{"c"}, Flame, "fold or unfold long chains"},
 		{Sort, []string{"S"}, Top | Launches | Warps | Calls, "sort by the next column"},
 		{Filter, []string{"p"}, tabs, "pick process, thread or GPU"},

@@ -138,6 +138,9 @@ func (t *Table) Do(action keys.Action) bool {
 // Move moves the cursor down by some rows.
 func (t *Table) Move(rows int) { t.Cursor = max(min(t.Cursor+rows, t.rows-1), 0) }
 
+// Centre scrolls the cursor to the middle of that many rows.
+func (t *Table) Centre(height int) { t.top = max(t.Cursor-height/2, 0) }
+
 // Click moves the cursor to the row at a position on the screen, and reports whether there is one.
 func (t *Table) Click(x, y int) bool {
 	_, y, inside := t.body.Local(x, y)

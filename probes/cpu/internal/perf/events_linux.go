@@ -26,7 +26,7 @@ func sampling(period time.Duration, ringSize int, userOnly bool) unix.PerfEventA
 	attr.Sample_regs_user = registerMask
 	attr.Sample_stack_user = uint32(recordSize(ringSize) - recordOverhead)
 	attr.Wakeup = 1
-	attr.Bits |= unix.PerfBitExcludeCallchainUser | unix.PerfBitExcludeHv | unix.PerfBitSampleIDAll |
+	attr.Bits |= unix.PerfBitExcludeHv | unix.PerfBitSampleIDAll |
 		unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask | unix.PerfBitMmap | unix.PerfBitMmap2
 	if userOnly {
 		attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeCallchainKernel

@@ -12,7 +12,7 @@ import (
 
 // Every record starts with its type (32 bits), flags (16) and length (16). A sample goes on with
 //
-//	pid and tid, time, event id, the kernel's call chain, user registers, user stack
+//	pid and tid, time, event id, the call chain (the kernel's frames, then the user's), user registers, user stack
 //
 // and any other record ends with the first three of those.
 const (
@@ -24,6 +24,7 @@ const (
 	registerIP   = 8
 
 	firstContextMarker = 1<<64 - 4095 // in a call chain, larger values are not addresses
+	userContext        = 1<<64 - 512
 )
 
 // dwarfNumber gives each sampled register's place in unwind.Regs.
@@ -36,6 +37,7 @@ type sample struct {
 	time     recorder.Time
 	event    uint64
 	kernel   []uint64
+	user     []uint64 // the running instruction, then what its frame pointers lead to
 	regs     unwind.Regs
 	stack    []byte // from the stack pointer up; part of the record
 }
@@ -75,9 +77,12 @@ func (s *sample) parse(body []byte) bool {
 	s.pid, s.tid = w.ids()
 	s.time, s.event = recorder.Time(w.next()), w.next()
 	s.kernel, s.regs, s.stack = s.kernel[:0], unwind.Regs{}, nil
-	for n := w.next(); n > 0 && !w.short; n-- {
-		if pc := w.next(); pc < firstContextMarker {
-			s.kernel = append(s.kernel, pc)
+	s.user = s.user[:0]
+	for n, into := w.next(), &s.kernel; n > 0 && !w.short; n-- {
+		if pc := w.next(); pc == userContext {
+			into = &s.user
+		} else if pc < firstContextMarker {
+			*into = append(*into, pc)
 		}
 	}
 	if abi := w.next(); abi != 0 {
@@ -94,6 +99,14 @@ func (s *sample) parse(body []byte) bool {
 		s.stack = s.stack[:min(w.next(), uint64(len(s.stack)))]
 	}
 	return !w.short
+}
+
+// chain returns the return addresses that the kernel found, or nil.
+func (s *sample) chain() []uint64 {
+	if len(s.user) < 2 {
+		return nil
+	}
+	return s.user[1:]
 }
 
 // parseMapping reads the record of new executable memory, from after its header.

@@ -16,7 +16,7 @@ func encode(words ...uint64) []byte {
 func exampleSample() []byte {
 	const kernelContext = 1<<64 - 128
 	return encode(
-		8<<32|7, 1000, 42, 2, kernelContext, 0xffffffff81000010,
+		8<<32|7, 1000, 42, 5, kernelContext, 0xffffffff81000010, userContext, 0x400123, 0x400456,
 		2, 0xa, 0xb, 0xc, 0xd, 0x51, 0xd1, 0xbb, 0x5000, 0x400123, 8, 9, 10, 11, 12, 13, 14, 15,
 		16, 0x1111, 0x2222, 8)
 }
@@ -26,7 +26,8 @@ func TestParseSample(t *testing.T) {
 	record := exampleSample()
 	if !s.parse(record) || s.pid != 7 || s.tid != 8 || s.time != 1000 || s.event != 42 || s.regs.PC != 0x400123 ||
 		!slices.Equal(s.regs.R[:16], []uint64{0xa, 0xd, 0xc, 0xb, 0x51, 0xd1, 0xbb, 0x5000, 8, 9, 10, 11, 12, 13, 14, 15}) ||
-		!slices.Equal(s.kernel, []uint64{0xffffffff81000010}) || !slices.Equal(s.stack, encode(0x1111)) {
+		!slices.Equal(s.kernel, []uint64{0xffffffff81000010}) || !slices.Equal(s.chain(), []uint64{0x400456}) ||
+		!slices.Equal(s.stack, encode(0x1111)) {
 		t.Errorf("parsed %+v", s)
 	}
 	for size := range record {

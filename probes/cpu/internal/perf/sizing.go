@@ -9,7 +9,7 @@ const (
 	ringsLimit  = 32 << 20
 
 	maxRecord      = 64 << 10 // a record's length is 16 bits
-	recordOverhead = 2 << 10  // registers and kernel frames
+	recordOverhead = 2 << 10  // registers and call chain
 
 	maxDescriptors = 4096
 )

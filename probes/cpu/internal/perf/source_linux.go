@@ -47,7 +47,7 @@ type source struct {
 	scratch     [maxRecord]byte
 	sample      sample
 	ranges      [1]unwind.Range
-	live        collect.Live
+	live        collect.LiveThread
 	input       stacks.Input
 }
 
@@ -247,10 +247,10 @@ func (s *source) emitSample() {
 	}
 	sp := sample.regs.R[dwarfSP]
 	s.ranges[0] = unwind.Range{Addr: sp, Data: sample.stack}
-	s.live = collect.Live{Process: p.Target}
+	s.live = collect.LiveThread{Live: collect.Live{Process: p.Target}, TID: sample.tid}
 	s.input = stacks.Input{
 		TID: sample.tid, Time: sample.time, Kernel: sample.kernel,
-		Snapshot: unwind.Snapshot{Regs: sample.regs, Ranges: s.ranges[:], Live: &s.live},
+		Snapshot: unwind.Snapshot{Regs: sample.regs, Ranges: s.ranges[:], Live: &s.live, Chain: sample.chain()},
 	}
 	s.Sample(p, s.Period, &s.input)
 	if s.live.Used || p.IsPython() {

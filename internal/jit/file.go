@@ -1,0 +1,134 @@
+package jit
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"time"
+
+	"xtop/recorder"
+)
+
+const (
+	// chunk is the most that one Read takes in, so that a large file holds up no sample.
+	chunk = 512 << 10
+	// tailSize bytes before the place reached must stay as they were, or the file has been written anew.
+	tailSize = 64
+)
+
+var errFull = errors.New("it lists more code than xtop keeps")
+
+// A parser takes entries from the start of data, and returns how far to go on, which may be beyond data. Those without
+// a time of their own were made after since.
+type parser interface {
+	parse(data []byte, t *table, since recorder.Time) (used int64, err error)
+}
+
+// A File follows a perf map or a jitdump file. It is not safe for concurrent use.
+type File struct {
+	file      *os.File
+	newParser func() parser
+	// Versions counts the times that the file has been written anew.
+	Versions int
+	progress
+}
+
+type progress struct {
+	parser   parser
+	table    table
+	offset   int64
+	tail     []byte
+	size     int64
+	modified time.Time
+	caughtUp recorder.Time // when the end of the file was last reached
+	behind   bool
+	err      error
+}
+
+// NewPerfMap follows a perf map, which it then owns.
+func NewPerfMap(f *os.File) *File { return newFile(f, func() parser { return &perfMap{} }) }
+
+// NewDump follows a jitdump file, which it then owns.
+func NewDump(f *os.File) *File { return newFile(f, func() parser { return &dump{} }) }
+
+func newFile(f *os.File, newParser func() parser) *File {
+	return &File{file: f, newParser: newParser, progress: progress{parser: newParser(), behind: true}}
+}
+
+// Close closes the file.
+func (f *File) Close() { f.file.Close() }
+
+// Is reports whether f follows that very file.
+func (f *File) Is(other fs.FileInfo) bool {
+	info, err := f.file.Stat()
+	return err == nil && os.SameFile(info, other)
+}
+
+// Read takes in some of what has been written, and reports whether more is waiting.
+func (f *File) Read() (more bool) {
+	now := recorder.Now()
+	info, err := f.file.Stat()
+	if err != nil {
+		return false
+	}
+	if f.behind || info.Size() != f.size || !info.ModTime().Equal(f.modified) {
+		if !bytes.Equal(f.tail, f.readTail()) || info.Size() < f.size {
+			f.progress = progress{parser: f.newParser()}
+			f.Versions++
+		}
+		f.size, f.modified = info.Size(), info.ModTime()
+		f.readChunk()
+	}
+	if !f.behind {
+		f.caughtUp = now
+	}
+	return f.behind
+}
+
+func (f *File) readChunk() {
+	const maxFile = 4 << 30 // a sparse file can be endless
+	if f.behind = false; f.offset >= maxFile {
+		f.err = errFull
+	}
+	if f.err != nil || f.offset >= f.size {
+		return
+	}
+	data := make([]byte, min(f.size-f.offset, chunk))
+	n, err := f.file.ReadAt(data, f.offset)
+	if err != nil && !errors.Is(err, io.EOF) {
+		f.err = err
+		return
+	}
+	var used int64
+	used, f.err = f.parser.parse(data[:n], &f.table, f.caughtUp)
+	f.offset += used
+	f.behind, f.tail = n == chunk && used > 0 && f.err == nil, nil
+	if f.offset <= f.size {
+		f.tail = make([]byte, min(f.offset, tailSize))
+		f.tail = f.readTail()
+	}
+}
+
+func (f *File) readTail() []byte {
+	tail := make([]byte, len(f.tail))
+	n, _ := f.file.ReadAt(tail, f.offset-int64(len(tail)))
+	return tail[:n]
+}
+
+// Find names the code that was at addr at that time, or returns nil. It knows nothing while more is waiting to be read.
+func (f *File) Find(addr uint64, at recorder.Time) *recorder.Symbol {
+	if e := f.table.find(addr, at); e != nil && !f.behind {
+		return e.symbolAt(addr)
+	}
+	return nil
+}
+
+// Err says why some of the file's names are missing, or is nil.
+func (f *File) Err() error {
+	if f.err == nil && f.table.full {
+		return errFull
+	}
+	return f.err
+}
