@@ -18,7 +18,7 @@ const afterFirstScreen = 200 * time.Millisecond
 
 var (
 	syscallsCollector = kernelCollector("syscalls", 2, syscalls.Run, syscalls.Check, "system calls, by file, socket and request")
-	faultsCollector   = kernelCollector("faults", 0.5, faults.Run, faults.Check, "page faults, page allocation and reclaim")
+	faultsCollector   = kernelCollector("faults", 1, faults.Run, faults.Check, "page faults, page allocation and reclaim")
 	ioCollector       = kernelCollector("io", 0.5, blockio.Run, blockio.Check, "requests to block devices")
 	netCollector      = kernelCollector("net", 0.5, tcp.Run, tcp.Check, "TCP retransmits")
 )

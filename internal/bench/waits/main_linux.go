@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"xtop/internal/bench/measure"
@@ -25,6 +26,7 @@ var parts = map[string]func(*comparison) error{
 	"peers":    (*comparison).peers,
 	"own":      (*comparison).ownCost,
 	"switch":   (*comparison).switchCost,
+	"memory":   (*comparison).allocationCost,
 	"redis":    func(c *comparison) error { return c.loss("Redis under redis-benchmark", c.redis) },
 	"switches": func(c *comparison) error { return c.loss("Two threads that take turns", c.switcher) },
 	"python":   func(c *comparison) error { return c.loss("Python beside 200 idle threads", c.idlePython) },
@@ -33,7 +35,7 @@ var parts = map[string]func(*comparison) error{
 func main() {
 	c := &comparison{}
 	binary := flag.String("xtop", "", "the binary to measure; built from the checkout if empty")
-	only := flag.String("parts", "peers,own,switch,redis,switches,python", "the parts to run")
+	only := flag.String("parts", "peers,own,switch,memory,redis,switches,python", "the parts to run")
 	flags := flag.String("flags", "", "more flags for xtop in the last three parts, such as --probes=offcpu")
 	flag.StringVar(&c.python, "python", "/usr/bin/python3", "the interpreter")
 	flag.IntVar(&c.rounds, "rounds", 70, "the rounds of one window with xtop and two without")
@@ -84,7 +86,11 @@ func (c *comparison) record(pid int, flags ...string) (*measure.Recorder, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.AwaitProbe("sched"); err != nil {
+	probe := "sched"
+	if slices.Contains(flags, "--probes=memory") {
+		probe = "memory"
+	}
+	if err := r.AwaitProbe(probe); err != nil {
 		_, _ = r.Stop()
 		return nil, err
 	}

@@ -12,7 +12,7 @@ import (
 
 // ownCost prints what xtop takes for itself on a busy Redis, with three sets of probes at the same time.
 func (c *comparison) ownCost() (err error) {
-	const start, steady = 5 * time.Second, 45 * time.Second
+	const start, steady = 5 * time.Second, 55 * time.Second
 	s, err := c.redis()
 	if err != nil {
 		return err

@@ -89,7 +89,7 @@ func (c *comparison) redis() (*subject, error) {
 	if err := errors.Join(err, listener.Close()); err != nil {
 		return nil, err
 	}
-	server, err := measure.Launch(exec.Command("redis-server", "--bind", host, "--port", port, "--save", "", "--dir", c.dir))
+	server, err := measure.Launch(exec.Command("taskset", "-c", "0", "redis-server", "--bind", host, "--port", port, "--save", "", "--dir", c.dir))
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (c *comparison) redis() (*subject, error) {
 		conn, err = net.Dial("tcp", address)
 	}
 	// One command at a time keeps the mix the same in every window.
-	load := exec.Command("redis-benchmark", "-h", host, "-p", port, "-t", "set", "-r", "100000", "-n", "2000000000", "-c", "20")
+	load := exec.Command("taskset", "-c", "1", "redis-benchmark", "-h", host, "-p", port, "-t", "set", "-r", "100000", "-n", "2000000000", "-c", "20")
 	load.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err == nil {
 		err = load.Start()

@@ -80,6 +80,9 @@ static __always_inline int stack_allowed(__u64 now, __u64 rank) {
 }
 
 __u32 graph_step = 1;
+__u32 graph_excess = 0; // the picks that could not be afforded
+
+#define PICKS_A_DOUBLING 4 // with fewer, the last pick of a burst stands for half of it
 
 // graph_weight picks cases at random for a flame graph, as many as can be afforded, and returns how many the pick stands
 // for, or 0. The odds change only between picks, so the weights add up to the count.
@@ -91,9 +94,11 @@ static __always_inline __u32 graph_weight(__u64 now) {
     if (bpf_get_prandom_u32() & (step - 1)) {
         return 0;
     }
-    if (!stack_allowed(now, FOR_GRAPH) && step < 1 << 20) {
-        graph_step = step * 2;
+    if (!stack_allowed(now, FOR_GRAPH)) {
         control.stacks_due += control.stack_gap;
+        if (++graph_excess % PICKS_A_DOUBLING == 0 && step < 1 << 20) {
+            graph_step = step * 2;
+        }
     }
     return step;
 }

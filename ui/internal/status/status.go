@@ -84,8 +84,12 @@ func (v *View) status(width int) []canvas.Line {
 	if len(o.Probes) == 0 {
 		p.entry(nil, themes.Dim, "None has reported.")
 	}
+	nameWidth := 8
 	for _, probe := range o.Probes {
-		head := append(canvas.Line{}.Strong(themes.Text, canvas.Cut(probe.Name, 12)).Pad(8), canvas.In(view.ProbeRole(probe.State), string(probe.State)).Pad(13)...)
+		nameWidth = max(nameWidth, min(len(probe.Name), 12)+1)
+	}
+	for _, probe := range o.Probes {
+		head := append(canvas.Line{}.Strong(themes.Text, canvas.Cut(probe.Name, 12)).Pad(nameWidth), canvas.In(view.ProbeRole(probe.State), string(probe.State)).Pad(13)...)
 		p.entry(head, themes.Text, probe.Detail)
 		if probe.Cause != "" {
 			p.entry(canvas.In(themes.Dim, "  why   "), themes.Text, probe.Cause)
