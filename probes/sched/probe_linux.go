@@ -102,6 +102,7 @@ func (p *probe) record(kind uint32, record []byte) {
 // trace starts to follow every switch.
 func (p *probe) trace() error {
 	p.kernel.allow(p.pacer.spacing, int64(p.pacer.stacks))
+	p.kernel.set("usual_wait", time.Duration(0))
 	if err := p.kernel.start(lease); err != nil {
 		return err
 	}
@@ -122,6 +123,8 @@ func (p *probe) count(now recorder.Time) {
 		p.windows.closes = p.until.Add(max(shortestWindow, time.Duration(p.pacer.duty*float64(interval))))
 		p.follower = p.windows
 		p.kernel.set("old_before", recorder.Time(0))
+		// Windows are for quick threads, and each would otherwise begin with dozens of their stacks.
+		p.kernel.set("usual_wait", quickWait)
 	}
 	p.counter.discover(true, p.held())
 	p.report()

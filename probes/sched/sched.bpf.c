@@ -27,6 +27,7 @@ volatile __u64 epoch = 0;      // when tracing last began; 0 while it is off
 volatile __u64 lease = 0;      // tracing turns itself off after this, so that a reader that stalls costs next to nothing
 volatile __u64 old_before = 0; // waits that began by this time are reported, with or without a stack
 volatile __u64 spacing = 0;    // the time of waiting that a stack should stand for
+volatile __u64 usual_wait = 0; // if set, what the waits of threads older than the epoch are first taken to last
 volatile __s64 stacks_left = 0;
 volatile __u32 held = 0; // a process that is left alone until it runs the command that it was started for
 
@@ -82,7 +83,7 @@ __noinline int enter(__u64 task, __u32 pid, __u64 born, __u32 state, __u64 curre
         .id = {.pid = pid, .tid = thread_id(task), .born = born},
         .wait = {.since = born, .woke = born, .state = state, .preempted = state == RUNNABLE},
         .epoch = current_epoch,
-        .worth = {FIRST_WORTH, FIRST_WORTH},
+        .worth = {usual_wait && born == current_epoch ? usual_wait : FIRST_WORTH, FIRST_WORTH},
     };
     if (!t.id.tid) {
         return 0;

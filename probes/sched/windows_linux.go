@@ -7,8 +7,11 @@ import (
 	"xtop/recorder"
 )
 
-// shortestWindow is long against the time that attaching takes.
-const shortestWindow = 20 * time.Millisecond
+const (
+	// shortestWindow is long against the time that attaching takes.
+	shortestWindow = 20 * time.Millisecond
+	quickWait      = 100 * time.Microsecond
+)
 
 // windows trace for a part of the time. Their waits are samples for a counter, which has the totals.
 type windows struct {

@@ -144,7 +144,7 @@ func (w *windows) beginInterval(now recorder.Time) error {
 	length, duty := interval, w.pacer.Duty()
 	if w.window = 0; duty < 1 {
 		// Of uneven length, so that they do not keep step with the job.
-		length = interval/2 + rand.N(interval/2)
+		length = interval*3/4 + rand.N(interval/4)
 	}
 	// Ending as the rings are read saves xtop a wake-up.
 	w.from, w.until = now, capture.NextRead(now.Add(length-interval/10))
