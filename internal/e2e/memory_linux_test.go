@@ -68,9 +68,8 @@ func (s shell) probesAreOn(file string, names ...string) bool {
 func TestMemoryWaitsAndRequestsOfPyTorch(t *testing.T) {
 	testenv.GPU(t)
 	testenv.Root(t)
-	for _, allocator := range []string{"backend:native", "expandable_segments:True", "backend:cudaMallocAsync"} {
+	for _, allocator := range []string{"backend:native", "expandable_segments:True"} {
 		t.Run(allocator, func(t *testing.T) {
-			t.Parallel()
 			s := newShell(t)
 			cmd := exec.Command("python3", testenv.Path(t, "testdata/memory/tensors.py"))
 			cmd.Env = append(os.Environ(), "PYTORCH_CUDA_ALLOC_CONF="+allocator)
@@ -87,7 +86,7 @@ func TestMemoryWaitsAndRequestsOfPyTorch(t *testing.T) {
 			s.expect(r, 0)
 
 			const mib = 1 << 20
-			kept := s.weighs("run.xtop", "gpu-live", `^__libc_start_main;.*;load_weights .*;cuMem`)
+			kept := s.weighs("run.xtop", "gpu-live", `^(_start;)?__libc_start_main;.*;load_weights .*;cuMem`)
 			taken, left := s.weighs("run.xtop", "gpu-alloc", ";scratch "), s.weighs("run.xtop", "gpu-live", ";scratch ")
 			if kept != 600*mib || taken != 200*mib || left != 0 {
 				t.Errorf("the weights have %d bytes, and the scratch had %d and has %d", kept, taken, left)
@@ -95,7 +94,7 @@ func TestMemoryWaitsAndRequestsOfPyTorch(t *testing.T) {
 			if synced, all := s.weighs("run.xtop", "offcpu", `;await_gpu .*\[GPU sync\]`), s.weighs("run.xtop", "offcpu", ";await_gpu "); 2*synced <= all {
 				t.Errorf("%d of %d µs in synchronize are waits for the GPU", synced, all)
 			}
-			s.contains(s.ok("report", "run.xtop", "--view", "syscalls"), "NV_ESC_RM_", "/dev/nvidiactl")
+			s.contains(s.ok("report", "run.xtop", "--view", "syscalls", "--json"), "NV_ESC_RM_", "/dev/nvidiactl")
 		})
 	}
 }

@@ -79,7 +79,13 @@ struct {
     __uint(max_entries, 4 << 20);
 } frees SEC(".maps");
 
-__u64 allocations; // in whole batches
+struct {
+    __u64 allocations; // in whole batches
+    __u64 samples;
+    __u64 sampling; // nanoseconds
+} work;
+
+#define LONGEST_SAMPLE 500000 // more is time without a core
 
 static __always_inline __u64 argument(const __u64 *regs, __u64 number) {
     __u64 first = regs[FIRST];
@@ -113,7 +119,7 @@ int enter(const __u64 *regs) {
     }
     __u64 calls = ++t->calls;
     if (calls % CALLS_A_BATCH == 0) {
-        __sync_fetch_and_add(&allocations, CALLS_A_BATCH);
+        __sync_fetch_and_add(&work.allocations, CALLS_A_BATCH);
     }
     __u64 size = argument(regs, SIZE_ARGUMENT(cookie)) * argument(regs, COUNT_ARGUMENT(cookie));
     __u64 step = control->step;
@@ -168,6 +174,9 @@ static __noinline void send_block(void *ctx, struct picked *picked, __u64 cookie
     if (sample_send(ctx, sample)) {
         bpf_map_delete_elem(&blocks, &place);
     }
+    __u64 took = bpf_ktime_get_ns() - sample->head.time;
+    __sync_fetch_and_add(&work.samples, 1);
+    __sync_fetch_and_add(&work.sampling, took < LONGEST_SAMPLE ? took : LONGEST_SAMPLE);
 }
 
 SEC("uretprobe")

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"math/bits"
 	"time"
 )
@@ -9,7 +10,8 @@ import (
 const (
 	allocationCost = 100 * time.Nanosecond
 	freeCost       = 45 * time.Nanosecond
-	sampleCost     = 20 * time.Microsecond
+	// A sample is timed, since that of a deep Python stack takes ten times this.
+	leastSampleCost = 20 * time.Microsecond
 )
 
 const (
@@ -34,17 +36,28 @@ type pace struct {
 	// needed is the highest budget that following everything would have taken.
 	needed float64
 	slowed float64 // the share of a window that the job loses to the hooks
+
+	sampleCost time.Duration
 }
 
-// observe takes the allocations of a stretch in which they were hooked, and the cores that the job has lately used.
+// work is what the programs of memory.bpf.c have done.
+type work struct {
+	Allocations, Samples uint64
+	Sampling             time.Duration
+}
+
+// observe takes the work of a stretch in which they were hooked, and the cores that the job has lately used.
 // It takes frees to be as many.
-func (p *pace) observe(calls uint64, open time.Duration, cores float64) {
+func (p *pace) observe(done work, open time.Duration, cores float64) {
+	if done.Samples > 0 {
+		p.sampleCost = (p.sampleCost + done.Sampling/time.Duration(done.Samples)) / 2
+	}
 	if p.budget == 0 || open <= 0 {
 		return
 	}
 	// A job that mostly waits is slowed by far less than its CPU time suggests.
 	cores = max(cores, 0.5)
-	allowed, spent := p.budget*(1-sampleShare)*cores, float64(calls)*float64(allocationCost+freeCost)/float64(open)
+	allowed, spent := p.budget*(1-sampleShare)*cores, float64(done.Allocations)*float64(allocationCost+freeCost)/float64(open)
 	p.slowed = min(spent/cores, 0.9)
 	if p.gap == 0 {
 		if p.debt = max(0, p.debt+time.Duration((spent-allowed)*float64(open))); p.debt <= time.Duration(cores*float64(p.credit)) {
@@ -73,11 +86,9 @@ func (p *pace) scale() float64 { return 1 + float64(p.gap)/float64(window)/(1-p.
 
 // rate returns the samples that may be taken in a second of hooking.
 func (p *pace) rate(cores float64) float64 {
-	const unlimited, least = 5000, 50
-	if p.budget == 0 {
-		return unlimited
-	}
-	return min(max(p.budget*sampleShare*max(cores, 1)/sampleCost.Seconds(), least)*p.scale(), unlimited)
+	const mostBudget, least = 0.5, 20
+	share := min(cmp.Or(p.budget, mostBudget)*p.scale(), mostBudget) * sampleShare
+	return max(share*max(cores, 1)/max(p.sampleCost, leastSampleCost).Seconds(), least)
 }
 
 // A control is struct control of memory.bpf.c.

@@ -23,12 +23,12 @@ func TestPaceSpendsItsBudget(t *testing.T) {
 				spent += time.Duration(c.perSecond*gap.Seconds()) * freeCost
 			}
 			elapsed += open + gap
-			p.observe(uint64(calls), open, 1)
+			p.observe(work{Allocations: uint64(calls)}, open, 1)
 		}
 		if share := float64(spent) / float64(elapsed); share > budget || p.gap > 0 != c.windows || p.blind != c.blind {
 			t.Errorf("%g calls a second take %.1f%%, with %+v", c.perSecond, 100*share, p)
 		}
-		if p.observe(10, window, 1); p.gap > 0 != c.blind {
+		if p.observe(work{Allocations: 10}, window, 1); p.gap > 0 != c.blind {
 			t.Errorf("after %g calls a second, a calm window leaves %+v", c.perSecond, p)
 		}
 	}

@@ -64,9 +64,9 @@ type collector struct {
 	executables                 executables
 	standing                    standing
 
-	// The host's allocations have been hooked, or not, since switched. counted were seen up to paced.
+	// The host's allocations have been hooked, or not, since switched. counted was done up to paced.
 	switched, paced, refilled recorder.Time
-	counted                   uint64
+	counted                   work
 	scale                     float64
 	spare                     [heaps]float64
 	early                     []freed // whose blocks had not been heard of at the last poll
@@ -207,15 +207,16 @@ func (c *collector) keepPace() (err error) {
 		c.scale = c.pace.scale()
 		c.refill(window)
 		err = c.allocations.open(c.job)
-		c.switched, c.counted = recorder.Now(), c.calls()
+		c.switched, c.counted = recorder.Now(), c.work()
 		c.paced = c.switched
 	case open && (inWindows && now.Sub(c.switched) >= window || !inWindows && now.Sub(c.paced) >= paceInterval):
-		calls := c.calls()
+		done := c.work()
 		if cores, ok := c.load.Read(c.Job, now); ok {
 			c.cores = cores
 		}
-		c.pace.observe(calls-c.counted, now.Sub(c.paced), c.cores)
-		if c.counted, c.paced = calls, now; c.pace.gap > 0 || inWindows {
+		fresh := work{done.Allocations - c.counted.Allocations, done.Samples - c.counted.Samples, done.Sampling - c.counted.Sampling}
+		c.pace.observe(fresh, now.Sub(c.paced), c.cores)
+		if c.counted, c.paced = done, now; c.pace.gap > 0 || inWindows {
 			err, c.switched = c.allocations.close(), now
 		}
 		if c.pace.blind && c.frees.link != nil {
@@ -230,11 +231,11 @@ func (c *collector) keepPace() (err error) {
 	return err
 }
 
-func (c *collector) calls() (calls uint64) {
+func (c *collector) work() (done work) {
 	if values, err := c.instance.Map(".bss").Lookup(hooked.Encode(uint32(0))); err == nil {
-		calls = binary.LittleEndian.Uint64(values[0])
+		_, _ = binary.Decode(values[0], binary.LittleEndian, &done) // it has that size
 	}
-	return max(calls, c.counted)
+	return done
 }
 
 func (c *collector) refill(elapsed time.Duration) {

@@ -2,13 +2,17 @@ package memory
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"path"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"xtop/engine"
 	"xtop/internal/fault"
+	"xtop/internal/target"
 	"xtop/recorder"
 )
 
@@ -64,7 +68,7 @@ func (s *hookSet) notePlaces() {
 		switch {
 		case p.Err == nil:
 			s.found = true
-		case s.refusal != nil:
+		case s.refusal != nil, errors.Is(p.Err, target.ErrGone), errors.Is(p.Err, unix.ESRCH):
 		case p.Path == "":
 			s.refusal = p.Err
 		default:

@@ -36,11 +36,15 @@ type ThreadTimes struct {
 // Wall returns the time for which the thread was seen.
 func (t ThreadTimes) Wall() time.Duration { return t.Running + t.Runnable + t.Throttled + t.Blocked }
 
-// Idle reports whether the thread did no more than a timer or a heartbeat would: it ran for under 0.2% of the time, at
-// most a dozen times a second, and seldom wanted a core.
+// Idle reports whether the thread did no more than a timer or a heartbeat would: it seldom wanted a core, and ran for
+// under 0.2% of the time at most a dozen times a second. One that wakes more seldom may run ten times as long, as the
+// threads of a pool do when they spin at their start.
 func (t ThreadTimes) Idle() bool {
 	wall := t.Wall()
-	return 500*t.Running < wall && 10*t.Blocked > 9*wall && float64(t.Switches) <= 1+12*wall.Seconds()
+	within := func(share time.Duration, wakes float64) bool {
+		return share*t.Running < wall && float64(t.Switches) <= 1+wakes*wall.Seconds()
+	}
+	return 10*t.Blocked > 9*wall && (within(500, 12) || within(50, 4))
 }
 
 // add takes in the share of an interval that lies in c.
