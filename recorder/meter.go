@@ -26,6 +26,7 @@ const (
 	GPUPowerLimit   Metric = "gpu.power.limit.milliwatts"
 	GPUTemperature  Metric = "gpu.temperature.celsius"
 	GPUClock        Metric = "gpu.clock.sm.megahertz"
+	GPUClockLimit   Metric = "gpu.clock.sm.max.megahertz"
 	GPUClockReasons Metric = "gpu.clock.reasons.bits" // NVML's clock event reasons
 	GPUPCIeTx       Metric = "gpu.pcie.tx.bytes_per_second"
 	GPUPCIeRx       Metric = "gpu.pcie.rx.bytes_per_second"

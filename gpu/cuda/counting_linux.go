@@ -6,6 +6,7 @@ import (
 
 	"xtop/gpu/cuda/internal/agent"
 	"xtop/gpu/cuda/internal/census"
+	"xtop/gpu/cuda/internal/steps"
 	"xtop/internal/beat"
 	"xtop/internal/target"
 	"xtop/recorder"
@@ -17,6 +18,7 @@ type counting struct {
 	process *target.Process
 	sink    recorder.Sink
 	counter *census.Counter
+	steps   *steps.Finder
 
 	installed chan struct{} // nil before start; closed once hooks or err is set
 	hooks     *hooks
@@ -26,7 +28,7 @@ type counting struct {
 }
 
 func newCounting(p *target.Process, sink recorder.Sink) *counting {
-	return &counting{process: p, sink: sink, counter: census.New(p.PID, p, sink), ours: map[int]bool{}}
+	return &counting{process: p, sink: sink, counter: census.New(p.PID, p, sink), steps: steps.New(p.PID, sink), ours: map[int]bool{}}
 }
 
 func (c *counting) start() {
@@ -76,10 +78,12 @@ func (c *counting) settle(now recorder.Time) {
 	for _, hit := range c.hooks.reader.Hits {
 		if !c.isOurs(hit.TID) {
 			c.counter.Hit(hit)
+			c.steps.Add(hit.ForSteps())
 		}
 	}
 	c.hooks.reader.Hits = c.hooks.reader.Hits[:0]
 	c.counter.Step(now)
+	c.steps.Flush(now, false)
 }
 
 func (c *counting) isOurs(tid int) bool {
@@ -123,6 +127,7 @@ func (c *counting) close() {
 	}
 	if <-c.installed; c.err == nil {
 		c.counter.Flush()
+		c.steps.Flush(recorder.Now(), true)
 		c.hooks.close()
 	}
 }

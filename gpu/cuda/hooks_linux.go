@@ -65,7 +65,7 @@ func (h *hooks) install() error {
 	}
 	err = errors.New("the driver's entry points were not found")
 	for _, place := range h.link.Places() {
-		if place.PID != h.process.PID {
+		if place.PID != h.process.PID || census.Optional(wanted[place.Hook].Site.Name) {
 			continue
 		}
 		if err = place.Err; err != nil {

@@ -164,7 +164,7 @@ func expect[T any](t *testing.T, what string, got, want T) {
 var allMetrics = metrics{
 	recorder.GPUBusy: 71, recorder.GPUMemoryUsed: 61 << 30, recorder.GPUMemoryTotal: 80 << 30,
 	recorder.GPUPower: 412000, recorder.GPUPowerLimit: 700000, recorder.GPUTemperature: 64,
-	recorder.GPUClock: 1980, recorder.GPUClockReasons: 4,
+	recorder.GPUClock: 1980, recorder.GPUClockLimit: 1980, recorder.GPUClockReasons: 4,
 	recorder.GPUPCIeTx: 120 << 20, recorder.GPUPCIeRx: 950 << 20, recorder.GPUNVLinkTx: 2000 << 20, recorder.GPUNVLinkRx: 3000 << 20,
 	recorder.GPUECCCorrected: 3, recorder.GPUECCFailed: 1, recorder.GPUXidErrors: 0,
 	recorder.GPUSMActive: 58, recorder.GPUSMOccupancy: 27, recorder.GPUTensorActive: 41, recorder.GPUDRAMActive: 35,

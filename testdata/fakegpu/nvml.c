@@ -5,6 +5,8 @@
 //   FAKE_NVML_DRIVER   the driver's version; 535.54.03 fills the _v3 process list with 32-byte entries
 //   FAKE_NVML_MIG      if set, GPU 0 is split into two instances, and its processes are on the second
 //   FAKE_NVML_PROCS    "gpu:pid:MiB:percent[:pid under which the percent is listed],…"; -1 MiB is "not available"
+//   FAKE_NVML_CLOCK    the SM clock in MHz (1980, its highest)
+//   FAKE_NVML_REASONS  what holds the clock down, as bits (4, the power cap)
 //   FAKE_NVML_XIDS     "code,…": errors that the first watched GPU raises
 //   FAKE_NVML_FAIL     "function=status,…"; status is a number, "hang" or "crash"; function "gpuN" is all of a GPU
 //   FAKE_NVML_SCRIPT   a file of NAME=value lines that override these, read at every call
@@ -173,6 +175,10 @@ int nvmlDeviceGetTemperature(struct device *d, int sensor, unsigned *celsius) {
 }
 
 int nvmlDeviceGetClockInfo(struct device *d, int clock, unsigned *megahertz) {
+    return answer(__func__, d, megahertz, clock == 1 ? strtoul(setting("FAKE_NVML_CLOCK", "1980"), NULL, 0) : 2619);
+}
+
+int nvmlDeviceGetMaxClockInfo(struct device *d, int clock, unsigned *megahertz) {
     return answer(__func__, d, megahertz, clock == 1 ? 1980 : 2619);
 }
 
@@ -339,7 +345,7 @@ int nvmlDeviceGetMemoryInfo_v2(struct device *d, struct memory *m) {
 }
 
 int nvmlDeviceGetCurrentClocksEventReasons(struct device *d, uint64_t *reasons) {
-    *reasons = 0x4;
+    *reasons = strtoul(setting("FAKE_NVML_REASONS", "4"), NULL, 0);
     return failure(__func__, d);
 }
 

@@ -62,6 +62,7 @@ type Counter struct {
 	awaited map[int][]recorder.Time // by thread, the entries of traced calls whose hits have not come
 	pairs   map[callID]pair
 	batches map[batchKey]*batch
+	others  map[string]*recorder.Calls
 	sent    recorder.Time
 }
 
@@ -70,6 +71,7 @@ func New(pid int, memory Memory, sink recorder.Sink) *Counter {
 	return &Counter{
 		pid: pid, sink: sink, names: newNames(memory), gpus: map[string]bool{},
 		awaited: map[int][]recorder.Time{}, pairs: map[callID]pair{}, batches: map[batchKey]*batch{},
+		others: map[string]*recorder.Calls{},
 	}
 }
 
@@ -101,6 +103,10 @@ func (c *Counter) Settled(call agent.Call, name, gpu string) {
 
 // Hit takes a call from the hooks. Each thread's come in order.
 func (c *Counter) Hit(h Hit) {
+	if name := otherName(h.Kind); name != "" {
+		c.addOther(name, h)
+		return
+	}
 	awaited, traced := c.awaited[h.TID], false
 	if len(awaited) == 0 {
 		c.add(h)
@@ -182,5 +188,6 @@ func (c *Counter) Flush() {
 		c.sink.Emit(&launches[i])
 	}
 	clear(c.batches)
+	c.flushOthers()
 	c.names.age()
 }

@@ -53,6 +53,9 @@ func Cookies() map[string]uint64 {
 	} {
 		cookies[name], cookies[name+"_ptsz"] = c, c
 	}
+	for i, name := range others {
+		cookies[name] = cookie(firstOther+agent.CallKind(i), shapeOther)
+	}
 	return cookies
 }
 
@@ -83,7 +86,7 @@ func (r *Reader) Record(b []byte) {
 	switch {
 	case shape == shapeEndCapture: // a failed capture is over too
 		r.captures = slices.DeleteFunc(r.captures, func(c capture) bool { return c.stream == stream })
-	case failed || !h.Kind.Hooked() || h.Entry <= 0:
+	case failed || !h.Kind.Hooked() && otherName(h.Kind) == "" || h.Entry <= 0:
 	case shape == shapeBeginCapture:
 		if len(r.captures) < maxCaptures {
 			r.captures = append(r.captures, capture{h.TID, stream})

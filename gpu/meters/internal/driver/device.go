@@ -167,6 +167,9 @@ func (d *device) readSensors(v values) {
 
 func (d *device) readSlowValues(v values) {
 	measure(d, v, recorder.GPUPowerLimit, 1, "nvmlDeviceGetEnforcedPowerLimit", d.gpu.GetEnforcedPowerLimit)
+	measure(d, v, recorder.GPUClockLimit, 1, "nvmlDeviceGetMaxClockInfo", func() (uint32, nvml.Return) {
+		return d.gpu.GetMaxClockInfo(nvml.CLOCK_SM)
+	})
 	for metric, kind := range map[recorder.Metric]nvml.MemoryErrorType{
 		recorder.GPUECCCorrected: nvml.MEMORY_ERROR_TYPE_CORRECTED,
 		recorder.GPUECCFailed:    nvml.MEMORY_ERROR_TYPE_UNCORRECTED,
