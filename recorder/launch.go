@@ -50,7 +50,7 @@ type Launch struct {
 	// Weight is the number of launches that this one stands for: 1 when all are recorded.
 	Weight float32
 	// Batch makes Weight an exact number of calls whose work was not timed. The first began at Entry, and each took
-	// about as long as from Entry to Exit.
+	// about as long as from Entry to Exit. The last began at Ready, if that is set, which is kept to 8 ms.
 	Batch bool
 	// Batched says that the other launches for which this one stands are counted in batches, so that its Weight
 	// holds only for its wait and its run.

@@ -116,7 +116,7 @@ var (
 	laterCommands = []string{"causal"}
 	laterFlags    = []string{"watch"}
 	laterProbes   = []string{"nccl", "tls"}
-	laterViews    = []string{"causal", "spans", "findings"}
+	laterViews    = []string{"causal"}
 	laterWeights  = []string{"watch"}
 )
 

@@ -26,6 +26,7 @@ type file struct {
 	segments []*segment
 	state    state
 	damaged  bool
+	life     gpuLife
 }
 
 func newFile(path string, source source) *file {

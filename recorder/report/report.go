@@ -40,13 +40,13 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 // Views returns the names of the views that Write can print.
 func Views() []string {
 	return []string{
-		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads", "spans",
+		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads", "spans", "findings",
 		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "output", "source",
 	}
 }
 
 // unfedViews are the views that no collector supplies.
-var unfedViews = []string{"causal", "findings"}
+var unfedViews = []string{"causal"}
 
 // CheckView returns the error that Write would return for the name of a view.
 func CheckView(name string) error {
@@ -103,6 +103,8 @@ func build(s *query.Session, o Options) view {
 		return newSpans(s, o.Filter)
 	case "memory":
 		return newMemory(s, o.Filter)
+	case "findings":
+		return newFindings(s, o.Filter)
 	case "threads":
 		return newThreads(s, o.Filter)
 	case "warps":
@@ -126,7 +128,9 @@ func build(s *query.Session, o Options) view {
 	top.Rows = slices.DeleteFunc(top.Rows, func(r topRow) bool { return r.Self == 0 })
 	timed := newCalls(s, o.Filter, "calls")
 	waited := newWaits(s, o.Filter)
+	found, units := newFindings(s, o.Filter), newSpans(s, o.Filter)
 	return digest{
+		findings: found, Findings: found.Rows, spans: units, Spans: units.Groups[:min(digestWaits, len(units.Groups))],
 		waits: waited, Waits: waited.Rows[:min(digestWaits, len(waited.Rows))],
 		calls: timed, Calls: timed.Rows[:min(digestRows, len(timed.Rows))],
 		summary: head, top: top, launches: work, Paths: heavyPaths(profile.Flame(query.FlameOptions{})),
@@ -139,12 +143,16 @@ const digestRows, digestWaits = 15, 5
 // A digest is the summary with the first rows of the main tables.
 type digest struct {
 	summary
-	Top      []topRow    `json:"top"`
-	Paths    []callPath  `json:"paths"`
-	Waits    []waitRow   `json:"waits"`
-	Launches []launchRow `json:"launches"`
-	Calls    []callRow   `json:"calls"`
+	Findings []findingRow `json:"findings"`
+	Spans    []spanGroup  `json:"spans"`
+	Top      []topRow     `json:"top"`
+	Paths    []callPath   `json:"paths"`
+	Waits    []waitRow    `json:"waits"`
+	Launches []launchRow  `json:"launches"`
+	Calls    []callRow    `json:"calls"`
 
+	findings findingList
+	spans    spans
 	top      top
 	waits    waits
 	launches launches
@@ -153,6 +161,14 @@ type digest struct {
 
 func (d digest) writeText(w io.Writer) {
 	d.summary.writeText(w)
+	if len(d.Findings) > 0 {
+		fmt.Fprintln(w)
+		d.findings.writeText(w)
+	}
+	if len(d.Spans) > 0 {
+		fmt.Fprintln(w)
+		d.spans.writeGroups(w, digestWaits)
+	}
 	if len(d.Top) > 0 {
 		fmt.Fprintln(w)
 		d.top.writeRows(w, digestRows)

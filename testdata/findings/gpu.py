@@ -1,4 +1,4 @@
-"""Faults of PyTorch jobs on a GPU, and their twins. It needs about 6 GB. See scenes.py for the arguments.
+"""Faults of PyTorch jobs on a GPU, and their twins. It needs about 9 GB. See scenes.py for the arguments.
 
 Planted                                  Twin
 data-loading, gpu-idle, sync-stall,
@@ -39,17 +39,19 @@ class Training:
     def __init__(self) -> None:
         self.labels = Labels()
         self.loader = iter(torch.utils.data.DataLoader(self.labels, batch_size=None, num_workers=2))
-        layers = [torch.nn.Linear(WIDTH, WIDTH, bias=False, device="cuda", dtype=torch.bfloat16) for _ in range(3)]
+        layers = [torch.nn.Linear(WIDTH, WIDTH, bias=False, device="cuda", dtype=torch.bfloat16) for _ in range(6)]
+        for layer in layers:  # random numbers would draw so much power that the clock depended on the idle time
+            torch.nn.init.constant_(layer.weight, 1 / WIDTH)
         self.model = torch.nn.Sequential(*layers)
-        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-6)
-        self.inputs = [torch.randn(WIDTH, WIDTH, device="cuda", dtype=torch.bfloat16) for _ in range(2)]
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-9)
+        self.inputs = [torch.ones(WIDTH, WIDTH, device="cuda", dtype=torch.bfloat16) for _ in range(2)]
         self.pageable = self.inputs[0].cpu()
         self.pinned = self.pageable.pin_memory()
         self.copies = torch.cuda.Stream()
 
     def step(self, fault: str) -> float:
         label = next(self.loader)
-        scratch = [torch.empty(32 << 20, dtype=torch.uint8, device="cuda") for _ in range(32)]
+        scratch = [torch.empty(32 << 20, dtype=torch.uint8, device="cuda") for _ in range(96)]
         self.inputs.reverse()
         if fault == "pageable-copy":
             self.inputs[0].copy_(self.pageable)
@@ -63,7 +65,7 @@ class Training:
         self.optimizer.zero_grad()
         if fault == "sync-stall":
             loss.item()
-        think(0.03 if fault == "gpu-idle" else 0.008)
+        think(0.05 if fault == "gpu-idle" else 0.017)
         result = loss.item()
         del scratch
         if fault == "allocator-churn":
@@ -72,7 +74,7 @@ class Training:
 
     @contextmanager
     def scene(self, fault: str) -> Iterator[Round]:
-        self.labels.seconds_each.value = 0.06 if fault == "data-loading" else 0
+        self.labels.seconds_each.value = 0.1 if fault == "data-loading" else 0
         yield lambda: self.step(fault)
         self.labels.seconds_each.value = 0
 
@@ -142,7 +144,7 @@ class Unified:
         self.__cuda_array_interface__ = {"shape": (self.size,), "typestr": "|u1", "data": (self.address.value, False), "version": 2}
         self.managed = torch.as_tensor(self, device="cuda")
         self.ordinary = ctypes.create_string_buffer(self.size)
-        self.matrix = torch.randn(WIDTH, WIDTH, device="cuda", dtype=torch.bfloat16)
+        self.matrix = torch.ones(WIDTH, WIDTH, device="cuda", dtype=torch.bfloat16)
 
     def step(self, shared: bool) -> None:
         for _ in range(8):

@@ -44,11 +44,13 @@ def beside(background: Callable[[], object], one_round: Round) -> Iterator[Round
         while not done.is_set():
             background()
 
-    thread = threading.Thread(target=repeat, name="background")
-    thread.start()
+    threads = [threading.Thread(target=repeat) for _ in range(3)]
+    for thread in threads:
+        thread.start()
     yield one_round
     done.set()
-    thread.join()
+    for thread in threads:
+        thread.join()
 
 
 @functools.cache
@@ -74,7 +76,7 @@ def collecting(frozen: bool) -> Iterator[Round]:
 
 @contextmanager
 def buffers(fresh: bool) -> Iterator[Round]:
-    size = 4 << 20
+    size = 16 << 20
     kept, marks = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE), b"x" * (size // mmap.PAGESIZE)
 
     def fill() -> None:

@@ -46,6 +46,7 @@ func (a *Activity) AddSamples(samples []wire.Sample) {
 func (a *Activity) AddLaunches(launches []wire.Launch) {
 	for i := range launches {
 		a.at(launches[i].At).Launches += uint64(launches[i].Calls())
+		a.Times.Join(launches[i].CallTimes())
 	}
 }
 

@@ -97,6 +97,9 @@ func (c *sampleClock) saw(s *Sample) {
 // UnitWeight is the stored weight of a launch that stands for itself.
 const UnitWeight = 1 << 10
 
+// batchGrain is the unit in which the length of a batch is stored.
+const batchGrain = 8 * millisecond
+
 // LaunchFlags say which times of a launch are known.
 type LaunchFlags uint8
 
@@ -128,6 +131,14 @@ func (l *Launch) Calls() int64 {
 	return 1
 }
 
+// CallTimes returns when the calls that l records began.
+func (l *Launch) CallTimes() Range {
+	if l.Flags&(Batch|HasReady) == Batch|HasReady {
+		return Range{From: l.At, To: max(l.At, l.Ready)}
+	}
+	return Range{From: l.At, To: l.At}
+}
+
 // launchHistory is the last launch of each lane, in few enough slots to need no map. Lanes that share a slot only
 // predict each other badly.
 type launchHistory [64]struct {
@@ -148,7 +159,9 @@ func (h *launchHistory) subtract(l *Launch) {
 		}
 		last.exit, earliest = was.Exit, was.Exit
 	}
-	if l.Flags&HasReady != 0 {
+	if l.Flags&(Batch|HasReady) == Batch|HasReady {
+		l.Ready = (was.Ready - was.At) / batchGrain
+	} else if l.Flags&HasReady != 0 {
 		l.Ready = was.Ready - last.end
 	}
 	if l.Flags&HasRun != 0 {
@@ -175,7 +188,9 @@ func (h *launchHistory) add(l *Launch) {
 		}
 		last.exit, earliest = l.Exit, max(l.Exit, last.end)
 	}
-	if l.Flags&HasReady != 0 {
+	if l.Flags&(Batch|HasReady) == Batch|HasReady {
+		l.Ready = l.At + l.Ready*batchGrain
+	} else if l.Flags&HasReady != 0 {
 		l.Ready += last.end
 	}
 	if l.Flags&HasRun != 0 {

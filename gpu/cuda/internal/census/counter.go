@@ -34,9 +34,9 @@ type batchKey struct {
 }
 
 type batch struct {
-	first recorder.Time
-	calls int
-	total time.Duration
+	first, last recorder.Time
+	calls       int
+	total       time.Duration
 }
 
 type callID struct {
@@ -154,6 +154,7 @@ func (c *Counter) add(h Hit) {
 		c.batches[key] = b
 	}
 	b.calls++
+	b.last = h.Entry
 	b.total += took
 	if b.calls == largestBatch || len(c.batches) == maxBatches {
 		c.Flush()
@@ -180,7 +181,7 @@ func (c *Counter) Flush() {
 		kind, name := key.kind.Launch()
 		launches = append(launches, recorder.Launch{
 			Kind: kind, Name: cmp.Or(key.name, name), PID: c.pid, TID: key.tid, GPU: gpu,
-			Batch: true, Weight: float32(b.calls), Entry: b.first, Exit: b.first.Add(b.total / time.Duration(b.calls)),
+			Batch: true, Weight: float32(b.calls), Entry: b.first, Ready: b.last, Exit: b.first.Add(b.total / time.Duration(b.calls)),
 		})
 	}
 	slices.SortFunc(launches, func(a, b recorder.Launch) int { return cmp.Compare(a.Entry, b.Entry) })

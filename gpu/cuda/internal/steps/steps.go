@@ -24,7 +24,9 @@ const (
 
 	// How often a thread's pattern is looked for, while it has none and afterwards.
 	searchEvery, reviewEvery = 250 * time.Millisecond, 2 * time.Second
-	forgetAfter              = 10 * time.Minute
+	// How long a pattern without waits is held back, in a process that has never waited and in one that has.
+	patience, patienceWithWaits = 2 * time.Second, 20 * time.Second
+	forgetAfter                 = 10 * time.Minute
 )
 
 // A Class says what a call does.
@@ -62,6 +64,7 @@ type thread struct {
 	last   uint64 // the What of the last call
 	memory time.Duration
 
+	began    recorder.Time
 	pattern  pattern
 	searched recorder.Time
 	fresh    bool          // there are calls since the search
@@ -73,6 +76,7 @@ type Finder struct {
 	pid     int
 	sink    recorder.Sink
 	threads map[int]*thread
+	waited  bool // some thread has waited for the GPU
 }
 
 // New returns a Finder that has seen no call.
@@ -88,13 +92,14 @@ func (f *Finder) Add(c Call) {
 			return
 		}
 		f.makeRoom()
-		t = &thread{pairs: map[[2]uint64]int32{}}
+		t = &thread{began: c.Entry, pairs: map[[2]uint64]int32{}}
 		f.threads[c.TID] = t
 	}
 	if c.Class == Memory {
 		t.memory += c.Exit.Sub(c.Entry)
 		return
 	}
+	f.waited = f.waited || c.Class == Wait
 	key := [2]uint64{t.last, c.What}
 	pair, known := t.pairs[key]
 	if !known {
@@ -131,7 +136,7 @@ func (f *Finder) Flush(now recorder.Time, last bool) {
 		}
 	}
 	for tid, t := range f.threads {
-		if t.pattern.period > 0 && f.leads(tid) {
+		if t.pattern.period > 0 && (t.pattern.waits || f.ripe(t, last) && f.leads(tid)) {
 			f.emit(tid, t)
 		}
 		if len(t.calls) >= 2*keptCalls {
@@ -140,15 +145,18 @@ func (f *Finder) Flush(now recorder.Time, last bool) {
 	}
 }
 
-// leads reports whether a thread's rounds are steps. Those of a helper that never waits, as for the backward pass, are
-// not while a thread that waits, or else an older one, has rounds too.
+// ripe reports whether a pattern without waits has lasted too long to be the layers of a first step.
+func (f *Finder) ripe(t *thread, last bool) bool {
+	age := t.lastExit().Sub(t.began)
+	return age > patienceWithWaits || !f.waited && (last || age > patience)
+}
+
+// leads reports whether the rounds of a thread that never waits are steps. Those of a helper, as for the backward pass,
+// are not while a thread that waits, or else an older one, has rounds too.
 func (f *Finder) leads(tid int) bool {
 	t := f.threads[tid]
-	if t.pattern.waits {
-		return true
-	}
 	for other, rival := range f.threads {
-		if rival.pattern.period > 0 && (rival.pattern.waits || other < tid) && rival.lastExit() > t.calls[max(0, len(t.calls)-1-2*t.pattern.period)].entry {
+		if rival.pattern.period > 0 && (rival.pattern.waits || other < tid) && t.lastExit().Sub(rival.lastExit()) < patienceWithWaits {
 			t.cut = t.lastExit()
 			return false
 		}

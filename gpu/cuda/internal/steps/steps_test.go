@@ -35,6 +35,7 @@ func play(rounds int, round func(i int) string) []*recorder.Span {
 			}
 			s.Add(c)
 			s.now = c.Exit
+			s.Flush(s.now, false)
 		}
 		s.Flush(s.now, i == rounds-1)
 	}
@@ -52,6 +53,7 @@ func TestStepsAreFound(t *testing.T) {
 		"graph":             {func(int) string { return " g." }, "1"},
 		"never waits":       {func(int) string { return " e" + layers + "o" }, "74"},
 		"backward thread":   {func(int) string { return " =e" + layers + strings.ToUpper(layers) + "Zo." }, "74"},
+		"long backward":     {func(int) string { return " e" + layers + strings.Repeat("A BC", 20) + "o." }, "74"},
 		"allocates at will": {func(i int) string { return " e" + strings.Repeat("$", i%3) + layers + "." }, "73"},
 		"logs now and then": {func(i int) string { return " e" + layers + "." + map[bool]string{true: "lm."}[i%10 == 9] }, "73"},
 	} {
