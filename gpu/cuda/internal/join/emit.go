@@ -14,9 +14,27 @@ type streamID struct{ context, stream uint32 }
 // timed reports whether work has both its times. CUPTI gives zeros for work that had not ended when it was flushed.
 func timed(w *agent.Work) bool { return w.Start != 0 && w.End >= w.Start }
 
+// overwritten reports whether a graph's nodes, sorted by start, have the ends of a later replay. CUPTI gives those for
+// the replay that is under way when a window closes, so that most nodes seem to outlast those that follow in their stream.
+func overwritten(nodes []agent.Work) bool {
+	const fewest, overlap = 4, uint64(100 * time.Microsecond)
+	outlasting := 0
+	for i := 1; i < len(nodes); i++ {
+		if before, next := &nodes[i-1], &nodes[i]; before.Stream == next.Stream && before.End > next.Start+overlap && next.End > before.End {
+			outlasting++
+		}
+	}
+	return outlasting >= fewest && 10*outlasting > 9*(len(nodes)-1)
+}
+
 // emitCall sends on a call and its work.
 func (j *Joiner) emitCall(c *call, weight float32) {
 	slices.SortStableFunc(c.work, func(a, b agent.Work) int { return cmp.Compare(a.Start, b.Start) })
+	if c.Kind == agent.CallGraph && overwritten(c.work) {
+		for i := range c.work {
+			c.work[i].Start, c.work[i].End = 0, 0
+		}
+	}
 	var whole recorder.Launch
 	var run time.Duration
 	for i := range c.work {

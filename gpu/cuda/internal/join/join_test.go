@@ -137,3 +137,19 @@ func TestClockFollowsCyclesAndSteps(t *testing.T) {
 		}
 	}
 }
+
+func TestAGraphWithTheEndsOfALaterReplayIsUntimed(t *testing.T) {
+	for late, wantTimed := range map[uint64]bool{0: true, 9_670_000: false} {
+		b := newBench()
+		b.Call(agent.Call{Kind: agent.CallGraph, Correlation: 1, Entry: 1000, Exit: 1010})
+		for i := range uint64(20) {
+			b.work(1, 5000+2000*i, 6500+2000*i+late)
+		}
+		b.Finish(1e8)
+		for _, l := range b.launches() {
+			if _, timed := l.Run(); timed != wantTimed || len(b.launches()) != 21 {
+				t.Fatalf("%d late: %+v", late, l)
+			}
+		}
+	}
+}
