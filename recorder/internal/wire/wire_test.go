@@ -77,6 +77,8 @@ func TestEventsRoundTrip(t *testing.T) {
 			}
 			if l.Flags&HasReady == 0 {
 				l.Ready = 0
+			} else if l.Flags&Batch != 0 {
+				l.Ready = l.At + int64(l.Lane)*batchGrain
 			}
 			if l.Flags&HasRun == 0 {
 				l.Start, l.End = 0, 0
