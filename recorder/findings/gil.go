@@ -6,17 +6,15 @@ import (
 	"xtop/recorder"
 )
 
-const causeGIL recorder.Cause = "GIL"
-
 func gil(_ *scene, p *process) verdict {
-	t, d := p.most(causeGIL)
+	t, d := p.most(recorder.WaitGIL.Cause())
 	// Threads that wait while another collects have that to thank.
 	collected, _ := p.calls(func(op recorder.Operation) bool { return op.Kind == recorder.CallGC })
 	v := verdict{
 		cost: p.claim(d - collected.Time), tid: t.TID, evidence: fmt.Sprintf("%s waited %s for the GIL", p.who(t.TID), took(d)),
 		advice: "Move the other threads' Python work to another process; the holder's CPU samples show what it is.",
 	}
-	if holder := chiefly(t.Blame[causeGIL]); holder != "" {
+	if holder := chiefly(t.Blame[recorder.WaitGIL.Cause()]); holder != "" {
 		v.evidence += ", mostly held by " + holder
 	}
 	v.evidence += "."
