@@ -2,6 +2,9 @@ package recorder
 
 import (
 	"cmp"
+	"errors"
+	"io"
+	"io/fs"
 	"os"
 	"sync"
 	"time"
@@ -11,26 +14,33 @@ import (
 
 // SaveAs copies the session so far to a new file. After Close it works as long as a Tail is open.
 func (w *Writer) SaveAs(path string) error {
-	if !w.store.hold() {
+	return w.store.saveAs(path, func() []byte {
+		at := w.options.Clock()
+		w.askForNames(nil)
+		w.names.wait(flushNameWait)
+		if w.do(w.flush) && w.Err() == nil {
+			return w.endChunk(at)
+		}
+		return nil
+	})
+}
+
+// saveAs copies the file to a new one. prepare is called first, and returns the bytes to end it with.
+func (s *store) saveAs(path string, prepare func() []byte) error {
+	if !s.hold() {
 		return ErrClosed
 	}
-	defer func() { _ = w.store.release() }() // the file was only read
+	defer func() { _ = s.release() }() // the file was only read
 	f, err := createPrivate(path, os.O_EXCL)
 	if err != nil {
 		return err
 	}
-	var end []byte
-	at := w.options.Clock()
-	w.askForNames(nil)
-	w.names.wait(flushNameWait)
-	if w.do(w.flush) && w.Err() == nil {
-		end = w.endChunk(at)
-	}
+	end := prepare()
 
-	w.store.mu.RLock()
-	first, size := w.store.extent()
-	err = w.store.copyTo(f, first, size)
-	w.store.mu.RUnlock()
+	s.mu.RLock()
+	first, size := s.extent()
+	err = s.copyTo(f, first, size)
+	s.mu.RUnlock()
 	if err == nil {
 		_, err = f.Write(end)
 	}
@@ -39,6 +49,52 @@ func (w *Writer) SaveAs(path string) error {
 		return writeFault(path, err)
 	}
 	return nil
+}
+
+// BeginSegment starts a new segment now, from which on the bytes are a recording by themselves.
+func (w *Writer) BeginSegment() error {
+	w.askForNames(nil)
+	w.names.wait(flushNameWait)
+	if !w.do(func() { w.cut(nil) }) {
+		return ErrClosed
+	}
+	return w.Err()
+}
+
+// cut ends the segment now. The next also goes to mirror, unless that is nil.
+func (w *Writer) cut(mirror *os.File) {
+	w.mu.Lock()
+	w.segment.times.Add(int64(w.options.Clock() - w.options.Start))
+	w.mu.Unlock()
+	w.endSegment()
+	if mirror != nil {
+		w.setMirror(mirror)
+	}
+	w.begin(w.segment)
+	w.write()
+}
+
+// copyChunks writes to Options.Copy, which may be nil.
+func copyChunks(to io.Writer, chunks []byte) error {
+	if to == nil {
+		return nil
+	}
+	_, err := to.Write(chunks)
+	return copyFault(err)
+}
+
+func closeCopy(c io.Closer) error {
+	if c == nil {
+		return nil
+	}
+	return copyFault(c.Close())
+}
+
+func copyFault(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return writeFault(failed.Path, err)
+	}
+	return err
 }
 
 // Mirror also writes what follows to a new file, until StopMirror or Close. If that file fails, a Notice says so.
@@ -61,13 +117,7 @@ func (w *Writer) startMirror(path string) error {
 	if err != nil {
 		return err
 	}
-	w.mu.Lock()
-	w.segment.times.Add(int64(w.options.Clock() - w.options.Start))
-	w.mu.Unlock()
-	w.endSegment()
-	w.setMirror(f)
-	w.begin(w.segment)
-	w.write()
+	w.cut(f)
 	return w.Err()
 }
 
@@ -127,7 +177,8 @@ func (w *Writer) closeMirror(at Time) error {
 
 // A Tail reads the bytes of a recording while it is written, and keeps them readable after the Writer has closed.
 type Tail struct {
-	w     *Writer
+	store *store
+	sync  func() Progress
 	close func() error
 }
 
@@ -143,16 +194,19 @@ type Progress struct {
 }
 
 // Tail returns a Tail, which the caller must close.
-func (w *Writer) Tail() (*Tail, error) {
-	if !w.store.hold() {
+func (w *Writer) Tail() (*Tail, error) { return newTail(w.store, w.sync) }
+
+func newTail(s *store, progress func() Progress) (*Tail, error) {
+	if !s.hold() {
 		return nil, ErrClosed
 	}
-	return &Tail{w: w, close: sync.OnceValue(w.store.release)}, nil
+	return &Tail{store: s, sync: progress, close: sync.OnceValue(s.release)}, nil
 }
 
 // Sync has the Writer write what has been emitted, but waits only briefly for names or a slow disk.
-func (t *Tail) Sync() Progress {
-	w := t.w
+func (t *Tail) Sync() Progress { return t.sync() }
+
+func (w *Writer) sync() Progress {
 	w.askForNames(nil)
 	w.names.waitForFunctions(refreshNameWait)
 	p := Progress{Path: w.store.name, Now: w.options.Clock()}
@@ -175,7 +229,7 @@ func (t *Tail) Sync() Progress {
 }
 
 // ReadAt implements io.ReaderAt, with the offsets of Progress. It returns ErrTrimmed for bytes that are gone.
-func (t *Tail) ReadAt(b []byte, offset int64) (int, error) { return t.w.store.readAt(b, offset) }
+func (t *Tail) ReadAt(b []byte, offset int64) (int, error) { return t.store.readAt(b, offset) }
 
 // Close lets go of the file.
 func (t *Tail) Close() error { return t.close() }

@@ -1,6 +1,7 @@
 package recorder
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"time"
@@ -22,6 +23,21 @@ const (
 	segmentBytes      = 16 << 20
 	segmentDictionary = 12 << 20 // with the state that its index repeats
 )
+
+// Segments are limits on the age and size of a segment. Zero means the format's own, which are also the largest.
+type Segments struct {
+	Time  time.Duration
+	Bytes int64
+}
+
+// Fitted returns the limits for a recording that is trimmed to maxSize, or not at all if that is 0.
+func (s Segments) Fitted(maxSize int64) Segments {
+	s = Segments{Time: min(cmp.Or(s.Time, segmentTime), segmentTime), Bytes: min(cmp.Or(s.Bytes, segmentBytes), segmentBytes)}
+	if maxSize > 0 {
+		s.Bytes = min(s.Bytes, max(1, maxSize/16))
+	}
+	return s
+}
 
 // chunkRows is the most events in a chunk.
 const chunkRows = 1 << 13
@@ -91,13 +107,10 @@ func (w *Writer) segmentIsDue() bool {
 	s := w.segment
 	age, weight := s.times.To-s.start, s.weight+w.out.state.weight
 	w.mu.Unlock()
-	sizeLimit := int64(segmentBytes)
-	if w.options.MaxSize > 0 {
-		sizeLimit = min(sizeLimit, max(1, w.options.MaxSize/16))
-	}
+	limits := w.options.Segments
 	full := max(
-		float64(age)/float64(segmentTime),
-		float64(w.offset()-w.out.offset)/float64(sizeLimit),
+		float64(age)/float64(limits.Time),
+		float64(w.offset()-w.out.offset)/float64(limits.Bytes),
 		float64(weight)/segmentDictionary,
 	)
 	return full >= 1.5 || full >= 1 && w.names.wait(periodicNameWait)
@@ -202,7 +215,7 @@ func (w *Writer) endSegment() {
 func (w *Writer) begin(s *segment) {
 	out, o, at := &w.out, w.options, w.offset()
 	wire.Put(&out.encoder, wire.TableBegin, []wire.Begin{{
-		Host: o.Host, Target: o.Target, PID: o.PID, Origin: int64(o.Start), Wall: o.Wall.UnixNano(), Start: s.start,
+		Host: o.Host, Target: o.Target, PID: o.PID, Origin: int64(o.Start), Wall: o.Wall.UnixNano(), Start: s.start, Labels: o.Labels,
 		PreviousSegment: at - out.offset, PreviousIndex: at - out.indexOffset,
 		Format: o.Import.Format, Measure: o.Import.Name, Unit: o.Import.Unit, Untimed: o.Import.Untimed, Undated: o.Import.Undated,
 		Tiled: o.Import.Tiled,
@@ -224,13 +237,7 @@ func (w *Writer) end(at Time) {
 	w.write()
 }
 
-func (w *Writer) endChunk(at Time) []byte {
-	var e wire.Encoder
-	since := int64(at - w.options.Start)
-	times := wire.Range{From: since, To: since}
-	wire.Put(&e, wire.TableRange, []wire.Range{times})
-	return e.AppendChunk(nil, wire.KindEnd, times)
-}
+func (w *Writer) endChunk(at Time) []byte { return endMark(int64(at - w.options.Start)) }
 
 // write sends the buffered chunks to the file and its mirror.
 func (w *Writer) write() {
@@ -241,4 +248,5 @@ func (w *Writer) write() {
 	}
 	w.writeMirror(chunks)
 	w.fail(w.store.append(chunks))
+	w.fail(copyChunks(w.options.Copy, chunks))
 }

@@ -3,6 +3,7 @@ package recorder
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"sync"
@@ -20,7 +21,12 @@ type Options struct {
 	Start        Time      // default: now
 	Wall         time.Time // the time of day at Start; default: from the system's clock
 	// MaxSize, if not 0, is the size in bytes near which the oldest segments are dropped.
-	MaxSize int64
+	MaxSize  int64
+	Segments Segments
+	// Labels, each "key=value", say what the recording is a part of: a cluster's job, a pod.
+	Labels []string
+	// Copy, if set, gets every chunk too, and is closed with the recording. Its failure is the recording's.
+	Copy io.WriteCloser
 	// Sources, if set, gives the reader of a process's source files, or nil. The lines around those of its frames are kept.
 	Sources func(pid int) SourceReader
 	// Clock tells when the recording ends. The default is Now; set it when events carry times of another clock.
@@ -97,6 +103,7 @@ func NewWriter(f *os.File, o Options) (*Writer, error) {
 	if o.Clock == nil {
 		o.Clock = Now
 	}
+	o.Segments = o.Segments.Fitted(o.MaxSize)
 	now := o.Clock()
 	o.Start = cmp.Or(o.Start, now)
 	if o.Wall.IsZero() {
@@ -268,6 +275,7 @@ func (w *Writer) finish() error {
 	<-w.stopped
 	w.names.forget(&w.segment.dictionary)
 	w.fail(w.store.finish())
+	w.fail(closeCopy(w.options.Copy))
 	return cmp.Or(w.Err(), w.out.mirrorErr)
 }
 
@@ -294,6 +302,9 @@ func (w *Writer) fail(err error) {
 }
 
 func writeFault(path string, err error) error {
+	if _, explained := errors.AsType[*fault.Error](err); explained {
+		return err
+	}
 	remedy := "Record to another disk."
 	if info, statErr := os.Stat(path); statErr == nil && info.IsDir() { // a live session's file has no name of its own
 		path, remedy = "the session's data in "+path, "Name another disk with --spill-dir."

@@ -30,6 +30,8 @@ type Config struct {
 	// Output takes the recording, and is closed with it. If it is nil, a nameless file in SpillDir does.
 	Output   *os.File
 	SpillDir string // empty for FindSpill's
+	// Recording holds the labels, the copy and the limits of segments. The session fills in the rest.
+	Recording recorder.Options
 	// Tap, if set, gets the collectors' events too.
 	Tap recorder.Sink
 }
@@ -129,12 +131,14 @@ func (s *Session) open(config Config) (err error) {
 func createWriter(config Config, resolver *stacks.Resolver) (w *recorder.Writer, err error) {
 	file, spill := config.Output, Spill{Dir: config.SpillDir}
 	if file == nil {
-		if file, err = spill.create(); err != nil {
+		if file, err = spill.Create(); err != nil {
 			return nil, err
 		}
 	}
 	host, _ := os.Hostname()
-	w, err = recorder.NewWriter(file, recorder.Options{Host: host, Target: config.Name, PID: config.PID, MaxSize: config.MaxSize, Sources: resolver.Sources})
+	o := config.Recording
+	o.Host, o.Target, o.PID, o.MaxSize, o.Sources = host, config.Name, config.PID, config.MaxSize, resolver.Sources
+	w, err = recorder.NewWriter(file, o)
 	if err == nil && spill.Drawback != "" {
 		text := fmt.Sprintf("The session's data is kept in %s, which is %s. --spill-dir moves it.", spill.Dir, spill.Drawback)
 		w.Emit(&recorder.Notice{Time: recorder.Now(), Text: text})

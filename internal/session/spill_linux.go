@@ -60,8 +60,8 @@ func chooseSpill(dirs []string) (Spill, error) {
 	return fallback, nil
 }
 
-// create opens a file without a name, so that nothing is left however xtop ends. It chooses the directory if s has none.
-func (s *Spill) create() (_ *os.File, err error) {
+// Create opens a file without a name, so that nothing is left however xtop ends. It chooses the directory if s has none.
+func (s *Spill) Create() (_ *os.File, err error) {
 	if s.Dir == "" {
 		if *s, err = FindSpill(); err != nil {
 			return nil, err

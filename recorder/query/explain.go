@@ -187,7 +187,7 @@ func (o Overview) Blind(probe string) bool {
 // Gaps says, in a sentence each, what the recording lacks. Ask after a query, which may come upon damage.
 func (o Overview) Gaps() (sentences []string) {
 	if o.Trimmed {
-		sentences = append(sentences, "Recording starts after its session did: it was begun on the screen, or --max-size dropped the oldest part.")
+		sentences = append(sentences, "Recording starts after its session did: it was begun on the screen or by --rotate, or --max-size dropped the oldest part.")
 	}
 	if o.Truncated {
 		sentences = append(sentences, fmt.Sprintf("Recording ends early at %s: its recorder was killed, its disk was full, or the file was cut.", format.Clock(o.Duration())))

@@ -85,16 +85,23 @@ func (f *file) checkFormat(name, remedy string) error {
 	return nil
 }
 
+// A sessionID is shared by the files of one session, such as those that rotation makes.
+type sessionID struct {
+	host         string
+	pid          int
+	wall, origin int64
+}
+
+func (f *file) session() sessionID {
+	return sessionID{f.begin.Host, f.begin.PID, f.begin.Wall, f.begin.Origin}
+}
+
 // repeats reports whether the two files have a segment in common, as two saves of one live session do.
 func (f *file) repeats(other *file) bool {
-	a, b := f.begin, other.begin
-	if a.Format != "" {
+	if f.begin.Format != "" {
 		return f.path == other.path
 	}
-	if a.Host != b.Host || a.PID != b.PID || a.Wall != b.Wall || a.Origin != b.Origin {
-		return false
-	}
-	return slices.ContainsFunc(f.segments, func(mine *segment) bool {
+	return f.session() == other.session() && slices.ContainsFunc(f.segments, func(mine *segment) bool {
 		return slices.ContainsFunc(other.segments, func(theirs *segment) bool { return mine.begin == theirs.begin })
 	})
 }

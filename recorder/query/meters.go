@@ -80,12 +80,12 @@ func only(metric recorder.Metric, gpu string, pid int) func(*file, wire.Gauge) b
 	return func(_ *file, g wire.Gauge) bool { return g == wire.Gauge{Metric: string(metric), GPU: gpu, PID: pid} }
 }
 
-// A meterSource keeps apart the readings that add up: each recording has a job of its own, but they may share a GPU.
-func meterSource(in *file, g wire.Gauge) *file {
+// A meterSource keeps apart the readings that add up: each session has a job of its own, but they may share a GPU.
+func meterSource(in *file, g wire.Gauge) sessionID {
 	if g.GPU != "" {
-		return nil
+		return sessionID{}
 	}
-	return in
+	return in.session()
 }
 
 // Series divides the range of f into equal buckets. gpu and pid are as in a Reading. Of f, only the times and hosts
@@ -96,7 +96,7 @@ func (s *Session) Series(metric recorder.Metric, gpu string, pid int, f Filter, 
 		held       Point
 	}
 	a, end := s.axisOf(f, buckets), s.Overview().End
-	cellsOf := map[*file][]cell{}
+	cellsOf := map[sessionID][]cell{}
 	f.From, f.To = a.from.Add(-heldFor), a.to
 	s.eachReading(f, only(metric, gpu, pid), func(in *file, g wire.Gauge, t recorder.Time, value int64) {
 		source := meterSource(in, g)
@@ -128,7 +128,7 @@ func (s *Session) Series(metric recorder.Metric, gpu string, pid int, f Filter, 
 func (s *Session) Latest(metric recorder.Metric, gpu string, pid int, f Filter) (value int64, known bool) {
 	_, f.To = s.Overview().Span(Filter{To: f.To})
 	f.From = f.To.Add(-staleAfter)
-	latest := map[*file]reading{}
+	latest := map[sessionID]reading{}
 	s.eachReading(f, only(metric, gpu, pid), func(in *file, g wire.Gauge, t recorder.Time, value int64) {
 		if old, ok := latest[meterSource(in, g)]; !ok || int64(t) >= old.time {
 			latest[meterSource(in, g)] = reading{time: int64(t), value: value}

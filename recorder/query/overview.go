@@ -14,7 +14,8 @@ import (
 type Overview struct {
 	Paths        []string
 	Hosts        []string
-	Host, Target string // of the first recording
+	Labels       []string // of all recordings, each "key=value", sorted
+	Host, Target string   // of the first recording
 	PID          int
 
 	Start, End recorder.Time // every event lies in [Start, End)
@@ -96,6 +97,7 @@ func (s *Session) publish() {
 		Mirror: format.Text(live.Mirror), MirrorSize: live.MirrorSize, WriteError: live.Err,
 	}
 	times := wire.EmptyRange()
+	whole := map[sessionID]bool{} // whether a session's start is in any of its files
 	for _, f := range s.files {
 		o.Paths = append(o.Paths, format.Text(f.path))
 		o.Size += f.size - f.first
@@ -110,7 +112,10 @@ func (s *Session) publish() {
 		if !slices.Contains(o.Hosts, f.host) {
 			o.Hosts = append(o.Hosts, f.host)
 		}
-		o.Trimmed = o.Trimmed || f.segments[0].begin > 0 && !f.damaged
+		whole[f.session()] = whole[f.session()] || f.segments[0].begin == 0 || f.damaged
+		for _, label := range f.begin.Labels {
+			o.Labels = append(o.Labels, format.Text(label))
+		}
 		o.Truncated = o.Truncated || !f.segments[len(f.segments)-1].finished && (!o.Live || live.Err != nil)
 		for _, seg := range f.segments {
 			times.Join(wire.Range{From: int64(f.origin) + seg.times.From, To: int64(f.origin) + seg.times.To})
@@ -125,6 +130,10 @@ func (s *Session) publish() {
 	if o.Import.Undated {
 		o.Wall = time.Time{}
 	}
+	for _, hasStart := range whole {
+		o.Trimmed = o.Trimmed || !hasStart
+	}
+	o.Labels = sortUnique(o.Labels, cmp.Compare)
 	if o.Live && live.Err == nil {
 		o.End = max(o.End, live.Now)
 	}

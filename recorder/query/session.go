@@ -72,8 +72,13 @@ func (s *Session) align() {
 	}
 }
 
+// A Growing recording is a recorder.Writer or a recorder.Replica.
+type Growing interface {
+	Tail() (*recorder.Tail, error)
+}
+
 // Follow reads the recording that w is writing. The session stays usable after w is closed.
-func Follow(w *recorder.Writer) (*Session, error) {
+func Follow(w Growing) (*Session, error) {
 	tail, err := w.Tail()
 	if err != nil {
 		return nil, err

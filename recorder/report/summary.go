@@ -23,6 +23,7 @@ type summary struct {
 	Start  *time.Time `json:"start"`
 	Size   int64      `json:"size_bytes"`
 	Import *imported  `json:"import,omitempty"`
+	Labels labels     `json:"labels,omitempty"`
 
 	Duration       *time.Duration   `json:"duration_ns"`
 	Samples        int64            `json:"samples"`
@@ -96,7 +97,7 @@ func newSummary(session *query.Session, f query.Filter, profile *query.Profile, 
 	o := session.Overview()
 	from, to := o.Span(f)
 	s := summary{
-		Files: o.Paths, Hosts: append([]string{}, o.Hosts...), Target: nonZero(o.Target), PID: nonZero(o.PID), Size: o.Size,
+		Files: o.Paths, Hosts: append([]string{}, o.Hosts...), Target: nonZero(o.Target), PID: nonZero(o.PID), Size: o.Size, Labels: newLabels(o.Labels),
 		Start: optional(o.Wall.Add(from.Sub(o.Start)), !o.Wall.IsZero()), Duration: optional(to.Sub(from), o.Lasted()), only: f.Who(), gaps: o.Gaps(),
 		Samples: profile.Samples, CompleteStacks: profile.Complete, CutStacks: map[string]int64{},
 		CPUTime:     optional(profile.CPUTime, o.Samples > 0 || !o.Blind("cpu")),
@@ -160,6 +161,9 @@ func (s summary) writeText(w io.Writer) {
 	} else if s.Start != nil {
 		line("target", "%s", s.targetText())
 		line("recorded", "%s from %s, %s", show(s.Duration, format.Duration), s.Start.Format("2006-01-02 15:04:05 MST"), format.Bytes(s.Size))
+	}
+	if len(s.Labels) > 0 {
+		line("labels", "%s", s.Labels)
 	}
 	if s.only != "" {
 		line("only", "%s", s.only)

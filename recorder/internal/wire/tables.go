@@ -61,6 +61,8 @@ type Begin struct {
 	PreviousSegment int64 `col:"7"`
 	PreviousIndex   int64 `col:"8"`
 
+	Labels []string `col:"9"` // each "key=value"
+
 	// These are the fields of recorder.Import.
 	Format  string `col:"16"`
 	Measure string `col:"17"`
