@@ -99,6 +99,8 @@ func newRoot() *cobra.Command {
 		Version: version(),
 		Args:    knownCommand,
 
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return applyDefaults(cmd) },
+
 		SilenceErrors:              true,
 		SilenceUsage:               true,
 		SuggestionsMinimumDistance: 2,
@@ -107,7 +109,7 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(flagError)
 	root.AddGroup(&cobra.Group{ID: groupLive, Title: "Running processes:"}, &cobra.Group{ID: groupRecordings, Title: "Recordings:"})
 	addLiveCommands(root)
-	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), diffCommand(), bpfCommand(), versionCommand(), completionCommand())
+	root.AddCommand(replayCommand(), reportCommand(), exportCommand(), diffCommand(), bpfCommand(), versionCommand(), completionCommand(), manCommand())
 	return root
 }
 

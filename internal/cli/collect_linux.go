@@ -1,15 +1,10 @@
 package cli
 
 import (
-	"fmt"
-	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -18,9 +13,6 @@ import (
 	"xtop/probes/cpu"
 	"xtop/probes/funcs"
 )
-
-// defaultSpillSize bounds a live session, which nobody asked to keep, when --max-size does not.
-const defaultSpillSize = 2 << 30
 
 // collectFlags say what to collect, and are the same on every command that does.
 type collectFlags struct {
@@ -73,20 +65,4 @@ func (f *collectFlags) config() (session.Config, error) {
 	}
 	o.GPUFull, o.GPUCountsOnly = f.gpuDetail == "full", f.gpuDetail == "counts"
 	return session.Config{Options: o, SpillDir: f.spillDir}, nil
-}
-
-// defaultFileName gives "xtop-<name>-<time>" and the extension. The target chose the name, so little of it is kept.
-func defaultFileName(name, extension string) string {
-	safe := []rune(strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-_.", r) {
-			return r
-		}
-		return '_'
-	}, filepath.Base(name)))
-	stem := "xtop-" + string(safe[:min(len(safe), 40)]) + time.Now().Format("-20060102-150405")
-	path := stem + extension
-	if _, err := os.Lstat(path); err == nil { // ranks that start together
-		path = fmt.Sprintf("%s-%d%s", stem, os.Getpid(), extension)
-	}
-	return path
 }

@@ -46,6 +46,10 @@ func (f *filterFlags) open(paths []string) (*query.Session, query.Filter, error)
 	if f.to != 0 && f.to <= f.from {
 		return nil, query.Filter{}, usagef("--to must come after --from")
 	}
+	paths, err := expandDirs(paths)
+	if err != nil {
+		return nil, query.Filter{}, err
+	}
 	s, err := convert.Open(f.reading, paths...)
 	if err != nil {
 		return nil, query.Filter{}, err

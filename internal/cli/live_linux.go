@@ -35,6 +35,7 @@ func addLiveCommands(root *cobra.Command) {
 		return l.browse(ctx, ui.Result{PickAnother: true}, nil)
 	}
 	root.AddCommand(demoCommand(), attachCommand(), runCommand(), recordCommand(), probeCommand(), dumpCommand(), doctorCommand())
+	root.AddCommand(serveCommand())
 	acceptCgroups(root)
 }
 
@@ -110,15 +111,16 @@ func (l *live) browse(ctx context.Context, last ui.Result, err error) error {
 func attachCommand() *cobra.Command {
 	var l live
 	cmd := &cobra.Command{
-		Use:               "attach PID",
+		Use:               "attach [HOST:]PID",
 		Short:             "Show a running process and its children, by pid or by name",
-		Example:           "  xtop attach 48213\n  xtop attach redis-server",
+		Example:           "  xtop attach 48213\n  xtop attach redis-server\n  xtop attach node7:48213",
 		GroupID:           groupLive,
 		Args:              arguments(1, 1, "a pid or a process name"),
 		ValidArgsFunction: completeProcesses,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			target, isRemote := remoteTarget(args[0])
 			// A target that is wrong is no less so under record.
-			if !hasTerminal() {
+			if !hasTerminal() && !isRemote {
 				if err := aimAtProcess(&session.Config{}, args[0]); err != nil {
 					return err
 				}
@@ -128,10 +130,17 @@ func attachCommand() *cobra.Command {
 			}
 			ctx, stop := untilSignal(cmd.Context())
 			defer stop()
+			if isRemote {
+				screen := l.screen.config()
+				screen.GPUs = l.gpus
+				result, err := newRemoteSession(cmd, target, l.config.SpillDir, l.config.MaxSize).attach(ctx, screen)
+				return l.browse(ctx, result, err)
+			}
 			result, err := l.attach(ctx, args[0])
 			return l.browse(ctx, result, err)
 		},
 	}
 	l.addTo(cmd)
+	addRemoteFlags(cmd)
 	return cmd
 }

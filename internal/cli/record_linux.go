@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"xtop/internal/beat"
+	"xtop/internal/cluster"
 	"xtop/internal/fault"
 	"xtop/internal/session"
 	"xtop/internal/session/command"
@@ -22,14 +22,14 @@ import (
 
 func recordCommand() *cobra.Command {
 	var collect collectFlags
-	var out outputFlags
-	var duration time.Duration
+	var flags recordFlags
 	cmd := &cobra.Command{
-		Use:   "record [flags] (PID | -- COMMAND...)",
+		Use:   "record [flags] (PID | HOST:PID | -- COMMAND...)",
 		Short: "Record a process or a command to a file, without a screen",
 		Long: "Record a process or a command, with its children, until they end, -d runs out or Ctrl-C is pressed.\n" +
 			"A started command keeps its standard streams, and xtop exits with its status.",
-		Example:           "  xtop record -d 30s 48213\n  xtop record -o run.xtop -- python train.py",
+		Example: "  xtop record -d 30s 48213\n  xtop record -o run.xtop -- python train.py\n" +
+			"  srun xtop record -o runs/ -- python train.py\n  xtop record -o /var/log/xtop/ --rotate 10m --metrics 9464 nginx",
 		GroupID:           groupLive,
 		Args:              oneTarget,
 		ValidArgsFunction: completeProcesses,
@@ -38,8 +38,8 @@ func recordCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if out.path == "-" {
-				return usagef("a recording cannot go to standard output")
+			if target, ok := remoteTarget(args[0]); ok && cmd.ArgsLenAtDash() < 0 {
+				return newRemoteSession(cmd, target, config.SpillDir, config.MaxSize).record(cmd.Context(), &flags)
 			}
 			if cmd.ArgsLenAtDash() == 0 {
 				err = aimAtCommand(&config, args)
@@ -49,13 +49,12 @@ func recordCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			out.path = cmp.Or(out.path, defaultFileName(config.Name, ".xtop"))
-			return record(cmd.Context(), config, out, duration)
+			return flags.record(cmd.Context(), config)
 		},
 	}
-	out.addTo(cmd, "the `FILE` to write (default: xtop-<name>-<time>.xtop)")
-	cmd.Flags().VarP(parsed(&duration, "DURATION", "", parseSpan), "duration", "d", "stop after this long, and end a started command")
+	flags.addTo(cmd)
 	collect.addTo(cmd)
+	addRemoteFlags(cmd)
 	return cmd
 }
 
@@ -77,36 +76,44 @@ type recording struct {
 	file      *output // nil once it is settled
 }
 
-func record(parent context.Context, config session.Config, out outputFlags, duration time.Duration) error {
+func (f *recordFlags) record(parent context.Context, config session.Config) error {
+	d, err := f.prepare(cluster.Find(os.Getenv), config.MaxSize)
+	if err != nil {
+		return err
+	}
+	defer d.close()
 	ctx, stop := untilSignal(parent)
 	defer stop()
-	file, err := out.create(0o600)
-	if err != nil {
+	host, _ := os.Hostname()
+	if err := d.open(config.Name, host); err != nil {
 		return err
 	}
-	config.Output = file.File
+	config.Output, config.Recording, config.MaxSize = d.direct, d.options, d.options.MaxSize
 	s, err := session.Start(ctx, config)
 	if err != nil {
-		file.settle(err)
-		return err
+		return d.settle(err)
 	}
-	r := &recording{Session: s, signalled: ctx, file: &file}
-	if duration > 0 {
-		r.timeUp = s.After(duration)
+	r := &recording{Session: s, signalled: ctx, file: d.file}
+	if f.duration > 0 {
+		r.timeUp = s.After(f.duration)
 	}
 
-	progress := showProgress(s, config)
-	failure := r.collect()
+	failure := d.publish(s.Writer())
+	progress := showRecording(s, config, d)
+	if failure == nil {
+		failure = r.collect()
+	}
 	elapsed := progress.stop()
 	failure = cmp.Or(s.Close(), failure, r.settle())
+	d.close()
 	if s.Command() != nil {
 		return r.finishCommand(failure, func() error {
-			summarise(os.Stderr, s, config, elapsed, r.warned)
+			summarise(os.Stderr, s, config, d, elapsed, r.warned)
 			return nil
 		})
 	}
 	if failure == nil {
-		summarise(os.Stderr, s, config, elapsed, r.warned)
+		summarise(os.Stderr, s, config, d, elapsed, r.warned)
 	}
 	if failure == nil && len(config.Funcs) > 0 && !s.HookedFunctions() {
 		return fault.New("The recording holds the other probes' data", "no function of --func was timed")
@@ -226,14 +233,4 @@ func (r *recording) awaitSignalled() {
 	case <-r.timeUp:
 		r.expired = true
 	}
-}
-
-func inForeground() bool {
-	tty, err := os.Open("/dev/tty")
-	if err != nil {
-		return false
-	}
-	defer tty.Close()
-	group, err := unix.IoctlGetInt(int(tty.Fd()), unix.TIOCGPGRP)
-	return err == nil && group == unix.Getpgrp()
 }

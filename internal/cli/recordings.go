@@ -4,6 +4,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -128,6 +129,9 @@ func notAnInput(output string, inputs []string) error {
 		return nil
 	}
 	for _, path := range inputs {
+		if isDir(path) && filepath.Ext(output) == ".xtop" {
+			path = filepath.Join(path, filepath.Base(output))
+		}
 		if in, err := os.Stat(path); err == nil && os.SameFile(in, out) {
 			return fault.New("Give -o another name", "%s is the recording being read", output)
 		}

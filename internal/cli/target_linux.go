@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,11 +14,10 @@ import (
 	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/internal/launch"
+	"xtop/internal/remote"
 	"xtop/internal/session"
 	"xtop/internal/target"
 )
-
-var remoteTarget = regexp.MustCompile(`^[\w.@-]+:\d+$`)
 
 // findProcess returns the process with that pid, the only job with that name, or the oldest process of that cgroup.
 func findProcess(text string) (*target.Process, error) {
@@ -42,8 +40,9 @@ func findProcess(text string) (*target.Process, error) {
 		return target.Open(pids[0])
 	case len(pids) > 1:
 		return nil, fault.New("Give one of their pids: "+someOf(pids), "%d processes are named %s", len(pids), text)
-	case remoteTarget.MatchString(text):
-		return nil, notInThisVersion("attaching over ssh")
+	}
+	if there, ok := remote.ParseTarget(text); ok {
+		return nil, usagef("only attach and record reach another host; run this command there, with ssh %s", there.Host)
 	}
 	return nil, fault.New("List the running ones with: xtop", "no process is named %s", text)
 }

@@ -18,14 +18,18 @@ import (
 // A value is a flag that checks its text as it is set.
 type value struct {
 	kind, text string
+	given      []string // every text since the default
 	set        func(text string) error
 }
 
 func (v *value) String() string { return v.text }
 func (v *value) Type() string   { return v.kind }
 
+// GetSlice has the name of the method that pflag's own repeatable flags have.
+func (v *value) GetSlice() []string { return v.given }
+
 func (v *value) Set(text string) error {
-	v.text = text
+	v.text, v.given = text, append(v.given, text)
 	return v.set(text)
 }
 
@@ -39,6 +43,7 @@ func parsed[T any](into *T, kind, fallback string, parse func(string) (T, error)
 		if err := v.Set(fallback); err != nil {
 			panic("BUG: the default of a flag is invalid: " + err.Error())
 		}
+		v.given = nil
 	}
 	return v
 }
@@ -61,11 +66,6 @@ func list[T any](into *[]T, parse func(string) (T, error)) *value {
 func choiceFlag(cmd *cobra.Command, into *string, name, fallback, help string, choices, later []string) {
 	cmd.Flags().Var(parsed(into, "NAME", fallback, oneOf(choices, later)), name, help+": "+strings.Join(choices, ", "))
 	completeWith(cmd, name, choices)
-}
-
-func completeWith(cmd *cobra.Command, flag string, choices []string) {
-	// This fails only for a flag that is missing or has its completions already.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func oneOf(choices, later []string) func(string) (string, error) {

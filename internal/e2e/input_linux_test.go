@@ -25,7 +25,12 @@ func TestWrongUsage(t *testing.T) {
 		"attach":                               "a pid or a process name",
 		"attach 0":                             "not a pid",
 		"attach 99999999999":                   "not a pid",
-		"attach node7:48213":                   "not in this version",
+		"dump node7:48213":                     "only attach and record",
+		"record --rotate 1ms PID":              "a second or more",
+		"record --rotate 1m -o /dev/null PID":  "directory",
+		"record --label team PID":              "KEY=VALUE",
+		"record --metrics http PID":            "HOST:PORT",
+		"record --otlp 127.0.0.1 PID":          "http or https",
 		"run":                                  "a command",
 		"record":                               "a pid or a process name",
 		"record python train.py":               "-- and a command",
@@ -130,12 +135,13 @@ func TestExistingFilesAreKept(t *testing.T) {
 func TestBadRecordings(t *testing.T) {
 	s := newShell(t)
 	s.ok("record", "-o", "good.xtop", "--", "true")
+	s.output("mkdir", "empty")
 	s.write("text", "this is not a recording, however long it goes on\n")
 	// The version follows the magic, and is followed by its complement.
 	s.write("newer.xtop", strings.Replace(s.read("good.xtop"), "\x01\x00\xfe\xff", "\x63\x00\x9c\xff", 1))
 	for _, command := range [][]string{{"report"}, {"replay"}, {"export", "--format", "folded"}} {
 		for file, want := range map[string]string{
-			"missing": "no such file", ".": "not a regular file", "text": "not an xtop recording", "newer.xtop": "newer",
+			"missing": "no such file", "empty": "no recordings", "text": "not an xtop recording", "newer.xtop": "newer",
 		} {
 			s.refuses(s.command(append(command, file)...), 1, file, want)
 		}

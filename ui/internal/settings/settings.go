@@ -3,12 +3,11 @@ package settings
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"strings"
 
+	"xtop/internal/config"
 	"xtop/internal/fault"
 	"xtop/internal/tomlfile"
 	"xtop/themes"
@@ -38,15 +37,9 @@ type Settings struct {
 // Load reads settings.toml, if there is one, from xtop's folder under $XDG_CONFIG_HOME or ~/.config.
 func Load(flags Flags, environ []string) (*Settings, error) {
 	s := &Settings{Keys: keys.Default(), Mouse: true}
-	if dir := getenv(environ, "XDG_CONFIG_HOME"); dir != "" {
-		s.dir = filepath.Join(dir, "xtop")
-	} else {
-		s.dir = filepath.Join(cmp.Or(getenv(environ, "HOME"), "/"), ".config", "xtop")
-	}
-	path := filepath.Join(s.dir, "settings.toml")
-	data, err := tomlfile.Read(path)
-	// After su, HOME can be somebody else's and closed to us.
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, fs.ErrPermission) {
+	s.dir = config.Dir(func(name string) string { return getenv(environ, name) })
+	path, data, err := config.Read(s.dir)
+	if err != nil {
 		return nil, err
 	}
 	file, err := s.parse(path, data)
@@ -83,6 +76,9 @@ func (s *Settings) parse(path string, data []byte) (file Flags, err error) {
 			}
 			return s.Keys.Bind(keys.Action(action), list)
 		}
+		if strings.HasPrefix(key, config.Defaults+".") {
+			return nil // the command line's
+		}
 		switch key {
 		case "theme":
 			return assign(&file.Theme, key, value, `theme = "light"`)
@@ -95,7 +91,7 @@ func (s *Settings) parse(path string, data []byte) (file Flags, err error) {
 		case "mouse":
 			return assign(&s.Mouse, key, value, "mouse = false")
 		}
-		return fault.New("The settings are theme, color, ascii, mouse and the table [keys].", "unknown setting %q", key)
+		return fault.New("The settings are theme, color, ascii, mouse and the tables [keys] and [defaults].", "unknown setting %q", key)
 	})
 	return file, err
 }
