@@ -9,8 +9,20 @@ debian_packages=(
     default-jdk-headless nginx nodejs openssl python3 python3-dev qemu-user-static redis-server redis-tools shellcheck strace tmux util-linux xz-utils
     busybox-static cpio e2fsprogs qemu-system-x86 systemtap-sdt-dev
     chromium-headless-shell python3-jsonschema
+    iproute2 mandoc openssh-client openssh-server prometheus slurm-client slurmctld slurmd
 )
 python_versions=(3.9 3.10 3.11 3.12 3.13 3.14)
+
+# without_services COMMAND... keeps the packages that it installs from starting their servers: the tests start their own.
+without_services() (
+    policy=/usr/sbin/policy-rc.d
+    if [ ! -e $policy ]; then
+        trap 'rm $policy' EXIT
+        printf '#!/bin/sh\nexit 101\n' >$policy
+        chmod +x $policy
+    fi
+    "$@"
+)
 
 install_debian() {
     local missing=()
@@ -19,7 +31,7 @@ install_debian() {
     done
     if [ ${#missing[@]} -gt 0 ]; then
         apt-get update -qq
-        DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+        without_services env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
     fi
 }
 
@@ -31,6 +43,16 @@ install_conda() {
         rm -rf "$prefix"
         micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge "$@"
         echo "$*" >"$prefix/.packages"
+    fi
+}
+
+# Neither Debian nor conda-forge has OpenTelemetry's Collector, so its receiver is built, once for each change of the sources.
+install_otlp_receiver() {
+    local sources
+    sources=$(cat .ci/otlp-receiver/* | sha256sum)
+    if [ "$(cat "$cache/otlp-receiver.sum" 2>/dev/null)" != "$sources" ]; then
+        go build -C .ci/otlp-receiver -buildvcs=false -ldflags='-s -w' -o "$cache/bin/otlp-receiver" .
+        echo "$sources" >"$cache/otlp-receiver.sum"
     fi
 }
 
@@ -50,6 +72,9 @@ install_everything() {
     ln -sf "$cache"/cuda/bin/{ptxas,nvdisasm,cuobjdump,fatbinary} "$cache/bin"
     printf '#!/bin/sh\nexec %s/cuda/bin/nvcc "$@"\n' "$cache" >"$cache/bin/nvcc"
     chmod +x "$cache/bin/nvcc"
+    install_conda kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
+    ln -sf "$cache"/kubernetes/bin/{etcd,kube-apiserver,kubectl} "$cache/bin"
+    install_otlp_receiver
     export PATH=$cache/bin:$PATH
 
     XTOP_TEST_PYTHONS=

@@ -113,7 +113,8 @@ func Start(tb testing.TB, cmd *exec.Cmd) *Program {
 	})
 	go func() {
 		defer close(p.lines)
-		for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		lines := bufio.NewScanner(stdout)
+		for lines.Buffer(nil, 64<<20); lines.Scan(); {
 			p.lines <- lines.Text()
 		}
 	}()
