@@ -50,7 +50,7 @@ func (c *comparison) costOn(name string, pid int, profilers ...profiler) error {
 			time.Sleep(wait)
 			readings[i] = map[int]time.Duration{}
 			for _, pid := range pids {
-				if readings[i][pid], err = cpuTime(pid); err != nil {
+				if readings[i][pid], err = measure.CPUTime(pid); err != nil {
 					return err
 				}
 			}

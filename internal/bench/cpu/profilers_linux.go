@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"xtop/internal/bench/measure"
 )
 
@@ -145,16 +143,6 @@ func (c *comparison) record(pid int, profilers []profiler, during func([]*record
 	return all, err
 }
 
-// cpuTime returns the CPU time that a process has used.
-func cpuTime(pid int) (time.Duration, error) {
-	const schedulerClock = 2
-	var used unix.Timespec
-	if err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &used); err != nil {
-		return 0, fmt.Errorf("the CPU clock of pid %d: %w", pid, err)
-	}
-	return time.Duration(used.Nano()), nil
-}
-
 // memory returns a size from a process's status, or 0 once the process has ended.
 func memory(pid int, field string) (size int64) {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
@@ -165,8 +153,8 @@ func memory(pid int, field string) (size int64) {
 
 // awaitWork waits until a process has used that much more CPU time.
 func awaitWork(pid int, work time.Duration) error {
-	start, err := cpuTime(pid)
-	for now := start; err == nil && now-start < work; now, err = cpuTime(pid) {
+	start, err := measure.CPUTime(pid)
+	for now := start; err == nil && now-start < work; now, err = measure.CPUTime(pid) {
 		if memory(pid, "VmRSS") == 0 {
 			return fmt.Errorf("pid %d ended", pid)
 		}

@@ -21,11 +21,30 @@ func (c *comparison) firstLook() error {
 	pin := unpin(c.traced.PID)
 	graph, graphErr := c.xtop.FirstGraph(c.traced.PID, regexp.MustCompile(`train_step|evaluate_function`))
 	dump, dumpErr := measure.Timed(c.xtop.Command("dump", strconv.Itoa(c.traced.PID)))
-	_, loadErr := c.recording("first", func() error { return nil })
+	own, memory, loadErr := c.steadyUse()
 	_, err := c.traced.Ask("rest")
 	_, lineErr := c.traced.Line()
-	fmt.Printf("\nOn the training job: first flame graph after %.2f s; dump in %.2f s\n", graph.Seconds(), dump.Seconds())
+	fmt.Printf("\nOn the training job: first flame graph after %.2f s; dump in %.2f s; record takes %.1f%% of a core for each busy core, and %d MB\n",
+		graph.Seconds(), dump.Seconds(), 100*own, memory/1e6)
 	return errors.Join(graphErr, dumpErr, loadErr, err, lineErr, pin())
+}
+
+// steadyUse returns the CPU time that record takes once it has settled, as a share of the job's, and its peak memory.
+func (c *comparison) steadyUse() (share float64, memory int64, err error) {
+	recorder, err := c.xtop.Record(c.path("steady"), c.traced.PID)
+	if err != nil {
+		return 0, 0, err
+	}
+	var own, theirs [2]time.Duration
+	for i := range own {
+		time.Sleep(5 * time.Second)
+		var ownErr, theirErr error
+		own[i], ownErr = measure.CPUTime(recorder.Process.Pid)
+		theirs[i], theirErr = measure.CPUTime(c.traced.PID)
+		err = errors.Join(err, ownErr, theirErr)
+	}
+	usage, stopErr := recorder.Stop()
+	return float64(own[1]-own[0]) / float64(theirs[1]-theirs[0]), usage.PeakRSS, errors.Join(err, stopErr)
 }
 
 func (c *comparison) sameLosses() error {

@@ -65,7 +65,7 @@ func (c *comparison) countsOnly() error {
 func (c *comparison) byDefault() error { return c.sampled("auto", workloads) }
 
 func (c *comparison) sampled(detail string, chosen []workload) error {
-	fmt.Printf("\nWith --gpu-detail %s\n\n| Workload | Turns | Added | Launches timed | xtop's CPU | Its memory |\n|---|---|---|---|---|---|\n", detail)
+	fmt.Printf("\nWith --gpu-detail %s\n\n| Workload | Turns | Added | Launches timed | xtop's memory |\n|---|---|---|---|---|\n", detail)
 	for _, w := range chosen {
 		if err := warm(w, c.plain, c.traced); err != nil {
 			return err
@@ -83,8 +83,8 @@ func (c *comparison) sampled(detail string, chosen []workload) error {
 		if err != nil {
 			return err
 		}
-		fmt.Printf("| %s | %d | %s | %.1f%% | %.1f%% | %d MB |\n", w.name, w.turns, measure.Added(times[1], times[0]).Minus(c.control[w.name]).Percent(),
-			100*float64(sum.Timed)/float64(sum.Count), 100*usage.Cores(), usage.PeakRSS/1e6)
+		fmt.Printf("| %s | %d | %s | %.1f%% | %d MB |\n", w.name, w.turns, measure.Added(times[1], times[0]).Minus(c.control[w.name]).Percent(),
+			100*float64(sum.Timed)/float64(sum.Count), usage.PeakRSS/1e6)
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/charmbracelet/x/vt"
 	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
 
 	"xtop/recorder"
 	"xtop/recorder/query"
@@ -90,14 +91,21 @@ func (r *Recorder) AwaitProbe(name string) error {
 	return fmt.Errorf("the %s probe did not start: %s", name, cause)
 }
 
+// CPUTime returns the CPU time that a process has used.
+func CPUTime(pid int) (time.Duration, error) {
+	const schedulerClock = 2
+	var used unix.Timespec
+	if err := unix.ClockGettime(int32(^pid<<3|schedulerClock), &used); err != nil {
+		return 0, fmt.Errorf("the CPU clock of pid %d: %w", pid, err)
+	}
+	return time.Duration(used.Nano()), nil
+}
+
 // Usage is what a profiler took for itself.
 type Usage struct {
 	Wall, CPU time.Duration // its children's CPU time counts too
 	PeakRSS   int64
 }
-
-// Cores returns the share of one core.
-func (u Usage) Cores() float64 { return u.CPU.Seconds() / u.Wall.Seconds() }
 
 // UsageOf returns the usage of a command that has ended.
 func UsageOf(cmd *exec.Cmd, started time.Time) Usage {
