@@ -153,7 +153,7 @@ func (a *attachment) poll() error {
 	if err := a.drain(now, status); err != nil {
 		return err
 	}
-	a.counts.settle(now)
+	a.pacer.CountReplays(a.counts.settle(now))
 	if err := refusal(status); err != nil {
 		return err
 	}
@@ -225,6 +225,7 @@ func (a *attachment) leave(wait bool) {
 		status := a.region.Status()
 		err := a.drain(recorder.Now(), status)
 		if err != nil || !wait || status.State != agent.Tracing || !a.process.Alive() || time.Now().After(limit) {
+			a.pacer.CountReplays(a.counts.settle(recorder.Now()))
 			a.pacer.Finish(status)
 			a.loseUnseen(recorder.Now())
 			a.Finish(recorder.Now())

@@ -71,19 +71,24 @@ func (c *counting) read(now recorder.Time) {
 	}
 }
 
-func (c *counting) settle(now recorder.Time) {
+// settle counts the hits that have been read, and returns how many were graph launches.
+func (c *counting) settle(now recorder.Time) (replays int) {
 	if !c.active() {
-		return
+		return 0
 	}
 	for _, hit := range c.hooks.reader.Hits {
 		if !c.isOurs(hit.TID) {
 			c.counter.Hit(hit)
 			c.steps.Add(hit.ForSteps())
 		}
+		if hit.Kind == agent.CallGraph {
+			replays++
+		}
 	}
 	c.hooks.reader.Hits = c.hooks.reader.Hits[:0]
 	c.counter.Step(now)
 	c.steps.Flush(now, false)
+	return replays
 }
 
 func (c *counting) isOurs(tid int) bool {

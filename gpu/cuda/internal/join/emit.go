@@ -14,17 +14,19 @@ type streamID struct{ context, stream uint32 }
 // timed reports whether work has both its times. CUPTI gives zeros for work that had not ended when it was flushed.
 func timed(w *agent.Work) bool { return w.Start != 0 && w.End >= w.Start }
 
-// overwritten reports whether a graph's nodes, sorted by start, have the ends of a later replay. CUPTI gives those for
-// the replay that is under way when a window closes, so that most nodes seem to outlast those that follow in their stream.
+// overwritten reports whether some of a graph's nodes, sorted by start, have the ends of a later replay. CUPTI gives those
+// for the replay that is under way when a window closes. Dependent kernels overlap the next one or two in their
+// stream, but these seem to run all at once.
 func overwritten(nodes []agent.Work) bool {
-	const fewest, overlap = 4, uint64(100 * time.Microsecond)
-	outlasting := 0
-	for i := 1; i < len(nodes); i++ {
-		if before, next := &nodes[i-1], &nodes[i]; before.Stream == next.Stream && before.End > next.Start+overlap && next.End > before.End {
-			outlasting++
+	const tooMany, overlap = 6, uint64(100 * time.Microsecond)
+	atOnce := 1
+	for i := 1; i < len(nodes) && atOnce < tooMany; i++ {
+		first, node := &nodes[i-atOnce], &nodes[i]
+		if atOnce++; first.Stream != node.Stream || min(first.End, node.End) < node.Start+overlap {
+			atOnce = 1
 		}
 	}
-	return outlasting >= fewest && 10*outlasting > 9*(len(nodes)-1)
+	return atOnce == tooMany
 }
 
 // emitCall sends on a call and its work.
@@ -81,6 +83,9 @@ func (j *Joiner) emitStray(c *call, o *orphan, weight float32) {
 		if weight != 1 && j.Counting() && o.Kind == agent.CallKernel {
 			return // its call began just before the window, and the hooks have counted it
 		}
+	}
+	if c.Kind == agent.CallGraph && weight != 1 {
+		o.Start, o.End = 0, 0 // a node that comes this late may have its end from the next window
 	}
 	j.Sink.Emit(j.ofWork(c, &o.Work, weight))
 	j.Settle(c.Call, j.launch.Name, j.launch.GPU)

@@ -31,8 +31,8 @@ type Config struct {
 	Sink recorder.Sink
 	// Unwind makes the stack of a call.
 	Unwind func(*agent.Stack) recorder.Stack
-	// Weight says how many calls one made at t stands for, or that this is not known yet.
-	Weight func(t recorder.Time) (weight float32, known bool)
+	// Weight says how many calls of its kind one made at t stands for, or that this is not known yet.
+	Weight func(kind agent.CallKind, t recorder.Time) (weight float32, known bool)
 	// Observe hears of each call that made a launch, with the amount and the GPU time of its work.
 	Observe func(call agent.Call, pieces int, run time.Duration)
 	// ObserveUncalled hears of work that leaves with no call.
@@ -161,7 +161,7 @@ func (j *Joiner) emitUntil(now recorder.Time, all bool) {
 			clear(j.streams)
 			continue
 		}
-		weight, known := j.Weight(c.Entry)
+		weight, known := j.Weight(c.Kind, c.Entry)
 		crowded := len(j.queue) > maxWaiting || j.pieces > maxWaiting
 		if !all && !crowded && (!known || !j.settled(c, now)) {
 			break
@@ -211,13 +211,13 @@ func (j *Joiner) placeOrphans(now recorder.Time, all bool) {
 		if o.since == 0 {
 			o.since = now
 		}
-		c, at := j.overdue[o.Correlation], o.since
+		c, kind, at := j.overdue[o.Correlation], o.Kind, o.since
 		if j.caused(c, &o.Work) {
-			at = c.Entry
+			kind, at = c.Kind, c.Entry
 		} else if c = nil; timed(&o.Work) {
 			at = j.clock.toHost(o.Start)
 		}
-		weight, known := j.Weight(at)
+		weight, known := j.Weight(kind, at)
 		if all || crowded || known && (c != nil || now.Sub(o.since) > orphanPatience) {
 			j.emitStray(c, &o, weight)
 		} else {

@@ -24,7 +24,7 @@ func newBench() *bench {
 	b := &bench{}
 	b.Joiner = New(Config{
 		Sink:    &b.events,
-		Weight:  func(recorder.Time) (float32, bool) { return 1, true },
+		Weight:  func(agent.CallKind, recorder.Time) (float32, bool) { return 1, true },
 		Observe: func(agent.Call, int, time.Duration) {}, ObserveUncalled: func() {},
 		Counting: func() bool { return false }, Settle: func(agent.Call, string, string) {},
 	})
@@ -139,17 +139,35 @@ func TestClockFollowsCyclesAndSteps(t *testing.T) {
 }
 
 func TestAGraphWithTheEndsOfALaterReplayIsUntimed(t *testing.T) {
-	for late, wantTimed := range map[uint64]bool{0: true, 9_670_000: false} {
+	for spoiled, wantTimed := range map[uint64]bool{0: true, 1: true, 8: false, 20: false} {
 		b := newBench()
 		b.Call(agent.Call{Kind: agent.CallGraph, Correlation: 1, Entry: 1000, Exit: 1010})
 		for i := range uint64(20) {
-			b.work(1, 5000+2000*i, 6500+2000*i+late)
+			end := 6500 + 2000*i
+			if i < spoiled {
+				end += 9_670_000
+			}
+			b.work(1, 5000+2000*i, end)
 		}
 		b.Finish(1e8)
 		for _, l := range b.launches() {
 			if _, timed := l.Run(); timed != wantTimed || len(b.launches()) != 21 {
-				t.Fatalf("%d late: %+v", late, l)
+				t.Fatalf("%d spoiled: %+v", spoiled, l)
 			}
 		}
+	}
+}
+
+func TestAGraphsNodeThatComesAfterItsWindowIsUntimed(t *testing.T) {
+	b := newBench()
+	b.Weight = func(agent.CallKind, recorder.Time) (float32, bool) { return 40, true }
+	b.Call(agent.Call{Kind: agent.CallGraph, Correlation: 1, Entry: 1000, Exit: 1010})
+	b.call(2, 2000)
+	b.work(2, 9000, 9500)
+	b.Emit(recorder.Time(2 * patience))
+	b.work(1, 5000, 7e8)
+	b.Finish(5e9)
+	if launches := b.launches(); len(launches) != 2 || !launches[1].InGraph || launches[1].End != 0 {
+		t.Errorf("%+v", launches[len(launches)-1])
 	}
 }

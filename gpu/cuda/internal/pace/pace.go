@@ -40,8 +40,10 @@ type window struct {
 	closing bool
 	closed  bool
 	weight  float32
+	// replayWeight is the weight of its graph launches where those have been counted, and otherwise 0.
+	replayWeight float32
 
-	calls           int
+	calls, replays  int
 	firstID, lastID uint32 // correlation ids
 }
 
@@ -72,6 +74,7 @@ type Pacer struct {
 
 	cutShort   bool // the last window was closed in mid-burst, and the next has to stand for the rest
 	unseen     int
+	replays    int // graph launches counted since the last window that had any
 	lastClosed recorder.Time
 	lastID     uint32 // of the last call in a closed window; 0 before there was one
 	density    ratio  // cost over time, inside windows
@@ -110,6 +113,9 @@ func (p *Pacer) Charge(c agent.Call) {
 	if w == nil {
 		return
 	}
+	if c.Kind == agent.CallGraph {
+		w.replays++
+	}
 	if w.calls++; w.calls == 1 {
 		w.firstID, w.lastID = c.Correlation, c.Correlation
 	} else if int32(c.Correlation-w.lastID) > 0 {
@@ -119,6 +125,10 @@ func (p *Pacer) Charge(c agent.Call) {
 
 // ChargeUncalled accounts for work whose call was not seen.
 func (p *Pacer) ChargeUncalled() { p.spent += nodeCost }
+
+// CountReplays takes graph launches that the hooks saw, in a window or not. Programs replay in bursts, which windows hit
+// or miss by chance, so weights by time would be far off.
+func (p *Pacer) CountReplays(n int) { p.replays += n }
 
 // ObserveGraph learns the size of a graph.
 func (p *Pacer) ObserveGraph(nodes int) { p.nodes.add(float64(nodes), 1) }
@@ -196,6 +206,12 @@ func (p *Pacer) finish(w *window, status agent.Status) {
 		byTime := max(1, float64(status.ClosedAt.Sub(p.lastClosed))/float64(length))
 		w.weight = float32(max(1, byTime*p.correct(w, byTime)))
 	}
+	if w.replays > 0 && p.replays >= w.replays {
+		w.replayWeight = float32(p.replays) / float32(w.replays)
+	}
+	if w.replays > 0 || w.endless {
+		p.replays = 0
+	}
 	p.lastClosed = status.ClosedAt
 	if w.calls > 0 {
 		p.lastID = w.lastID
@@ -239,14 +255,16 @@ func (p *Pacer) at(t recorder.Time) *window {
 	return nil
 }
 
-// Weight says how many calls one made at t stands for. That is known once its window has closed.
-func (p *Pacer) Weight(t recorder.Time) (weight float32, known bool) {
+// Weight says how many calls of its kind one made at t stands for. That is known once its window has closed.
+func (p *Pacer) Weight(kind agent.CallKind, t recorder.Time) (weight float32, known bool) {
 	w := p.at(t)
 	switch {
 	case w == nil || w.endless:
 		return 1, true
 	case !w.closed:
 		return 1, false
+	case kind == agent.CallGraph && w.replayWeight > 0:
+		return w.replayWeight, true
 	}
 	return w.weight, true
 }

@@ -19,6 +19,7 @@ type simulation struct {
 	asked  uint64
 	length time.Duration
 	cost   time.Duration
+	kind   agent.CallKind
 
 	made   uint32
 	traced []recorder.Time
@@ -48,8 +49,11 @@ func (s *simulation) run(span, interval time.Duration, full bool) {
 			s.pacer.Step(s.now, s.status, full)
 			poll = s.now.Add(25 * time.Millisecond)
 		}
+		if s.kind == agent.CallGraph {
+			s.pacer.CountReplays(1)
+		}
 		if s.made++; s.status.Closed != s.asked {
-			s.pacer.Charge(agent.Call{Correlation: s.made, Entry: s.now})
+			s.pacer.Charge(agent.Call{Kind: s.kind, Correlation: s.made, Entry: s.now})
 			s.traced = append(s.traced, s.now)
 			s.now = s.now.Add(s.cost)
 		}
@@ -58,7 +62,7 @@ func (s *simulation) run(span, interval time.Duration, full bool) {
 
 func (s *simulation) estimate() (sum float64) {
 	for _, at := range s.traced {
-		weight, _ := s.pacer.Weight(at)
+		weight, _ := s.pacer.Weight(s.kind, at)
 		sum += float64(weight)
 	}
 	return sum
@@ -84,6 +88,29 @@ func TestBusyProcessKeepsToTheAllowanceAndIsEstimated(t *testing.T) {
 		if windows := s.asked; windows < 40 || s.pacer.Share() >= 0.5 {
 			t.Errorf("a call every %v: %d windows, share %v", interval, windows, s.pacer.Share())
 		}
+	}
+}
+
+func TestReplaysInBurstsAreWeightedByTheirCount(t *testing.T) {
+	s := simulate(callCost)
+	s.kind = agent.CallGraph
+	s.pacer.ObserveGraph(500)
+	var madeByLastWindow uint32
+	for range 300 {
+		traced, closed := len(s.traced), s.status.Closed
+		s.run(6*time.Millisecond, 60*time.Microsecond, false)
+		for range 8 {
+			if s.now = s.now.Add(10 * time.Millisecond); s.status.Closed != s.asked && s.now.Sub(s.status.OpenedAt) >= s.length {
+				s.status.Closed, s.status.ClosedAt = s.asked, s.now
+			}
+			s.pacer.Step(s.now, s.status, false)
+		}
+		if len(s.traced) > traced && s.status.Closed > closed {
+			madeByLastWindow = s.made
+		}
+	}
+	if off := s.estimate()/float64(madeByLastWindow) - 1; len(s.traced) > int(s.made)/10 || math.Abs(off) > 0.01 {
+		t.Errorf("%d of %d replays traced, and their estimate is off by %.1f%%", len(s.traced), s.made, 100*off)
 	}
 }
 
