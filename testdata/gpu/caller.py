@@ -6,13 +6,14 @@ import sys
 cuda = ctypes.CDLL("libcuda.so.1")
 stream = ctypes.c_void_p()
 counter = ctypes.c_uint64()
-NAME = ctypes.c_char_p(b"matmul")
+kernel = ctypes.c_void_p()
+PTX = b".version 7.0\n.target sm_70\n.address_size 64\n.visible .entry matmul() { ret; }"
 
 
 def launch(nanoseconds: int) -> None:
     duration = ctypes.c_uint64(nanoseconds)
     parameters = (ctypes.c_void_p * 2)(ctypes.addressof(duration), ctypes.addressof(counter))
-    cuda.cuLaunchKernel(NAME, 1, 1, 1, 1, 1, 1, 0, stream, parameters, None)
+    cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, parameters, None)
 
 
 def attention() -> None:
@@ -25,6 +26,9 @@ def mlp() -> None:
 
 def main() -> None:
     cuda.cuInit(0)
+    module = ctypes.c_void_p()
+    cuda.cuModuleLoadData(ctypes.byref(module), PTX)
+    cuda.cuModuleGetFunction(ctypes.byref(kernel), module, b"matmul")
     cuda.cuStreamCreate(ctypes.byref(stream), 0)
     cuda.cuMemAlloc_v2(ctypes.byref(counter), ctypes.c_size_t(8))
     print("ready", flush=True)
