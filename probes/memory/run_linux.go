@@ -124,7 +124,7 @@ func (c *collector) start(program string) error {
 		return err
 	}
 	allocations, frees := p.hooks(driver)
-	c.devices.hooks = append(allocations, frees...)
+	c.devices.hooks = slices.Concat(allocations, frees)
 	c.allocations.hooks, c.frees.hooks = p.hooks(slices.Concat(libraries, c.linkedIn(program))...)
 	c.sampler.Prepare()
 	c.refill(time.Second)

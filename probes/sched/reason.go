@@ -145,7 +145,7 @@ const (
 
 func traitsOf(function string) traits {
 	switch {
-	case hasAnyPrefix(function, "asm_sysvec_", "asm_common_interrupt", "common_interrupt", "sysvec_", "fred_extint"):
+	case hasAnyPrefix(function, "asm_sysvec_", "asm_common_interrupt", "common_interrupt", "sysvec_", "fred_extint"): //nolint:misspell // a kernel function
 		return inInterrupt
 	case hasAnyPrefix(function, "hrtimer_wakeup", "process_timeout", "timerfd_tmrproc"):
 		return byTimer

@@ -60,7 +60,8 @@ func Run(ctx context.Context, config Config) error {
 	}
 	if err != nil {
 		p.refusal = err
-		return p.runWithoutKernel(ctx)
+		p.runWithoutKernel(ctx)
+		return nil
 	}
 	p.look.kernel = p.kernel
 	var stream *capture.Stream
@@ -89,7 +90,7 @@ func Run(ctx context.Context, config Config) error {
 	return cmp.Or(err, p.failure)
 }
 
-func (p *probe) runWithoutKernel(ctx context.Context) error {
+func (p *probe) runWithoutKernel(ctx context.Context) {
 	p.count(recorder.Now())
 	p.started()
 	for timer := time.NewTimer(0); ; timer.Reset(p.step()) {
@@ -97,7 +98,7 @@ func (p *probe) runWithoutKernel(ctx context.Context) error {
 		case <-timer.C:
 		case <-ctx.Done():
 			p.finish()
-			return nil
+			return
 		}
 	}
 }

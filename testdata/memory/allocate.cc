@@ -24,6 +24,7 @@ struct alignas(256) Aligned {
     char bytes[9 * MIB];
 };
 
+// NOLINTBEGIN(clang-analyzer-unix.Malloc, clang-analyzer-cplusplus.NewDeleteLeaks, bugprone-empty-catch): the leaks are the point
 SCENE by_malloc() { used(malloc(1 * MIB)); }
 SCENE by_calloc() { used(calloc(1024, 2048)); }
 SCENE by_realloc() { used(realloc(used(realloc(used<void>(nullptr), 1 * MIB)), 3 * MIB)); }
@@ -59,6 +60,7 @@ SCENE refused() {
 
 SCENE three_quarters() { free(used(malloc(96))); }
 SCENE one_quarter() { free(used(malloc(32))); }
+// NOLINTEND(clang-analyzer-unix.Malloc, clang-analyzer-cplusplus.NewDeleteLeaks, bugprone-empty-catch)
 
 static void churn(int rounds) {
     for (int i = 0; i < rounds; i++) {

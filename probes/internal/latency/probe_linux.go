@@ -90,8 +90,7 @@ func Together(switches ...Switch) Switch {
 		for _, s := range switches {
 			closer, err := s()
 			if err != nil {
-				on.Close()
-				return nil, err
+				return nil, errors.Join(err, on.Close())
 			}
 			on = append(on, closer)
 		}

@@ -113,7 +113,7 @@ func (w *windows) nextStep(now recorder.Time) recorder.Time {
 	if tail := closes.Add(tailWindows * w.window); now < tail {
 		return min(tail, w.until)
 	}
-	w.Close()
+	_ = w.Close() // it cannot fail
 	return w.until
 }
 
