@@ -104,6 +104,7 @@ func (m *model) do(action keys.Action) tea.Cmd {
 	case m.doSource(action):
 	case m.tab.loaded && m.tab.Do(action):
 		m.touched = true
+		return m.takeSequel()
 	case action == keys.Diff && m.config.Baseline != nil:
 		if m.request.Against == "" {
 			m.request.Against = m.config.Baseline.Name

@@ -154,6 +154,7 @@ func capital(key string) string {
 func (m *model) drawTabs() {
 	const roomyTabs = 100 // on a narrower screen the summary needs the spaces
 	var titles canvas.Line
+	bare := m.bareTabs()
 	for _, t := range m.tabs {
 		key := m.Keys.Key(t.show)
 		t.x0 = titles.Width() + 3
@@ -164,6 +165,8 @@ func (m *model) drawTabs() {
 			titles = titles.Strong(themes.Accent, "["+key+" "+t.title+"]")
 		case m.width < 50:
 			titles = titles.Add(themes.Dim, " "+key+" ")
+		case bare[t]:
+			titles = titles.Add(themes.Dim, " "[:min(1, len(titles))]+key)
 		case m.width < roomyTabs:
 			titles = titles.Add(themes.Dim, " "[:min(1, len(titles))]+key+" ").Add(themes.Text, t.title)
 		default:
@@ -176,6 +179,21 @@ func (m *model) drawTabs() {
 		summary = canvas.Plain(m.tab.Summary())
 	}
 	m.tabLine.Rule(0, titles, summary)
+}
+
+// bareTabs returns the tabs that give up their titles so that the summary fits, those with the least to show first.
+func (m *model) bareTabs() map[*tab]bool {
+	const frame, summary = 10, 21
+	bare, over := map[*tab]bool{}, frame+summary-m.width
+	for _, t := range m.tabs {
+		over += len(t.title) + 3
+	}
+	for _, title := range []string{"Causal", "Warps", "Probes", "Calls", "Launches", "Timeline", "Top"} {
+		if i := slices.IndexFunc(m.tabs, func(t *tab) bool { return t.title == title }); over > 0 && i >= 0 && m.tabs[i] != m.tab {
+			bare[m.tabs[i]], over = true, over-len(title)-1
+		}
+	}
+	return bare
 }
 
 func (m *model) drawDialog(body canvas.Canvas) {

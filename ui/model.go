@@ -15,6 +15,7 @@ import (
 	"xtop/ui/internal/data"
 	"xtop/ui/internal/flame"
 	"xtop/ui/internal/keys"
+	"xtop/ui/internal/lanes"
 	"xtop/ui/internal/launches"
 	"xtop/ui/internal/link"
 	"xtop/ui/internal/logpane"
@@ -77,6 +78,8 @@ type model struct {
 	launches   *launches.View
 	warps      *warps.View
 	warpsAsked time.Time
+	lanes      *lanes.View
+	sequel     tea.Cmd
 	carried    *query.Function // the selection, which follows from tab to tab
 	touched    bool            // the user has moved in this tab
 
@@ -105,12 +108,14 @@ func newModel(config Config, s *settings.Settings) *model {
 		timed.TimeKey = m.Keys.Key(keys.TimeFunction)
 	}
 	m.launches, m.warps = &launches.View{Samples: config.Control != nil}, &warps.View{}
+	m.lanes = m.newLanes()
 	m.tabs = []*tab{
 		{View: &flame.View{}, scope: keys.Flame, show: keys.ShowFlame, title: "Flame"},
 		{View: m.top, scope: keys.Top, show: keys.ShowTop, title: "Top"},
 		{View: m.launches, scope: keys.Launches, show: keys.ShowLaunches, title: "Launches"},
 		{View: m.warps, scope: keys.Warps, show: keys.ShowWarps, title: "Warps"},
 		{View: &status.View{}, scope: keys.Probes, show: keys.ShowProbes, title: "Probes"},
+		{View: m.lanes, scope: keys.Timeline, show: keys.ShowTimeline, title: "Timeline"},
 		{View: timed, scope: keys.Calls, show: keys.ShowCalls, title: "Calls"},
 	}
 	m.tab = m.tabs[0]

@@ -35,9 +35,9 @@ func (m *model) scroll(at tea.Mouse) {
 	case m.choices != nil:
 		m.choices.Table.Move(rows)
 	case at.Mod.Contains(tea.ModCtrl) && rows < 0:
-		m.request.Time.Do(keys.Narrow)
+		m.zoomAt(at.X, keys.Narrow)
 	case at.Mod.Contains(tea.ModCtrl):
-		m.request.Time.Do(keys.Widen)
+		m.zoomAt(at.X, keys.Widen)
 	case overLog:
 		m.log.Page.Move(rows)
 	case m.source != nil:

@@ -60,7 +60,9 @@ func New(s *query.Session) *Finder { return &Finder{session: s} }
 // Find returns the findings of the selected range, costliest first.
 func (f *Finder) Find(filter query.Filter) []Finding {
 	o := f.session.Overview()
-	filter.From, filter.To = o.Span(filter)
+	if filter.From, filter.To = o.Span(filter); o.Import.Untimed || filter.From == filter.To {
+		return nil
+	}
 	whole := newRange(f.session, o, filter)
 	cuts, lost := f.survey(whole)
 

@@ -17,6 +17,7 @@ type ledger struct {
 	calls, pauses, waits tab
 	// spread is its share of the thread's sums by the second, and samples the time that its CPU samples stand for.
 	spread, samples tab
+	thread          *threadLedgers
 }
 
 type tab []recorder.Part
@@ -53,6 +54,7 @@ type threadLedgers struct {
 	reach   []recorder.Time // the latest end so far
 	// needsCalls says that some source has not timed the driver's calls itself.
 	needsCalls bool
+	period     time.Duration // of its CPU samples; 0 if it has none
 }
 
 // each passes on the spans that overlap the time between from and to, and by how much.
@@ -91,7 +93,7 @@ func (s *Session) Explain(spans []Span) {
 		if threads[key] == nil {
 			threads[key] = &threadLedgers{}
 		}
-		ledgers[i].span = span
+		ledgers[i].span, ledgers[i].thread = span, threads[key]
 		threads[key].ledgers = append(threads[key].ledgers, &ledgers[i])
 		threads[key].needsCalls = threads[key].needsCalls || span.Kind != recorder.SpanStep
 	}
@@ -144,6 +146,9 @@ func (sel *selection) post(threads map[threadKey]*threadLedgers) {
 	sel.read(sel.sampleChunks, nil, func(c chunk) error {
 		samples, err := sel.file.readSamples(c)
 		for _, s := range samples {
+			if t := *entry(byLane, s.Lane); t != nil {
+				t.period = time.Duration(s.Period)
+			}
 			each(s.Lane, 1000*s.Time, 1000*s.Time+1, func(l *ledger, _ time.Duration) {
 				l.samples.add(sel.causeOfSample(s.Stack), time.Duration(s.Period))
 			})
@@ -185,6 +190,20 @@ func scale[T ~int64](d time.Duration, by, over T) time.Duration {
 	return time.Duration(float64(d) * float64(by) / float64(max(over, 1)))
 }
 
+// hiddenWaits estimates the time in waits that were not recorded one by one. The thread's sums give its share of the
+// second around it. CPU samples say more of this span, the more of their periods it lasts.
+func (l *ledger) hiddenWaits() time.Duration {
+	unplaced := max(0, l.span.Duration()-l.waits.sum())
+	all := l.spread.sum()
+	bySums := scale(unplaced, all-l.spread.of(recorder.CauseRunning), all)
+	// Where waits are rare, chance in the samples must not make more of them than the second had.
+	bySamples := min(max(0, unplaced-l.samples.sum()), 4*bySums)
+	if l.thread.period == 0 {
+		return bySums
+	}
+	return bySums + scale(bySamples-bySums, unplaced, unplaced+l.thread.period)
+}
+
 // settle hands out the span's duration, to the surest claims first, so that claims that overlap cannot exceed it.
 func (l *ledger) settle() {
 	var given tab
@@ -208,10 +227,10 @@ func (l *ledger) settle() {
 	}
 	atLeast(lock, max(l.waits.of(lock), tab(l.span.Parts).of(lock)))
 
-	unplaced := max(0, l.span.Duration()-l.waits.sum())
+	hidden, stoodFor := l.hiddenWaits(), l.spread.sum()-l.spread.of(recorder.CauseRunning)
 	for _, part := range l.spread {
 		if part.Cause != recorder.CauseRunning {
-			guessed += atLeast(part.Cause, l.waits.of(part.Cause)+scale(unplaced, part.Time, l.spread.sum()))
+			guessed += atLeast(part.Cause, l.waits.of(part.Cause)+scale(hidden, part.Time, stoodFor))
 		}
 	}
 	running, sampled := left, l.samples.sum()

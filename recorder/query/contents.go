@@ -29,6 +29,7 @@ type contents struct {
 
 	spanChunks []chunk
 	purposes   purposes
+	sketches   sketches
 }
 
 // intervals are runs of chunks of events, each but the last followed by its summary.

@@ -26,6 +26,7 @@ type reader struct {
 	decoder  wire.Decoder
 	samples  []wire.Sample
 	launches []wire.Launch
+	blocks   []block
 }
 
 // A chunk is a header and its place in the file.

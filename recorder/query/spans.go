@@ -19,8 +19,9 @@ type Spans struct {
 // A Span is a unit of work with the causes of its duration.
 type Span struct {
 	recorder.Span
-	Host string
-	Rank int
+	Host  string
+	Rank  int
+	Level uint8 // tells apart the lanes of spans that overlap
 	// Breakdown adds up to the duration, largest part first.
 	Breakdown []recorder.Part
 	// Estimated says that over a twentieth of Breakdown was shared out from samples, or from sums over a longer time.
@@ -75,7 +76,7 @@ func (sel *selection) readSpans(d *wire.Decoder, wanted []bool, yield func(Span)
 			continue
 		}
 		lane, start := entry(sel.lanes, row.Lane), sel.file.origin+recorder.Time(row.Start)
-		span := Span{Host: sel.file.host, Rank: sel.file.rankOf(lane.PID), Span: recorder.Span{
+		span := Span{Host: sel.file.host, Rank: sel.file.rankOf(lane.PID), Level: row.Level, Span: recorder.Span{
 			Kind: recorder.SpanKind(row.Kind), Name: *entry(sel.words, row.Name), PID: lane.PID, TID: lane.TID,
 			Start: start, End: start + recorder.Time(min(row.Duration, 1<<61)),
 		}}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"xtop/recorder/findings"
 	"xtop/recorder/query"
 	"xtop/ui/internal/keys"
 	"xtop/ui/internal/search"
@@ -29,6 +30,7 @@ type Request struct {
 
 	WarpChoice WarpChoice
 
+	LaneChoice  LaneChoice
 	TopOrder    TopOrder
 	TopSelected query.Function
 	Source      query.Function // whose lines are wanted, unless it is zero
@@ -55,6 +57,7 @@ type Snapshot struct {
 	Launches query.Launches
 	Calls    Calls
 	Warps    Warps
+	Lanes    Lanes
 	// LaunchRows are the rows of Launches that the search keeps.
 	LaunchRows []*query.LaunchRow
 }
@@ -109,6 +112,10 @@ type Loader struct {
 	calls               memo[Calls]
 	warpKernels         memo[[]*WarpKernel]
 	timeline            memo[*query.Warps]
+	lanes               memo[[]*query.Lane]
+	inspected           memo[*query.SlowLaunch]
+	survey              *Survey
+	finder              *findings.Finder
 	meters              memo[Meters]
 	activity            memo[[]query.Bucket]
 	share               memo[int64]
@@ -146,6 +153,10 @@ func (l *Loader) Load(r Request, refresh bool) *Snapshot {
 func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 	if s.Tab == keys.Calls {
 		l.loadCalls(s, f)
+		return
+	}
+	if s.Tab == keys.Timeline {
+		l.loadLanes(s, f)
 		return
 	}
 	if s.Tab == keys.Warps {

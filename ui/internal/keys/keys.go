@@ -24,6 +24,7 @@ const (
 	Launches
 	Warps
 	Probes
+	Timeline
 	Calls
 	Picker
 

@@ -54,6 +54,7 @@ const (
 	ShowLaunches Action = "launches"
 	ShowWarps    Action = "warps"
 	ShowProbes   Action = "probes"
+	ShowTimeline Action = "timeline"
 	ShowCalls    Action = "calls"
 	NextTab      Action = "next-tab"
 	PrevTab      Action = "previous-tab"
@@ -75,8 +76,8 @@ const (
 
 const (
 	stacks = Flame | Top
-	lists  = Flame | Top | Launches | Warps | Calls
-	tabs   = Flame | Top | Launches | Warps | Probes | Calls
+	lists  = Flame | Top | Launches | Warps | Calls | Timeline
+	tabs   = Flame | Top | Launches | Warps | Probes | Calls | Timeline
 	all    = tabs | Picker
 )
 
@@ -93,7 +94,7 @@ var groups = []Group{
 		{Open, []string{"enter"}, lists | Picker, "zoom in, or open"},
 		{Callers, []string{"W"}, Launches, "who launched it"},
 		{Back, []string{"esc"}, all, "back one step"},
-		{Reset, []string{"0"}, Flame | Warps, "reset the zoom"},
+		{Reset, []string{"0"}, Flame | Warps | Timeline, "reset the zoom"},
 	}},
 	{"Search", []Binding{
 		{Search, []string{"/"}, lists | Picker, "search by regexp; ! negates"},
@@ -103,7 +104,7 @@ var groups = []Group{
 	}},
 	{"Shape", []Binding{
 		{Weight, []string{"v"}, stacks, "CPU, GPU, waits, memory, faults"},
-		{Idle, []string{"u"}, stacks, "show or hide idle threads"},
+		{Idle, []string{"u"}, stacks | Timeline, "show or hide idle threads"},
 		{Invert, []string{"i"}, Flame, "invert stacks"},
 		{Hide, []string{"x"}, stacks, "hide the selected function"},
 		{Unhide, []string{"X"}, stacks, "show hidden functions again"},
@@ -138,6 +139,7 @@ var groups = []Group{
 		{ShowLaunches, []string{"3"}, tabs, "Launches"},
 		{ShowWarps, []string{"4"}, tabs, "Warps"},
 		{ShowProbes, []string{"6"}, tabs, "Probes"},
+		{ShowTimeline, []string{"7"}, tabs, "Timeline"},
 		{ShowCalls, []string{"8"}, tabs, "Calls"},
 		{NextTab, []string{"tab"}, tabs, "next tab"},
 		{PrevTab, []string{"shift+tab"}, tabs, "previous tab"},

@@ -9,6 +9,7 @@ import (
 	"xtop/recorder/query"
 	"xtop/themes"
 	"xtop/ui/internal/canvas"
+	"xtop/ui/internal/data"
 	"xtop/ui/internal/view"
 )
 
@@ -68,18 +69,30 @@ func (v *View) story(r row, width int) []canvas.Line {
 	}
 	lines = append(lines, canvas.Join(", ", canvas.In(themes.Dim, r.Kind.String()), counts(r)), nil)
 	if slow := r.Slowest; slow != nil {
-		lines = append(append(lines, v.slowest(slow, width)...), nil)
+		lines = append(append(lines, phasesOf(v.snap, "The slowest", slow, width)...), nil)
 		lines = append(append(lines, callers(slow, width)...), nil)
 	}
 	return append(append(lines, view.Heading("All of them")), breakdown(r, width)...)
 }
 
-func (v *View) slowest(slow *query.SlowLaunch, width int) []canvas.Line {
-	where := fmt.Sprintf("  at %s, pid %d", v.snap.Time.Clock(slow.At()), slow.PID)
+// Tell is the story of one launch, for other tabs.
+func Tell(snap *data.Snapshot, launch *query.SlowLaunch, width int) (lines []canvas.Line) {
+	for _, text := range canvas.Wrap(canvas.Cut(launch.Name, 3*width), width) {
+		lines = append(lines, canvas.Line{}.Strong(themes.Text, text))
+	}
+	if launch.Bytes > 0 {
+		lines = append(lines, canvas.In(themes.Dim, format.Bytes(int64(launch.Bytes))))
+	}
+	lines = append(append(lines, nil), phasesOf(snap, "This launch", launch, width)...)
+	return append(append(lines, nil), callers(launch, width)...)
+}
+
+func phasesOf(snap *data.Snapshot, title string, slow *query.SlowLaunch, width int) []canvas.Line {
+	where := fmt.Sprintf("  at %s, pid %d", snap.Time.Clock(slow.At()), slow.PID)
 	if slow.TID != 0 {
 		where += fmt.Sprintf(", thread %d", slow.TID)
 	}
-	for _, device := range v.snap.Overview.GPUs {
+	for _, device := range snap.Overview.GPUs {
 		if device.UUID == slow.GPU {
 			where += fmt.Sprintf(", GPU%d", device.Index)
 		}
@@ -96,7 +109,7 @@ func (v *View) slowest(slow *query.SlowLaunch, width int) []canvas.Line {
 			whole = max(whole, d)
 		}
 	}
-	lines := []canvas.Line{view.Heading("The slowest").Add(themes.Dim, where)}
+	lines := []canvas.Line{view.Heading(title).Add(themes.Dim, where)}
 	for _, p := range phases {
 		if d, known := p.of(&slow.Launch); known {
 			line := append(p.title(), canvas.Plain(format.Duration(d)).PadLeft(figureWidth)...).Add(themes.Text, "  ")
