@@ -51,6 +51,7 @@ type output struct {
 	mirror    *os.File
 	mirrorErr error // from closing it with the recording
 	finished  bool
+	flight    *flight // nil unless Options.Flight is set
 
 	// Of the segment being written.
 	offset, indexOffset int64
@@ -148,6 +149,9 @@ func (w *Writer) appendBatch(b batch) {
 		}
 		out.buf = e.AppendChunk(out.buf, wire.KindContext, times)
 	}
+	if out.flight != nil {
+		out.flight.hold(&b)
+	}
 	out.buf = b.calls.appendChunk(out.buf, e)
 	for i := range b.spans {
 		out.buf = b.spans[i].appendChunk(out.buf, e)
@@ -155,21 +159,34 @@ func (w *Writer) appendBatch(b batch) {
 	out.appendWeights(b.weights)
 	out.buf = append(out.buf, b.warps...)
 	out.samples.AddLanes(b.entries.lanes)
-	for samples := range slices.Chunk(b.samples, chunkRows) {
+	out.appendSamples(b.samples)
+	out.appendLaunches(b.launches)
+	if out.flight != nil {
+		out.release(int64(w.options.Clock()-w.options.Start), false)
+	}
+}
+
+func (o *output) appendSamples(all []wire.Sample) {
+	for samples := range slices.Chunk(all, chunkRows) {
 		activity := tally.NewActivity()
 		activity.AddSamples(samples)
-		out.samples.Add(samples, activity.Times)
-		wire.PutSamples(e, samples)
-		out.appendEvents(wire.KindSamples, len(samples), activity)
-		out.buf = out.samples.Append(out.buf, e, false)
+		o.samples.Add(samples, activity.Times)
+		wire.PutSamples(&o.encoder, samples)
+		if o.appendEvents(wire.KindSamples, len(samples), activity); o.flight == nil {
+			o.buf = o.samples.Append(o.buf, &o.encoder, false)
+		}
 	}
-	for launches := range slices.Chunk(b.launches, chunkRows) {
+}
+
+func (o *output) appendLaunches(all []wire.Launch) {
+	for launches := range slices.Chunk(all, chunkRows) {
 		activity := tally.NewActivity()
 		activity.AddLaunches(launches)
-		out.launches.Add(launches, activity.Times)
-		wire.PutLaunches(e, launches)
-		out.appendEvents(wire.KindLaunches, len(launches), activity)
-		out.buf = out.launches.Append(out.buf, e, false)
+		o.launches.Add(launches, activity.Times)
+		wire.PutLaunches(&o.encoder, launches)
+		if o.appendEvents(wire.KindLaunches, len(launches), activity); o.flight == nil {
+			o.buf = o.launches.Append(o.buf, &o.encoder, false)
+		}
 	}
 }
 
@@ -183,7 +200,11 @@ func (o *output) appendEvents(kind wire.Kind, rows int, activity *tally.Activity
 	o.buf = o.encoder.AppendChunk(o.buf, kind, activity.Times)
 }
 
-func (o *output) appendLastSummaries() {
+func (w *Writer) appendLastSummaries() {
+	o := &w.out
+	if o.flight != nil {
+		o.release(int64(w.options.Clock()-w.options.Start), true)
+	}
 	o.buf = o.launches.Append(o.samples.Append(o.buf, &o.encoder, true), &o.encoder, true)
 	o.buf = o.weights.Append(o.buf, &o.encoder, true)
 }
@@ -203,7 +224,7 @@ func (w *Writer) endSegment() {
 	w.appendBatch(b)
 
 	out, e := &w.out, &w.out.encoder
-	out.appendLastSummaries()
+	w.appendLastSummaries()
 	out.indexOffset = w.offset()
 	out.activity.Times.Join(s.times)
 	out.activity.Put(e)
@@ -218,7 +239,7 @@ func (w *Writer) begin(s *segment) {
 		Host: o.Host, Target: o.Target, PID: o.PID, Origin: int64(o.Start), Wall: o.Wall.UnixNano(), Start: s.start, Labels: o.Labels,
 		PreviousSegment: at - out.offset, PreviousIndex: at - out.indexOffset,
 		Format: o.Import.Format, Measure: o.Import.Name, Unit: o.Import.Unit, Untimed: o.Import.Untimed, Undated: o.Import.Undated,
-		Tiled: o.Import.Tiled,
+		Tiled: o.Import.Tiled, Flight: o.Flight,
 	}})
 	out.buf = out.encoder.AppendChunk(wire.AppendPreamble(out.buf, wire.Version), wire.KindBegin, wire.Range{})
 	out.offset, out.state, out.activity = at, stateEvents{}, tally.NewActivity()
@@ -230,7 +251,7 @@ func (w *Writer) begin(s *segment) {
 func (w *Writer) end(at Time) {
 	_, b := w.take(false)
 	w.appendBatch(b)
-	w.out.appendLastSummaries()
+	w.appendLastSummaries()
 	w.write()
 	w.out.mirrorErr = w.closeMirror(at)
 	w.out.buf = append(w.out.buf, w.endChunk(at)...)

@@ -65,8 +65,9 @@ func (o *output) appendWeights(rows wire.Weights) {
 		o.weights.Add(&part, times)
 		wire.Put(&o.encoder, wire.TableRange, []wire.Range{times})
 		part.Put(&o.encoder)
-		o.buf = o.encoder.AppendChunk(o.buf, wire.KindWeights, times)
-		o.buf = o.weights.Append(o.buf, &o.encoder, false)
+		if o.buf = o.encoder.AppendChunk(o.buf, wire.KindWeights, times); o.flight == nil {
+			o.buf = o.weights.Append(o.buf, &o.encoder, false)
+		}
 	}
 }
 

@@ -29,6 +29,8 @@ type Options struct {
 	Copy io.WriteCloser
 	// Sources, if set, gives the reader of a process's source files, or nil. The lines around those of its frames are kept.
 	Sources func(pid int) SourceReader
+	// Flight keeps events only around slow spans, and otherwise their sums over each FlightGrain.
+	Flight bool
 	// Clock tells when the recording ends. The default is Now; set it when events carry times of another clock.
 	Clock func() Time
 	// Import is set when the events come from another tool's file.
@@ -114,6 +116,9 @@ func NewWriter(f *os.File, o Options) (*Writer, error) {
 		wake: make(chan struct{}, 1), requests: make(chan func()), stopped: make(chan struct{}),
 	}
 	w.standing.processes, w.standing.threads.limit = map[int]Process{}, maxStandingThreads
+	if o.Flight {
+		w.out.flight = newFlight()
+	}
 	w.names = newNamer(w.addNames, w.addSource)
 	w.close = sync.OnceValue(w.finish)
 	w.begin(w.segment)

@@ -38,6 +38,7 @@ type recordFlags struct {
 	labels           []string
 	otlp, metrics    string
 	pushEvery        time.Duration
+	flight           bool
 }
 
 func (f *recordFlags) addTo(cmd *cobra.Command) {
@@ -45,6 +46,7 @@ func (f *recordFlags) addTo(cmd *cobra.Command) {
 	flags.SortFlags = false
 	f.out.addTo(cmd, "the `FILE` to write, or a directory that ends in / (default: xtop-<name>-<time>.xtop)")
 	flags.VarP(parsed(&f.duration, "DURATION", "", parseSpan), "duration", "d", "stop after this long, and end a started command")
+	flags.BoolVar(&f.flight, "flight", false, "keep events only around slow spans, and otherwise their sums")
 	flags.Var(parsed(&f.rotate, "DURATION", "", parseInterval), "rotate", "begin a new file this often, and remove the oldest beyond --max-size (default: 1G)")
 	flags.Var(&value{kind: "KEY=VALUE", set: f.addLabel}, "label", "label the recording, its profiles and its metrics (repeatable)")
 	flags.StringVar(&f.otlp, "otlp", "", "push profiles to this `URL`, as OTLP over HTTP, with the headers in "+publish.HeadersVariable)
@@ -95,7 +97,10 @@ func (f *recordFlags) prepare(place cluster.Place, maxSize int64) (_ *destinatio
 	if f.out.path == "-" {
 		return nil, usagef("a recording cannot go to standard output")
 	}
-	d := &destination{recordFlags: f, place: place, options: recorder.Options{MaxSize: maxSize, Labels: place.Labels}}
+	if f.flight && f.otlp+f.metrics != "" {
+		return nil, usagef("--flight holds back the events that --otlp and --metrics publish")
+	}
+	d := &destination{recordFlags: f, place: place, options: recorder.Options{MaxSize: maxSize, Labels: place.Labels, Flight: f.flight}}
 	for _, label := range f.labels {
 		d.options.Labels = withLabel(d.options.Labels, label)
 	}

@@ -114,6 +114,9 @@ func closeLink(link *remote.Link) error {
 
 // record writes here what is collected there.
 func (r *remoteSession) record(parent context.Context, flags *recordFlags) error {
+	if flags.flight {
+		return usagef("--flight does not work over ssh: run xtop record on that host")
+	}
 	d, err := flags.prepare(cluster.Place{}, r.maxSize)
 	if err != nil {
 		return err

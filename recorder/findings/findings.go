@@ -60,7 +60,7 @@ func New(s *query.Session) *Finder { return &Finder{session: s} }
 // Find returns the findings of the selected range, costliest first.
 func (f *Finder) Find(filter query.Filter) []Finding {
 	o := f.session.Overview()
-	if filter.From, filter.To = o.Span(filter); o.Import.Untimed || filter.From == filter.To {
+	if filter.From, filter.To = o.Span(filter); o.Import.Untimed || filter.From == filter.To || tooClose(o, filter) {
 		return nil
 	}
 	whole := newRange(f.session, o, filter)
@@ -95,11 +95,19 @@ func (f *Finder) Find(filter query.Filter) []Finding {
 	return found
 }
 
+// tooClose reports whether a flight recording has no sums for the range, which would make its job look idle.
+func tooClose(o query.Overview, f query.Filter) bool {
+	return o.Flight && f.To.Sub(f.From) < min(recorder.FlightGrain, o.Duration())
+}
+
 // survey returns the slices of a range, and the losses that pass the threshold in each.
 func (f *Finder) survey(whole *scene) (cuts []interval, lost [][]loss) {
 	o, length := whole.overview, time.Second
 	for most := min(max(mostSlices/max(1, len(o.Paths)), fewestSlices), mostSlicesOfOne); whole.length()/length > time.Duration(most); {
 		length *= 2
+	}
+	if o.Flight {
+		length = max(2*length, recorder.FlightGrain) / recorder.FlightGrain * recorder.FlightGrain
 	}
 	known, who := f.slices, whole.filter.Who()
 	if who != f.who {
@@ -109,6 +117,11 @@ func (f *Finder) survey(whole *scene) (cuts []interval, lost [][]loss) {
 	for from := whole.from; from < whole.to; {
 		// Slices keep their places as a live range moves on.
 		cut := interval{from, min(whole.to, o.Start.Add((from.Sub(o.Start)/length+1)*length))}
+		if o.Flight && (cut.length() < length || whole.to.Sub(cut.to) < length) { // a shorter slice would have no sums
+			if cut.to = min(whole.to, cut.from.Add(length)); whole.to.Sub(cut.to) < length {
+				cut.to = whole.to
+			}
+		}
 		losses, ok := known[cut]
 		if !ok {
 			s := whole.part(cut)
@@ -195,6 +208,9 @@ func WhyNone(o query.Overview) string {
 		}
 	}
 	why := "No findings: no known cause cost a tenth of the time."
+	if o.Flight {
+		why += " In a flight recording they need a range of 30 s."
+	}
 	if len(blind) > 0 {
 		why += " Some need a probe that did not run: " + strings.Join(blind, ", ") + "."
 	}

@@ -192,6 +192,9 @@ func (o Overview) Gaps() (sentences []string) {
 	if o.Truncated {
 		sentences = append(sentences, fmt.Sprintf("Recording ends early at %s: its recorder was killed, its disk was full, or the file was cut.", format.Clock(o.Duration())))
 	}
+	if o.Flight {
+		sentences = append(sentences, "This is a flight recording: a range is rounded to sums of 30 s, and a shorter one has only the events around slow spans.")
+	}
 	if o.Damaged {
 		sentences = append(sentences, "Part of the recording is damaged and is left out.")
 	}

@@ -92,7 +92,7 @@ func (sel *selection) wantedLanes(onGPU bool) []bool {
 func (sel *selection) read(list intervals, summary func(*wire.Decoder), events func(chunk) error) {
 	whole := sel.times.Covers(sel.segment.times)
 	for _, run := range list {
-		covered := run.summary != nil && (whole || sel.times.Covers(run.summary.Times))
+		covered := run.summary != nil && (whole || sel.times.Covers(run.summary.Times) || sel.roundsTo(run.summary.Times))
 		if covered && summary != nil && sel.check(sel.file.decode(*run.summary, summary)) {
 			continue
 		}
@@ -102,6 +102,12 @@ func (sel *selection) read(list intervals, summary func(*wire.Decoder), events f
 			}
 		}
 	}
+}
+
+// roundsTo reports whether a flight recording's summary counts for the range, which holds its middle and is no closer look.
+func (sel *selection) roundsTo(summary wire.Range) bool {
+	longest := int64(recorder.FlightGrain)
+	return sel.file.begin.Flight && sel.times.Has(summary.From+(summary.To-summary.From)/2) && sel.times.From <= sel.times.To-longest+1
 }
 
 // eachSample yields the selected samples, singly or added up as in a summary's table of counts.

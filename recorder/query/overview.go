@@ -28,6 +28,7 @@ type Overview struct {
 	Truncated bool // a recording ends early: its recorder was killed, or the file was cut
 	Damaged   bool // part of a recording failed its checksum and is left out
 	Trimmed   bool // the session began before Start: the file is a part of it, or was cut back to its size limit
+	Flight    bool // a recording has events only around slow spans, and otherwise their sums
 	Size      int64
 
 	// Mirror is the file that a live session is also being recorded to, if any.
@@ -101,7 +102,7 @@ func (s *Session) publish() {
 	for _, f := range s.files {
 		o.Paths = append(o.Paths, format.Text(f.path))
 		o.Size += f.size - f.first
-		o.Damaged = o.Damaged || f.damaged
+		o.Damaged, o.Flight = o.Damaged || f.damaged, o.Flight || f.begin.Flight
 		if len(f.segments) == 0 {
 			o.Truncated = true
 			continue

@@ -24,6 +24,7 @@ type ProcessTotals struct {
 
 	threads map[int]*ThreadTotals
 	works   map[workKey]*workSum
+	samples tab // of all threads, from summaries
 }
 
 // ThreadTotals divide a thread's time among causes.
@@ -71,6 +72,9 @@ func (s *Session) Totals(f Filter) []*ProcessTotals {
 	all := sortedBy(processes, func(a, b *ProcessTotals) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.PID, b.PID)) })
 	for _, p := range all {
 		for _, tid := range slices.Sorted(maps.Keys(p.threads)) {
+			if len(p.samples) > 0 {
+				p.threads[tid].samples = p.samples
+			}
 			p.threads[tid].finish()
 			p.Threads = append(p.Threads, p.threads[tid])
 		}
@@ -145,9 +149,19 @@ func (t *totalling) addWait(w *wire.Wait, c clip) {
 	}
 }
 
-// addSamples reads no summaries, which do not tell the stacks of threads apart.
+// addSamples reads no summaries, which do not tell the stacks of threads apart, unless they are all that there is.
 func (t *totalling) addSamples() {
-	t.read(t.sampleChunks, nil, func(c chunk) error {
+	var summary func(*wire.Decoder)
+	if t.file.begin.Flight {
+		summary = func(d *wire.Decoder) {
+			for _, c := range wire.Get[wire.SampleCount](d, wire.TableStackCounts) {
+				if *entry(t.wanted, c.Lane) {
+					t.process(c.Lane).samples.add(t.causeOfSample(c.Stack), time.Duration(c.Samples*c.Period))
+				}
+			}
+		}
+	}
+	t.read(t.sampleChunks, summary, func(c chunk) error {
 		samples, err := t.file.readSamples(c)
 		for _, s := range samples {
 			if t.has(t.wanted, s.Lane, s.Time) {

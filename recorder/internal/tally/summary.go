@@ -69,6 +69,14 @@ func (s *Samples) Append(b []byte, e *wire.Encoder, last bool) []byte {
 	if size := len(s.stacks) + len(s.threads); size < maxCounts && !worthwhile(s.events, 32*size, 2*size, last) {
 		return b
 	}
+	return s.Flush(b, e)
+}
+
+// Flush appends a summary chunk of whatever has been added.
+func (s *Samples) Flush(b []byte, e *wire.Encoder) []byte {
+	if s.events == 0 {
+		return b
+	}
 	wire.Put(e, wire.TableStackCounts, sampleCounts(s.stacks))
 	wire.Put(e, wire.TableThreadCounts, sampleCounts(s.threads))
 	s.stacks, s.threads, s.events = nil, nil, 0
@@ -144,6 +152,14 @@ type cell struct {
 // Append appends a summary chunk if one is due, and then starts afresh. A segment's last summary is due sooner.
 func (s *Launches) Append(b []byte, e *wire.Encoder, last bool) []byte {
 	if size := s.cells + stackCells*len(s.stacks); size < maxCells && !worthwhile(s.events, 3*size, size/3, last) {
+		return b
+	}
+	return s.Flush(b, e)
+}
+
+// Flush appends a summary chunk of whatever has been added.
+func (s *Launches) Flush(b []byte, e *wire.Encoder) []byte {
+	if s.events == 0 {
 		return b
 	}
 	var (

@@ -62,6 +62,14 @@ func (s *Weights) Append(b []byte, e *wire.Encoder, last bool) []byte {
 	if size := rowEvents * s.sums.Rows(); size < maxCounts && !worthwhile(rowEvents*s.events, 16*size, 2*size, last) {
 		return b
 	}
+	return s.Flush(b, e)
+}
+
+// Flush appends a summary chunk of whatever has been added.
+func (s *Weights) Flush(b []byte, e *wire.Encoder) []byte {
+	if s.events == 0 {
+		return b
+	}
 	s.sums.Put(e)
 	b = e.AppendChunk(b, wire.KindWeightSummary, s.times)
 	*s = Weights{}

@@ -61,7 +61,8 @@ type Begin struct {
 	PreviousSegment int64 `col:"7"`
 	PreviousIndex   int64 `col:"8"`
 
-	Labels []string `col:"9"` // each "key=value"
+	Labels []string `col:"9"`  // each "key=value"
+	Flight bool     `col:"30"` // summaries also stand for events that are not in the file
 
 	// These are the fields of recorder.Import.
 	Format  string `col:"16"`
