@@ -58,7 +58,7 @@ func TestNoiseIsNotChangeAndFivePercentIs(t *testing.T) {
 		if got, _ := changes(t, simulate(t, random, speed(), 0.2, 40, 30, 20, 10, 1, 0.3), simulate(t, random, speed(), 0.2, 40, 30, 20, 10, 1, 0.3)); len(got) > 0 {
 			alarms++
 		}
-		_, r := changes(t, simulate(t, random, speed(), 0, 40, 30, 20, 10), simulate(t, random, speed(), 0, 42, 30, 20, 10))
+		_, r := changes(t, simulate(t, random, speed(), 0.2, 80, 60, 40, 40, 40), simulate(t, random, speed(), 0.2, 84, 60, 40, 40, 40))
 		if c := r.Changes; len(c) == 1 && c[0].Name == "f0" && c[0].Low < 1.05 && 1.05 < c[0].High {
 			found++
 		}
@@ -85,6 +85,7 @@ func TestWhichFunctionIsBlamed(t *testing.T) {
 	for _, c := range []struct{ before, after, want string }{
 		{"a 80000,b 10000,c 10000", "a 96000,b 10000,c 10000", "function a 1.20"},
 		{"a 80000,b 10000,c 10000", "a 192000,b 20000,c 20000", "function a 1.20"},
+		{"a 80000,b 10000,c 10000", "a 48000,b 5000,c 5000", "function a 1.20"},
 		{"a 70000,b 30000", "a 77000,b 30000", "function a 1.10"},
 		{"a 70000,b 30000", "a 70000,b 15000", "function b 0.50"},
 		{"a 5000,b 5000,old 500", "a 5000,b 5000,new 300", "function new +Inf,function old 0.00"},

@@ -179,6 +179,16 @@ func TestPerfScriptFields(t *testing.T) {
 	wantPaths(t, open(t, convert.OpenOptions{Measure: "instructions"}, file(t, perfText)), query.Filter{}, map[string]int64{"cc1;main": 1})
 }
 
+func TestWhatTorchWritesAndJSONForbids(t *testing.T) {
+	const event = `{"ph":"X","name":"C:\Lib\\a` + "\t" + `\"inf","ts":-1,"dur":1,"args":{"a":inf,"b":-nan,"c":[NaN,-Infinity,null,false]}}`
+	// The events are many, so that reads end inside them.
+	const events = 4000
+	s := imported(t, "["+strings.Repeat(event+",", events)+"{}]")
+	if rows := s.Profile(query.Filter{}, query.CPU).Top(query.FlameOptions{}); len(rows) != 1 || rows[0].Name != `C:/Lib\a "inf` || rows[0].Total != 1000 {
+		t.Errorf("got %+v", rows)
+	}
+}
+
 func TestNoTimeIsInvented(t *testing.T) {
 	s := imported(t, foldedText)
 	if o := s.Overview(); !o.Import.Untimed || o.Lasted() || !o.Wall.IsZero() || s.Profile(query.Filter{}, query.CPU).CPUTime != 0 {
@@ -218,7 +228,9 @@ func TestRefusals(t *testing.T) {
 		`line 1 does not end in a count: "a;\x1b[2J"`:             "a;\x1b[2J\na 1\n",
 		"line 7 is neither":          strings.Replace(perfText, "\n\n", "\nwhat?\n", 1),
 		"line 3: the file ends":      traceText[:200],
-		"line 4: invalid character":  strings.Replace(traceText, `"dur": 3`, `"dur": inf`, 1),
+		"line 4: invalid character":  strings.Replace(traceText, `"dur": 3`, `"dur": x`, 1),
+		`line 4: "dur" is not`:       strings.Replace(traceText, `"dur": 3`, `"dur": inf`, 1),
+		"line 1 is a comment":        "// a trace\n" + traceText,
 		"line 9: more follows":       traceText + "{}",
 		`neither "traceEvents"`:      `{"a": [1]}`,
 		"frame 7, and has only 2":    strings.Replace(speedscopeText, "[[0, 1]", "[[0, 7]", 1),

@@ -46,12 +46,13 @@ int main(int argc, char **argv) {
     for (uint32_t i = 0; i < TABLE; i++) {
         table[i] = (i * 40501 + 1) % TABLE;
     }
+    // No function takes another's result, so that more work in one leaves the branches of the rest as they were.
     uint64_t x = 1;
     for (long round = 0; round < rounds; round++) {
-        x = hash(x, 2000 * (100 + percent));
-        x = chase(x, 40000);
-        x = divide(x, 40000);
-        x = collatz(x, 100000);
+        x += hash(round, 2000 * (100 + percent));
+        x += chase(round, 40000);
+        x += divide(round, 40000);
+        x += collatz(round, 100000);
     }
     printf("%llu\n", (unsigned long long)x);
     return 0;

@@ -15,7 +15,7 @@ var (
 	binary = flag.String("xtop", "", "the binary to measure; by default it is built")
 	keep   = flag.String("dir", "", "a folder that keeps the inputs and recordings for the next run")
 	trials = flag.Int("trials", 10, "the pairs of runs that diff gets, both with and without a regression")
-	rounds = flag.Int("rounds", 8000, "the length of each run, at about a millisecond a round")
+	rounds = flag.Int("rounds", 6500, "the length of each run, at over a millisecond a round")
 )
 
 func main() {

@@ -58,7 +58,9 @@ func (c *converter) fail(err error) {
 }
 
 func (c *converter) tooLarge(text string, args ...any) {
-	c.fail(fault.New("Profile a shorter stretch.", "%s is past a limit: %s", c.name, fmt.Sprintf(text, args...)))
+	if c.err == nil {
+		c.err = fault.New("Profile a shorter stretch.", "%s is past a limit: %s", c.name, fmt.Sprintf(text, args...))
+	}
 }
 
 func (c *converter) temporaryFault(err error) error {

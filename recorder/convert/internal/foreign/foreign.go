@@ -45,7 +45,10 @@ func Convert(name string, source io.Reader, out *os.File, o Options) error {
 	return cmp.Or(err, c.close())
 }
 
-var jsonStart = regexp.MustCompile(`^\s*(\{\s*["}]|\[\s*[{\]])`)
+var (
+	jsonStart     = regexp.MustCompile(`^\s*(\{\s*["}]|\[\s*[{\]])`)
+	jsonAfterText = regexp.MustCompile("^\\s*(```|//|/\\*).*\n\\s*[{[]")
+)
 
 func (c *converter) read(r *bufio.Reader) error {
 	head, _ := r.Peek(headSize)
@@ -65,6 +68,8 @@ func (c *converter) read(r *bufio.Reader) error {
 		return c.unknown("")
 	case jsonStart.Match(head):
 		return c.readJSON(r)
+	case jsonAfterText.Match(head):
+		return fault.New("Leave only the JSON.", "%s: line 1 is a comment or a code fence, which JSON cannot have", c.name)
 	case isPerfScript(head):
 		return c.readPerfScript(r)
 	}

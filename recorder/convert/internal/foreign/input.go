@@ -21,7 +21,7 @@ const headSize = 64 << 10
 // A compressed file may grow to freeExpansion bytes, and beyond that to maxExpansion times what has been read of it.
 // Profiles shrink 5 to 100 times.
 const (
-	freeExpansion = 32 << 20
+	freeExpansion = 8 << 20
 	maxExpansion  = 200
 	maxWindow     = 128 << 20 // that of zstd --long
 	// pprof's own gzip may be inside another.

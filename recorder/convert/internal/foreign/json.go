@@ -1,6 +1,7 @@
 package foreign
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ type jsonReader struct {
 
 func (c *converter) readJSON(r io.Reader) error {
 	j := &jsonReader{converter: c}
+	r = &repairer{source: bufio.NewReader(r)}
 	j.decoder = jsontext.NewDecoder(readerFunc(func(b []byte) (int, error) {
 		if j.given-j.decoder.InputOffset() > maxToken {
 			return 0, fmt.Errorf("a value is longer than %d MiB", maxToken>>20)

@@ -62,6 +62,9 @@ func eachField(data []byte, yield func(field, size int)) bool {
 
 func (c *converter) readPprof(r io.Reader) error {
 	data, err := io.ReadAll(io.LimitReader(r, maxPprofSize+1))
+	if err != nil {
+		return err
+	}
 	if len(data) > maxPprofSize {
 		c.tooLarge("a pprof profile may have %d MiB", maxPprofSize>>20)
 	}
@@ -74,8 +77,8 @@ func (c *converter) readPprof(r io.Reader) error {
 	}) {
 		c.hold(heldPerPprofByte * len(data))
 	}
-	if err = cmp.Or(c.err, err); err != nil {
-		return err
+	if c.err != nil {
+		return c.err
 	}
 	if legacyText.Match(data[:min(len(data), 256)]) {
 		data = tidyText(data)

@@ -177,7 +177,10 @@ func (t *trace) readField(e *traceEvent, key []byte) {
 	case "ts":
 		e.start, e.timed = decimal(t.scalar(), 3)
 	case "dur":
-		e.length, _ = decimal(t.scalar(), 3)
+		var ok bool
+		if e.length, ok = decimal(t.scalar(), 3); !ok {
+			t.badf(`"dur" is not a number`)
+		}
 	case "args":
 		t.readArguments(e)
 	default:
@@ -237,7 +240,7 @@ func (t *trace) take(e *traceEvent) {
 	case e.role == ignored || e.phase != 'X' && e.phase != 'B' && e.phase != 'E':
 		return
 	case !e.timed:
-		t.badf(`an event has no "ts"`)
+		t.badf(`an event has no number for "ts"`)
 		return
 	}
 	t.earliest = min(t.earliest, e.start)
