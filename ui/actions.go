@@ -31,6 +31,9 @@ func (m *model) key(key tea.KeyPressMsg) tea.Cmd {
 	m.message = nil
 	name := key.String()
 	action := m.Keys.Action(name, m.scope())
+	if action == "" && m.Keys.Action(name, m.tab.scope|keys.InLive) == keys.Save { // a recording is saved already
+		action = keys.Export
+	}
 	switch {
 	case m.asking:
 		return m.answer(name)

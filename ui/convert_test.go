@@ -39,6 +39,7 @@ func TestExportWritesWhatIsInView(t *testing.T) {
 	t.Chdir(t.TempDir())
 	s := show(t, 160, 40, Config{Session: session})
 	s.press(":range 2 5", "enter").press(":pid 48213", "enter").press("E").want("speedscope perfetto")
+	s.press("esc", "ctrl+s").want("speedscope perfetto")
 	s.press("esc").press(":export folded my file", "enter").want("Exported my file.")
 	o := session.Overview()
 	var want strings.Builder

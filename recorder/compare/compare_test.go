@@ -31,14 +31,14 @@ func changes(t *testing.T, before, after compare.Side) (found []string, r compar
 }
 
 // simulate records 24 s of a loop over functions of these costs, on a machine of this speed. Each second, the second
-// function's speed is off by wobble, as one that depends on memory would be.
-func simulate(t *testing.T, random *rand.Rand, speed, wobble float64, costs ...float64) compare.Side {
+// function's speed is off by some 20%, as one that depends on memory would be.
+func simulate(t *testing.T, random *rand.Rand, speed float64, costs ...float64) compare.Side {
 	r := rectest.New(t, recorder.Options{})
 	for second := range 24 {
 		for i, cost := range costs {
 			mean := 60 * cost / speed
 			if i == 1 {
-				mean *= 1 + wobble*random.NormFloat64()
+				mean *= 1 + 0.2*random.NormFloat64()
 			}
 			if n := int64(mean + math.Sqrt(mean)*random.NormFloat64()); n > 0 {
 				r.Emit(&recorder.Sample{Time: r.At(time.Duration(second)*time.Second + time.Second/2), Count: n, Stack: rectest.Stack(fmt.Sprint("main;f", i))})
@@ -55,10 +55,10 @@ func TestNoiseIsNotChangeAndFivePercentIs(t *testing.T) {
 	speed := func() float64 { return 0.8 + 0.4*random.Float64() }
 	alarms, found := 0, 0
 	for range trials {
-		if got, _ := changes(t, simulate(t, random, speed(), 0.2, 40, 30, 20, 10, 1, 0.3), simulate(t, random, speed(), 0.2, 40, 30, 20, 10, 1, 0.3)); len(got) > 0 {
+		if got, _ := changes(t, simulate(t, random, speed(), 40, 30, 20, 10, 1, 0.3), simulate(t, random, speed(), 40, 30, 20, 10, 1, 0.3)); len(got) > 0 {
 			alarms++
 		}
-		_, r := changes(t, simulate(t, random, speed(), 0.2, 80, 60, 40, 40, 40), simulate(t, random, speed(), 0.2, 84, 60, 40, 40, 40))
+		_, r := changes(t, simulate(t, random, speed(), 80, 60, 40, 40, 40), simulate(t, random, speed(), 84, 60, 40, 40, 40))
 		if c := r.Changes; len(c) == 1 && c[0].Name == "f0" && c[0].Low < 1.05 && 1.05 < c[0].High {
 			found++
 		}

@@ -1,6 +1,9 @@
 package compare
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // An estimate is the logarithm of a ratio, and its bounds.
 type estimate struct{ middle, low, high float64 }
@@ -33,13 +36,33 @@ func (j judge) estimate(f, yardstick pair) estimate {
 	low, high := oddsInterval(after, before, j.z*math.Sqrt(counting/f.countingVariance()))
 	e := estimate{math.Log(after/before) - common, low - common, high - common}
 
-	// Phases that start at other times make a share look unsteady without bound, but speed varies only so much.
-	unsteady := studentQuantile(j.z, parts-1) * math.Sqrt(max(0, unsteadiness(f, yardstick)-counting))
-	more := math.Hypot(layoutNoise, min(j.drift, unsteady))
+	more := math.Hypot(layoutNoise, j.swing(f, yardstick, counting))
 	if math.IsInf(e.middle, 0) {
 		return estimate{e.middle, e.low - more, e.high + more}
 	}
 	return estimate{e.middle, e.middle - math.Hypot(e.middle-e.low, more), e.middle + math.Hypot(e.high-e.middle, more)}
+}
+
+// swing is how far unsteadiness, beyond the variance of counting, could move the ratio.
+func (j judge) swing(f, yardstick pair, counting float64) float64 {
+	variance := unsteadiness(f, yardstick)
+	brief := studentQuantile(j.z, parts-1) * math.Sqrt(max(0, variance-counting))
+	lasting := j.z * math.Sqrt(lastingVariance(variance, counting))
+	if !f.throughout() { // phases that start at other times would look unsteady without bound
+		return min(j.drift, max(brief, lasting))
+	}
+	return max(brief, lasting)
+}
+
+// lastingVariance does not let what plainly swings average out over the parts: a neighbour that takes the cache may stay
+// for a whole run.
+func lastingVariance(unsteadiness, counting float64) float64 {
+	return parts * max(0, unsteadiness-2*counting)
+}
+
+// throughout reports whether a function ran in all parts of both runs, but perhaps the first and the last.
+func (p pair) throughout() bool {
+	return !slices.Contains(p[0].parts[1:parts-1], 0) && !slices.Contains(p[1].parts[1:parts-1], 0)
 }
 
 // oddsInterval bounds the logarithm of the ratio of two counts by Wilson's method, which holds for small ones and for 0.

@@ -21,8 +21,9 @@ const (
 
 // A series is a function's own weight in one run, in all and by part, in units of one sample's mean weight.
 type series struct {
-	total float64
-	parts [parts]float64
+	total    float64
+	variance float64 // of total, from counting
+	parts    [parts]float64
 }
 
 // A pair is a series before and after.
@@ -31,6 +32,7 @@ type pair [2]series
 func (p pair) plus(other pair, times float64) pair {
 	for run := range p {
 		p[run].total += times * other[run].total
+		p[run].variance += times * math.Abs(times) * other[run].variance // a negative one undoes a positive one
 		for i := range parts {
 			p[run].parts[i] += times * other[run].parts[i]
 		}
@@ -41,7 +43,15 @@ func (p pair) plus(other pair, times float64) pair {
 func (p pair) minus(other pair) pair { return p.plus(other, -1) }
 
 // countingVariance is that of the logarithm of its ratio, from the luck of sampling alone.
-func (p pair) countingVariance() float64 { return 1/max(1, p[0].total) + 1/max(1, p[1].total) }
+func (p pair) countingVariance() (sum float64) {
+	for _, s := range p {
+		if s.total < 0.5 || s.variance <= 0 {
+			s.total, s.variance = 1, 1
+		}
+		sum += s.variance / (s.total * s.total)
+	}
+	return sum
+}
 
 func (p pair) empty() bool { return min(p[0].total, p[1].total) < 0.5 }
 
@@ -78,9 +88,12 @@ func gather(sides [2]Side, profiles [2]*query.Profile) (functions []*function, a
 	timed := !sides[0].Session.Overview().Import.Untimed && !sides[1].Session.Overview().Import.Untimed
 	for run, p := range profiles {
 		unit := float64(p.Total) / float64(max(1, p.Samples))
-		all[run].total = float64(p.Total) / unit
+		counted := func(weight int64) series {
+			return series{total: float64(weight) / unit, variance: float64(weight) / unit}
+		}
+		all[run] = counted(p.Total)
 		for _, f := range byName {
-			f.pair[run].total = float64(f.weights[run]) / unit
+			f.pair[run] = counted(f.weights[run])
 		}
 		for i := 0; i < parts && timed; i++ {
 			part := sides[run].part(i).profile(p.Weight)

@@ -47,7 +47,7 @@ func weigh(functions []*function) (yardstick pair) {
 		for i, f := range functions {
 			if rest := yardstick.minus(f.counted); !rest.empty() {
 				counting := f.countingVariance() + rest.countingVariance()
-				weights[i] = counting / max(counting, unsteadiness(f.pair, rest))
+				weights[i] = counting / (counting + lastingVariance(unsteadiness(f.pair, rest), counting))
 			}
 		}
 	}

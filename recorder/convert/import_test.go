@@ -127,7 +127,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	variants := map[string]func(string) string{
 		"clean": func(s string) string { return s }, "gzip": gzipped, "zstd": zstded,
 		"UTF-16LE": utf16(unicode.LittleEndian), "UTF-16BE in gzip": func(s string) string { return gzipped(utf16(unicode.BigEndian)(s)) },
-		"BOM": func(s string) string { return "\ufeff" + s }, "no last newline": func(s string) string { return strings.TrimSpace(s) },
+		"BOM": func(s string) string { return "\ufeff" + s }, "no last newline": strings.TrimSpace,
 		"CRLF": strings.NewReplacer("\n", "\r\n").Replace, "CR": strings.NewReplacer("\n", "\r").Replace,
 		"blank lines":     func(s string) string { return "\n" + strings.ReplaceAll(s, "\n", " \t\n\n") },
 		"no blank lines":  strings.NewReplacer("\n\n", "\n").Replace,
@@ -165,6 +165,8 @@ func TestHeadingsTabsFractionsAndBadLines(t *testing.T) {
 func TestPerfScriptFields(t *testing.T) {
 	for _, text := range []string{
 		"Warning: it is perf's own\n   cc1 5 [000] 1.5: cpu-clock:  4004 main+0x1 (/bin/cc1)\n   cc1 5 [000] 1.6: cpu-clock:  4005 main (/bin/cc1)\n",
+		"cc1 5\n\t4004 main\n\ncc1 5\n\t4005 main\n",
+		"  cc1 5 cycles:  4004 main (/bin/cc1)\n  cc1 5 cycles:  4005 main (/bin/cc1)\n",
 		"cc1 5\n\t4004 main (/bin/cc1)\n\ncc1 5\n\t4005 main (/bin/cc1)\n",
 		"cc1 5 1.5: sched:sched_switch: prev_pid=5 ==> next: 1\n\t4004 main\n  a.c:3\n\ncc1 5 1.6: PERF_RECORD_EXIT(5:5):(1:1)\ncc1 5 1.7: sched:sched_switch: x\n\t4004 main\n",
 	} {

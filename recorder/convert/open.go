@@ -5,7 +5,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"strings"
 	"syscall"
 
 	"xtop/internal/fault"
@@ -81,7 +80,7 @@ func asRecording(path string, o OpenOptions) (*os.File, error) {
 func startsAsRecording(f *os.File) bool {
 	head := make([]byte, len(wire.Magic))
 	n, _ := f.ReadAt(head, 0)
-	return strings.HasPrefix(wire.Magic, string(head[:n]))
+	return string(head[:n]) == wire.Magic[:n]
 }
 
 func imported(name string, source io.Reader, o OpenOptions) (*os.File, error) {

@@ -78,7 +78,7 @@ func (r *replay) samples(c chunk) error {
 }
 
 func (r *replay) waits(d *wire.Decoder) {
-	within := clip(r.selection.times)
+	within := clip(r.times)
 	for _, w := range wire.Get[wire.Wait](d, wire.TableWaits) {
 		blocked, runnable := within.of(w.Time, w.Blocked), within.of(w.Time+int64(w.Blocked), w.Runnable)
 		if !*entry(r.threads, w.Lane) || blocked+runnable == 0 {
@@ -96,7 +96,7 @@ func (r *replay) waits(d *wire.Decoder) {
 func (r *replay) launches(c chunk) error {
 	launches, err := r.file.readLaunches(c)
 	for i := range launches {
-		if l := &launches[i]; *entry(r.streams, l.Lane) && r.selection.times.Has(l.At) {
+		if l := &launches[i]; *entry(r.streams, l.Lane) && r.times.Has(l.At) {
 			e := r.launch(l)
 			e.Weight, e.Batch = float32(l.Weight)/wire.UnitWeight, l.Flags&wire.Batch != 0
 			r.Launch(r.file.host, &e)

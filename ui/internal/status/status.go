@@ -154,7 +154,11 @@ func (v *View) session(p *page) {
 		}
 		fact("file", themes.Text, strings.Join(names, ", "))
 	}
-	fact("began", themes.Text, o.Wall.UTC().Format("2006-01-02 15:04:05 MST")+" on "+cmp.Or(strings.Join(o.Hosts, ", "), o.Host))
+	began := format.Unknown
+	if !o.Wall.IsZero() {
+		began = o.Wall.UTC().Format("2006-01-02 15:04:05 MST")
+	}
+	fact("began", themes.Text, strings.TrimSuffix(began+" on "+cmp.Or(strings.Join(o.Hosts, ", "), o.Host), " on "))
 	fact("holds", themes.Text, fmt.Sprintf("%s, %s, %s", format.Plural(o.Samples, "sample"), format.Plural(o.Launches, "launch record"),
 		format.Plural(int64(len(o.Processes)), "process")))
 	fact("xtop", themes.Text, view.OwnCPU(v.snap)+" CPU, "+view.Current(v.snap.Meters.Host, recorder.SelfRSS)+" RSS")

@@ -78,7 +78,7 @@ func (in *input) buffer(r io.Reader, count *int64) *bufio.Reader {
 		if *count += int64(n); *count > freeExpansion+maxExpansion*in.packed {
 			err = errBomb
 		}
-		if err != nil && err != io.EOF && in.err == nil { //nolint:errorlint // a reader's EOF is never wrapped
+		if err != nil && err != io.EOF && in.err == nil {
 			in.err = err
 		}
 		return n, err

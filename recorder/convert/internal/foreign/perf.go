@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"xtop/recorder"
 	"xtop/recorder/internal/wire"
@@ -25,13 +26,14 @@ import (
 
 const (
 	perfThread = `^(.*?\S)\s+(-?\d+)(?:/(-?\d+))?(?:\s+\[-?\d+\])?`
-	perfEvent  = `(?:\s+(\d+))?(?:\s+([^\d\s]\S*):)?`
+	perfPeriod = `(?:\s+(\d+))?`
+	perfEvent  = `\s+([^\d\s]\S*):`
 )
 
 var (
-	timedHeader   = regexp.MustCompile(perfThread + `\s+(\d+\.\d+):` + perfEvent + `(\s.*)?$`)
-	untimedHeader = regexp.MustCompile(perfThread + `()` + perfEvent + `()$`)
-	perfFrame     = regexp.MustCompile(`^[0-9a-f]+\s+\S.*\s\(.*\)$`)
+	timedHeader   = regexp.MustCompile(perfThread + `\s+(\d+\.\d+):` + perfPeriod + `(?:` + perfEvent + `)?(\s.*)?$`)
+	untimedHeader = regexp.MustCompile(perfThread + `()` + perfPeriod + `(?:` + perfEvent + `(\s.*)?)?$`)
+	perfFrame     = regexp.MustCompile(`(^|:\s+)[0-9a-f]+\s+\S.*\s\(.*\)$`)
 	sourceLine    = regexp.MustCompile(`^\S*(:\d+|\[[0-9a-f]+\])( \(inlined\))?$`)
 	// Each sort of core of a hybrid processor has its own name for an event.
 	hybridEvent = regexp.MustCompile(`^cpu_(?:core|atom|lowpower)/([^/]+)/`)
@@ -44,10 +46,12 @@ func isPerfScript(head []byte) bool {
 		if len(line) == 0 || line[0] == '#' {
 			continue
 		}
-		if timedHeader.Match(line) || headed && perfFrame.Match(line) {
+		address, _ := splitAddress(line)
+		framed := perfFrame.Match(line) || address && scanner.Bytes()[0] == '\t' && !unicode.IsDigit(rune(line[len(line)-1]))
+		wasHeaded := headed
+		if headed, seen = untimedHeader.Match(line), seen+1; timedHeader.Match(line) || framed && (wasHeaded || headed) {
 			return true
 		}
-		headed, seen = untimedHeader.Match(line), seen+1
 	}
 	// A header of many processors can be longer than the head.
 	return bytes.HasPrefix(head, []byte("# ========"))
@@ -100,8 +104,10 @@ func (p *perfScript) read(indented []byte) {
 	}
 	address, frame := splitAddress(line)
 	// A command such as cc1 is also an address.
-	if (!address || indented[0] != '\t') && bytes.IndexByte(line, ':') > 0 && p.header(timedHeader.FindSubmatch(line)) {
-		return
+	if (!address || indented[0] != '\t') && bytes.IndexByte(line, ':') > 0 {
+		if p.header(timedHeader.FindSubmatch(line)) || !p.timed && (p.started || perfFrame.Match(line)) && p.header(untimedHeader.FindSubmatch(line)) {
+			return
+		}
 	}
 	switch {
 	case address && p.open && (len(line) < len(indented) || line[len(line)-1] == ')'):
