@@ -97,8 +97,8 @@ func (a hookArena) Release(pid int) { a.release(pid) }
 // Arena returns the memory that the job's processes share with this one. It ends with the last job that uses it.
 func (j *Job) Arena() *Arena { return j.job.Arena().(hookArena).Arena }
 
-// Lapses counts the times that hits may have gone by unseen: this program stood still for a second or two, or the
-// patch of a busy function had to come out before another could go in.
+// Lapses counts the times that hits may have gone by unseen: this program stood still for a second or two, the
+// patch of a busy function had to come out before another could go in, or the job started too many programs to hold each.
 func (j *Job) Lapses() int { return j.job.Lapses() }
 
 // LongestStop returns the longest that a change of code has held a running thread, and one that was waiting anyway.

@@ -108,36 +108,7 @@ func TestUprobes(t *testing.T) {
 
 	t.Run("functions too short to patch are relayed", func(t *testing.T) {
 		t.Parallel()
-		r := newUprobeRig(t, shapes, data, false)
-		for cookie, name := range []string{"one_byte", "no_room"} {
-			want := r.Ask(t, name)
-			var from, to uint64
-			places := r.during(func() {
-				from = monotonicNow()
-				r.Expect(t, name, want)
-				to = monotonicNow()
-			}, r.timed(name, cookie)...)
-			r.inKernel(places, true)
-			r.Expect(t, name, want)
-			got := r.totals(cookie)
-			if got.Entries != 4 || got.Returns != 4 || got.IDs != 0 || name == "no_room" && got.Results != 6 || got.Thread != uint64(r.PID)*(1<<32+1) ||
-				!bytes.HasPrefix(got.Name[:], []byte("shapes\x00")) || !slices.IsSorted([]uint64{from, got.First, got.Last, to}) {
-				t.Errorf("%s: %+v, between %d and %d", name, got, from, to)
-			}
-			memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", r.PID))
-			r.must(err)
-			defer memory.Close()
-			var first [1]byte
-			if _, err := memory.ReadAt(first[:], int64(places[0].Addr)); err != nil || first[0] == 0xcc {
-				t.Errorf("%s starts with %x afterwards, %v", name, first, err)
-			}
-		}
-		peek := r.hook("peek", Entry, "no_room", 0)
-		if places := r.during(func() {}, peek); len(places) != 1 || !strings.Contains(fmt.Sprint(places[0].Err), "--kernel") {
-			t.Errorf("a program that reads memory: %+v", places)
-		}
-		peek.Blind = true
-		r.inKernel(r.during(func() { r.Ask(t, "no_room") }, peek), true)
+		relayShortFunctions(t, shapes, data)
 	})
 
 	t.Run("a Go function that faults at once is relayed", func(t *testing.T) {
@@ -197,4 +168,37 @@ func TestUprobes(t *testing.T) {
 			t.Errorf("the kernel's program saw %+v, and the engine's %+v", r.totals(0), patching.totals(0))
 		}
 	})
+}
+
+func relayShortFunctions(t *testing.T, shapes string, data []byte) {
+	r := newUprobeRig(t, shapes, data, false)
+	for cookie, name := range []string{"one_byte", "no_room"} {
+		want := r.Ask(t, name)
+		var from, to uint64
+		places := r.during(func() {
+			from = monotonicNow()
+			r.Expect(t, name, want)
+			to = monotonicNow()
+		}, r.timed(name, cookie)...)
+		r.inKernel(places, true)
+		r.Expect(t, name, want)
+		got := r.totals(cookie)
+		if got.Entries != 4 || got.Returns != 4 || got.IDs != 0 || name == "no_room" && got.Results != 6 || got.Thread != uint64(r.PID)*(1<<32+1) ||
+			!bytes.HasPrefix(got.Name[:], []byte("shapes\x00")) || !slices.IsSorted([]uint64{from, got.First, got.Last, to}) {
+			t.Errorf("%s: %+v, between %d and %d", name, got, from, to)
+		}
+		memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", r.PID))
+		r.must(err)
+		defer memory.Close()
+		var first [1]byte
+		if _, err := memory.ReadAt(first[:], int64(places[0].Addr)); err != nil || first[0] == 0xcc {
+			t.Errorf("%s starts with %x afterwards, %v", name, first, err)
+		}
+	}
+	peek := r.hook("peek", Entry, "no_room", 0)
+	if places := r.during(func() {}, peek); len(places) != 1 || !strings.Contains(fmt.Sprint(places[0].Err), "--kernel") {
+		t.Errorf("a program that reads memory: %+v", places)
+	}
+	peek.Blind = true
+	r.inKernel(r.during(func() { r.Ask(t, "no_room") }, peek), true)
 }

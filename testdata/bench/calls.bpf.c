@@ -27,16 +27,16 @@ static __always_inline int add(__u32 index) {
     return 0;
 }
 
-SEC("uprobe") int count(void *ctx) { return add(0); }
+SEC("uprobe") int count(void) { return add(0); }
 
-SEC("uprobe") int enter(void *ctx) {
+SEC("uprobe") int enter(void) {
     __u32 tid = bpf_get_current_pid_tgid();
     __u64 now = bpf_ktime_get_ns();
     bpf_map_update_elem(&starts, &tid, &now, BPF_ANY);
     return 0;
 }
 
-SEC("uretprobe") int leave(void *ctx) {
+SEC("uretprobe") int leave(void) {
     __u32 tid = bpf_get_current_pid_tgid(), log = 0;
     __u64 *start = bpf_map_lookup_elem(&starts, &tid);
     if (!start) {

@@ -224,6 +224,7 @@ static long once(const char *command, long i, const char *text) {
         }
         wait(NULL);
     } else if (!strcmp(command, "syscall")) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.StdCLibraryFunctions): the call is meant to fail
         CHECK(getppid() > 0 && syscall(SYS_getppid) > 0 && syscall(SYS_getuid) >= 0 && close(-5) == -1 && errno == EBADF);
     } else if (!strcmp(command, "system")) {
         CHECK(system("exit 3") == 3 << 8);
@@ -308,7 +309,8 @@ static long obey(const char *command, long n, const char *text, char **argv) {
     } else if (!strcmp(command, "daemon")) {
         return start_orphan(n, text, argv);
     } else if (!strcmp(command, "fork")) {
-        if ((result = fork()) == 0) {
+        result = fork();
+        if (result == 0) {
             call((void *)n);
             wait_for_ever(NULL);
         }

@@ -18,7 +18,7 @@ extern "C" __attribute__((noipa)) long risky(long x) {
 }
 
 int main() {
-    std::cout << "ready" << std::endl;
+    std::cout << "ready" << '\n' << std::flush;
     for (long n = 0; std::cin >> n;) {
         long caught = 0;
         for (long i = 0; i < n; i++) {
@@ -30,6 +30,6 @@ int main() {
                 caught++;
             }
         }
-        std::cout << caught + destroyed << std::endl;
+        std::cout << caught + destroyed << '\n' << std::flush;
     }
 }

@@ -16,8 +16,9 @@ template <class T> __attribute__((noinline)) T twice(T n) { return n + n; }
 } // namespace shop
 
 extern "C" __attribute__((noipa)) long throws_if_odd(long n) {
-	if (n & 1)
+	if (n & 1) {
 		throw std::runtime_error("odd");
+	}
 	return n;
 }
 
@@ -39,25 +40,29 @@ extern "C" long shops(long n) {
 __attribute__((section(".probes"))) volatile unsigned short shop_sale_semaphore;
 
 extern "C" long announces(long n) {
-	if (shop_sale_semaphore || n == 0)
+	if (shop_sale_semaphore || n == 0) {
 		DTRACE_PROBE2(shop, sale, n, 42);
+	}
 	return n;
 }
 
 static unsigned long call(const char *name, unsigned long digest) {
 	// A variadic call clears al, so a function that only returns has a result too.
 	auto function = reinterpret_cast<long (*)(long, ...)>(dlsym(RTLD_DEFAULT, name));
-	for (long n = 0; n < 4; n++)
+	for (long n = 0; n < 4; n++) {
 		digest = digest * 31 + static_cast<unsigned char>(function(n));
+	}
 	return digest;
 }
 
 int main(int argc, char **argv) {
 	unsigned long digest = 0;
-	for (int i = 1; i < argc; i++)
+	for (int i = 1; i < argc; i++) {
 		digest = call(argv[i], digest);
+	}
 	setlinebuf(stdout);
 	printf("ready\n%lu\n", digest);
-	for (char name[64]; scanf("%63s", name) == 1;)
+	for (char name[64]; scanf("%63s", name) == 1;) {
 		printf("%lu\n", call(name, 0));
+	}
 }

@@ -37,6 +37,7 @@ type group struct {
 	shared      []byte
 	control     *control // in shared, which targets can write
 	lapses      atomic.Int64
+	execLapses  atomic.Int64 // spells in which new programs did not wait to be hooked
 	stop        context.CancelFunc
 	running     sync.WaitGroup
 

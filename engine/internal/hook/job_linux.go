@@ -109,7 +109,12 @@ func (j *Job) covers(pid int) bool {
 func (j *Job) Arena() Arena { return j.group.arena }
 
 // Lapses counts the times that hits may have gone by unseen.
-func (j *Job) Lapses() int { return int(j.group.lapses.Load()) }
+func (j *Job) Lapses() int {
+	if j.alone {
+		return int(j.group.lapses.Load())
+	}
+	return int(j.group.lapses.Load() + j.group.execLapses.Load())
+}
 
 // LongestStop returns the longest that a patch has held threads.
 func (j *Job) LongestStop() Stop {

@@ -27,7 +27,7 @@ const (
 	commandPatience = 1500 * time.Millisecond
 	nap             = 10 * time.Millisecond // the unit in which hits wait
 
-	// Hooking a new program holds it for some 15 ms. In a job that xtop has not started, only so many wait for that.
+	// Hooking a new program holds it for some 20 ms. In a job that xtop has not started, only so many wait for that.
 	execBurst, execEvery = 50, 500 * time.Millisecond
 )
 
@@ -91,7 +91,9 @@ func (g *group) followExecs() {
 	if time.Until(g.execsPaid) > execBurst*execEvery {
 		announce = 0
 	}
-	atomic.StoreUint64(&g.control.links[execLink].generation, announce)
+	if atomic.SwapUint64(&g.control.links[execLink].generation, announce) != 0 && announce == 0 {
+		g.execLapses.Add(1)
+	}
 }
 
 // knownAs returns the processes that have an id in their own namespaces.

@@ -127,15 +127,15 @@ func (w *wishes) points() (map[*module][]site.Point, map[uint64]uint64) {
 }
 
 // refuse reports whether any wish was still standing.
-func (w *wishes) refuse(refused map[step]error) (any bool) {
+func (w *wishes) refuse(refused map[step]error) (stood bool) {
 	for _, x := range w.all {
 		for _, s := range x.steps {
 			if s.verb = run; x.err == nil && refused[s] != nil {
-				x.err, x.unpatchable, any = refused[s], true, true
+				x.err, x.unpatchable, stood = refused[s], true, true
 			}
 		}
 	}
-	return any
+	return stood
 }
 
 // plan remembers its latest answers, since the processes of a job ask the same, and hooks come and go.

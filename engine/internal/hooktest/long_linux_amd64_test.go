@@ -102,6 +102,14 @@ func goServer(t *testing.T) server {
 	return server{s.PID, []string{"main.answer", "main.grow", "runtime.mallocgc", "sys_write"}, echoes("tcp", address)}
 }
 
+func TestLongFloodOfProgramsIsReported(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	r.hook(t, r.around("work", 0)...)
+	testenv.Eventually(t, "a lapse", func() bool { return s.do("spawn", 10, 1) == 10 && r.Lapses() > 0 })
+}
+
 func TestLongServersStayCorrect(t *testing.T) {
 	for name, start := range map[string]func(*testing.T) server{"redis": redis, "nginx": nginx, "go": goServer} {
 		t.Run(name, func(t *testing.T) {

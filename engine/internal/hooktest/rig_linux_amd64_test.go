@@ -43,8 +43,8 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// shared returns the path of a file that make makes once.
-func shared(name string, make func(path string)) string {
+// shared returns the path of a file that is created once.
+func shared(name string, create func(path string)) string {
 	type state struct {
 		sync.Mutex
 		done bool
@@ -54,7 +54,7 @@ func shared(name string, make func(path string)) string {
 	s.Lock()
 	defer s.Unlock()
 	if !s.done {
-		make(path)
+		create(path)
 		s.done = true
 	}
 	return path

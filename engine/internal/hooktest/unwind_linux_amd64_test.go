@@ -35,21 +35,29 @@ func eachStep(t *testing.T, pid, steps int, each func(stack recorder.Stack, labe
 						}
 					}
 					each(stack, labels)
-					var word [2]byte
-					if _, _ = p.ReadMemory(word[:], s.Raw.Rip); word == [2]byte{0x0f, 0x05} || word[0] == 0x9c || int64(s.Raw.Orig_rax) >= 0 {
-						break // a step over a system call may block, and one over pushf shows the trap flag
-					}
-					var status unix.WaitStatus
-					must(0, unix.PtraceSingleStep(tid))
-					must(unix.Wait4(tid, &status, unix.WALL, nil))
-					if must(0, unix.PtraceGetRegs(tid, &s.Raw)); status.StopSignal() != unix.SIGTRAP {
-						t.Errorf("a step ended with status %#x", status)
+					if !step(t, p, s) {
+						break
 					}
 				}
 				return nil
 			})
 		}
 	}
+}
+
+// step refuses a system call, which may block, and pushf, which would show the trap flag.
+func step(t *testing.T, p *target.Process, s *target.Stopped) bool {
+	var word [2]byte
+	if _, _ = p.ReadMemory(word[:], s.Raw.Rip); word == [2]byte{0x0f, 0x05} || word[0] == 0x9c || int64(s.Raw.Orig_rax) >= 0 {
+		return false
+	}
+	var status unix.WaitStatus
+	must(0, unix.PtraceSingleStep(s.TID))
+	must(unix.Wait4(s.TID, &status, unix.WALL, nil))
+	if must(0, unix.PtraceGetRegs(s.TID, &s.Raw)); status.StopSignal() != unix.SIGTRAP {
+		t.Errorf("a step ended with status %#x", status)
+	}
+	return true
 }
 
 func TestStacksReachTheRootFromInsideHooks(t *testing.T) {

@@ -34,6 +34,14 @@ func hookEverything(t *testing.T, path string) rewritten {
 	return rewrite(t, f, path, plan, -1)
 }
 
+// OpenSSL's assembly has tables among its code.
+func TestLongTablesAreNoSystemCalls(t *testing.T) {
+	t.Parallel()
+	if _, missed := open(t, library(t, "libcrypto.so.3")).Syscalls(); len(missed) > 0 {
+		t.Errorf("the bytes at %x are taken for system calls", missed)
+	}
+}
+
 func TestLongProgramsRunWithEverythingHooked(t *testing.T) {
 	t.Parallel()
 	libc, libcxx := hookEverything(t, library(t, "libc.so.6")), hookEverything(t, library(t, "libstdc++.so.6"))

@@ -3,6 +3,7 @@ package site
 import (
 	"bytes"
 	"slices"
+	"strings"
 
 	"xtop/engine/internal/site/x86"
 	"xtop/internal/elffile"
@@ -15,8 +16,8 @@ const (
 )
 
 // Syscalls returns the file's system call instructions. It searches all of the file's code, and decodes only the
-// functions that hold the instruction's two bytes. Where those lie in code that it cannot decode, they are missed.
-// So are the return from a signal, and the calls of a thread that unmaps its stack.
+// functions that hold the instruction's two bytes. Where those lie in code that it cannot decode, and look like a call,
+// they are missed. So are the return from a signal, and the calls of a thread that unmaps its stack.
 func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -29,31 +30,55 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 			addr := p.Vaddr + offset
 			l, err := f.listing(addr)
 			if err != nil {
-				missed = append(missed, addr)
+				if f.followsNumber(addr) {
+					missed = append(missed, addr)
+				}
 				continue
 			}
 			i, _ := l.index(addr)
 			if !l.insts[i].IsSyscall() || l.insts[i].end() != addr+2 {
 				continue
 			}
-			s := Syscall{Enter: l.point(SyscallEnter, i), Exit: Point{SyscallExit, l.insts[i].end(), l.golang != nil}, Number: -1}
 			if g == nil || g.listing != l {
-				g, err = f.graph(l)
+				g, _ = f.graph(l)
 			}
-			if err == nil {
-				s.Among = g.constants(x86.AX, i)
-			}
-			if len(s.Among) == 1 {
-				s.Number = s.Among[0]
-			}
-			if err != nil || s.Number == sysSignalReturn || g.unmapsStack(i) {
-				missed = append(missed, addr)
-			} else {
+			if s, ok := g.syscall(i); ok {
 				found = append(found, s)
+			} else {
+				missed = append(missed, addr)
 			}
 		}
 	}
 	return found, missed
+}
+
+// syscall describes instruction i, and reports whether it can be hooked. g is nil if its function has no graph.
+func (g *graph) syscall(i int) (s Syscall, ok bool) {
+	if g == nil {
+		return s, false
+	}
+	s = Syscall{Enter: g.point(SyscallEnter, i), Exit: Point{SyscallExit, g.insts[i].end(), g.golang != nil}, Number: -1}
+	if s.Among = g.constants(x86.AX, i); len(s.Among) == 1 {
+		s.Number = s.Among[0]
+	}
+	return s, s.Number != sysSignalReturn && !g.unmapsStack(i)
+}
+
+// followsNumber tells a system call from the same two bytes in a table, by whether anything just before could give
+// it its number: a small constant, or a wrapper's argument.
+func (f *File) followsNumber(addr uint64) bool {
+	const reach = 48
+	code := string(f.read(addr-reach, reach))
+	for i := range len(code) {
+		rest := code[i:]
+		constant := len(rest) >= 5 && (rest[0] == 0xb8 || i > 0 && code[i-1:i+1] == "\xc7\xc0") && rest[2] <= 1 && rest[3:5] == "\x00\x00"
+		if constant || slices.ContainsFunc([]string{"\x89\xf8", "\x89\xf0", "\x8b\x44\x24", "\x31\xc0\xb0"}, func(load string) bool {
+			return strings.HasPrefix(rest, load)
+		}) {
+			return true
+		}
+	}
+	return false
 }
 
 // LikelySyscall returns the number that the bytes just before a system call instruction load, or -1. Other ways to

@@ -2,6 +2,7 @@ package inject
 
 import (
 	"math/rand/v2"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -41,7 +42,7 @@ func divert(s *target.Stopped, status target.Status, entry uint64, head []byte, 
 	const directionFlag, alignmentCheck = 1 << 10, 1 << 18
 	regs := s.Raw
 	regs.Rip, regs.Orig_rax = entry, ^uint64(0) // no system call for the kernel to restart
-	whole := append(head, encode(&f)...)
+	whole := slices.Concat(head, encode(&f))
 	regs.Rsp -= redZone + uint64(len(whole))
 	regs.Eflags &^= directionFlag | alignmentCheck
 	if write(s.TID, regs.Rsp, whole) != nil {

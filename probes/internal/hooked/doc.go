@@ -5,5 +5,5 @@ package hooked
 // Reasons for losses.
 const (
 	LostUnrun   = "hooks could not run, as inside too many others"
-	LostInLapse = "xtop stood still for over a second, and the hooks missed all hits meanwhile"
+	LostInLapse = "the hooks missed hits for a while: xtop stood still, or the job started programs faster than it could hook them"
 )

@@ -173,11 +173,11 @@ func (v *View) nameCell(r row, width int) canvas.Line {
 		}
 		notes = canvas.In(view.ProbeRole(t.State), " "+words[t.State])
 	}
-	line := append(canvas.In(themes.Dim, mark).Add(themes.Text, label.Fit(c.Name, max(width-2-notes.Width(), 8))), notes...)
-	if room := width - line.Width() - 1; c.Detail != "" && room >= 6 {
+	line := canvas.In(themes.Dim, mark).Add(themes.Text, label.Fit(c.Name, max(width-2-notes.Width(), 8)))
+	if room := width - line.Width() - notes.Width() - 1; c.Detail != "" && room >= 6 {
 		line = line.Add(themes.Dim, " "+fitDetail(c.Detail, room))
 	}
-	return line
+	return append(line, notes...)
 }
 
 // fitDetail keeps the end, which is what tells paths apart.

@@ -191,6 +191,7 @@ static inline void miss(const struct action *a) { __sync_add_and_fetch(&CONTROL-
 
 // It returns the context for the action's program, or null if that is not to run.
 static inline void *prepare(struct hit *hit, const struct action *a, u64 key, u64 sp, u64 *event) {
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): only keys that xtop has written are found
     enum kind kind = (enum kind)(key >> KIND_SHIFT);
     hit->ip = key & ((1UL << KIND_SHIFT) - 1);
     hit->sp = sp;
