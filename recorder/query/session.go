@@ -131,7 +131,7 @@ func (s *Session) visit(filter Filter, do func(*selection)) {
 		for _, seg := range f.segments {
 			if times.Overlaps(seg.times) {
 				do(&selection{contents: seg.open(), filter: filter, times: times})
-				s.cache.keep(seg)
+				s.cache.keep(seg, len(s.files))
 			}
 		}
 		if f.damaged != wasDamaged {
@@ -143,19 +143,19 @@ func (s *Session) visit(filter Filter, do func(*selection)) {
 // A cache keeps the contents of the segments last used.
 type cache struct{ segments []*segment }
 
-// Limits of the cache.
+// Limits of the cache. Every query of merged ranks reads all of them, so it grows to hold a segment of each.
 const (
-	cacheBytes    = 48 << 20
-	cacheSegments = 256
+	cacheBytes, cacheBytesEach, mostCacheBytes = 48 << 20, 6 << 20, 384 << 20
+	cacheSegments                              = 256
 )
 
-func (c *cache) keep(seg *segment) {
+func (c *cache) keep(seg *segment, files int) {
 	c.segments = append(slices.DeleteFunc(c.segments, func(other *segment) bool { return other == seg }), seg)
 	weight := 0
 	for _, kept := range c.segments {
 		weight += kept.contents.weight
 	}
-	for len(c.segments) > 1 && (weight > cacheBytes || len(c.segments) > cacheSegments) {
+	for len(c.segments) > 1 && (weight > min(max(cacheBytes, files*cacheBytesEach), mostCacheBytes) || len(c.segments) > cacheSegments+files) {
 		weight -= c.segments[0].contents.weight
 		c.segments[0].contents = nil
 		c.segments = slices.Delete(c.segments, 0, 1)

@@ -172,7 +172,7 @@ func (s *Session) gpuLifeOf(f *file) gpuLife {
 				}
 			}))
 		}
-		s.cache.keep(seg)
+		s.cache.keep(seg, len(s.files))
 	}
 	if times == wire.EmptyRange() {
 		return gpuLife{size: f.size}

@@ -140,6 +140,7 @@ func FirstMatch(cmd *exec.Cmd, frame *regexp.Regexp) (time.Duration, error) {
 type Step struct {
 	Keys  string
 	Frame *regexp.Regexp
+	Seen  func() // if set, is called when it has come
 }
 
 // LastStep takes the steps on a command's screen, and returns how long the last one took.
@@ -168,6 +169,9 @@ func LastStep(cmd *exec.Cmd, steps ...Step) (time.Duration, error) {
 		arrived := time.Since(started)
 		if _, _ = screen.Write(buffer[:n]); !steps[0].Frame.MatchString(screen.String()) {
 			continue
+		}
+		if steps[0].Seen != nil {
+			steps[0].Seen()
 		}
 		if steps = steps[1:]; len(steps) == 0 {
 			return arrived, nil
