@@ -8,6 +8,9 @@ import (
 
 func gil(_ *scene, p *process) verdict {
 	t, d := p.most(recorder.WaitGIL.Cause())
+	if 4*d < t.Wall() && 20*t.Running < t.Wall() { // a heartbeat that is a switch interval late holds nothing up
+		return verdict{}
+	}
 	// Threads that wait while another collects have that to thank.
 	collected, _ := p.calls(func(op recorder.Operation) bool { return op.Kind == recorder.CallGC })
 	v := verdict{
