@@ -47,7 +47,7 @@ func (f *recordFlags) addTo(cmd *cobra.Command) {
 	f.out.addTo(cmd, "the `FILE` to write, or a directory that ends in / (default: xtop-<name>-<time>.xtop)")
 	flags.VarP(parsed(&f.duration, "DURATION", "", parseSpan), "duration", "d", "stop after this long, and end a started command")
 	flags.BoolVar(&f.flight, "flight", false, "keep events only around slow spans, and otherwise their sums")
-	flags.Var(parsed(&f.rotate, "DURATION", "", parseInterval), "rotate", "begin a new file this often, and remove the oldest beyond --max-size (default: 1G)")
+	flags.Var(parsed(&f.rotate, "DURATION", "", parseInterval), "rotate", "begin a new file this often, and remove the oldest beyond --max-size, or else 1G")
 	flags.Var(&value{kind: "KEY=VALUE", set: f.addLabel}, "label", "label the recording, its profiles and its metrics (repeatable)")
 	flags.StringVar(&f.otlp, "otlp", "", "push profiles to this `URL`, as OTLP over HTTP, with the headers in "+publish.HeadersVariable)
 	flags.Var(parsed(&f.pushEvery, "DURATION", "10s", parseInterval), "otlp-interval", "the length of each pushed profile")
@@ -62,7 +62,7 @@ func parseInterval(text string) (time.Duration, error) {
 	return span, nil
 }
 
-var labelPattern = regexp.MustCompile(`^[A-Za-z][\w.-]{0,63}=.`)
+var labelPattern = regexp.MustCompile(`^[A-Za-z][\w.-]*=.`)
 
 func (f *recordFlags) addLabel(text string) error {
 	if !labelPattern.MatchString(text) || len(text) > cluster.MaxLabel {

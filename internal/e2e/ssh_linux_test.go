@@ -13,8 +13,9 @@ import (
 	"xtop/internal/testenv"
 )
 
-// A node is a real sshd on loopback, which the test's ssh knows as "node", and as "guarded" with prompts. It runs in a
-// mount namespace with accounts of its own, where Nobody is called tester and has a home, a shell and a password.
+// A node is a real sshd on loopback, which the test's ssh knows as "node", as "guarded" with prompts, and as "shared"
+// through a control socket. It runs in a mount namespace with accounts of its own, where Nobody is called tester and has a
+// home, a shell and a password.
 type node struct {
 	shell
 	password string
@@ -40,7 +41,11 @@ StrictModes no
 PidFile none
 UsePAM no
 `, address, s.dir))
-	s.write("ssh_config", fmt.Sprintf(`Host node
+	s.write("ssh_config", fmt.Sprintf(`Host shared
+	ControlMaster auto
+	ControlPath control
+	ControlPersist 1
+Host node shared
 	HostKeyAlias node
 	IdentityFile %[2]s/user_key
 	UserKnownHostsFile %[2]s/known_hosts

@@ -49,6 +49,23 @@ func TestLongRecordOverSSH(t *testing.T) {
 	}
 }
 
+func TestLongRotatingThroughAControlSocket(t *testing.T) {
+	n := newShell(t).startNode()
+	n.install()
+	pid, metrics := n.running(testenv.AsNobody(exec.Command(n.toy()))), n.freeAddress()
+	screen := n.onTerminal(200, 30, n.reach(n.command("record", "shared:"+pid, "--probes", "cpu", "--rotate", "1s", "--metrics", metrics, "-o", "runs/")))
+	testenv.Eventually(t, "two files and a meter", func() bool {
+		return len(n.files("runs/xtop-split-shared-*")) >= 2 && strings.Contains(n.get("http://"+metrics+"/metrics"), "xtop_job_rss_bytes")
+	})
+	screen.press("\x03") // which ends this kind of ssh, whatever it was told to ignore
+	screen.leftInOrder(0)
+	n.awaitDetached()
+	if sum := n.summary("runs"); sum.Truncated || sum.Samples == 0 {
+		t.Errorf("%+v", sum)
+	}
+	testenv.Eventually(t, "the control master to end", func() bool { return len(n.files("control")) == 0 })
+}
+
 func TestLongCtrlCAtAPasswordPrompt(t *testing.T) {
 	n := newShell(t).startNode()
 	screen := n.onTerminal(140, 30, n.reach(n.command("attach", "guarded:"+n.sleeper())))

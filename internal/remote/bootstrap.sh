@@ -32,7 +32,8 @@ mkdir -p "$cache" 2>/dev/null
 temporary=
 if ! enter "$cache"; then
     for parent in "$TMPDIR" /tmp /var/tmp /dev/shm; do
-        [ -n "$parent" ] && temporary=$(mktemp -d "$parent/xtop-XXXXXXXXXX" 2>/dev/null) || continue
+        [ -n "$parent" ] || continue
+        temporary=$(mktemp -d "$parent/xtop-XXXXXXXXXX" 2>/dev/null) || continue
         enter "$temporary" && break
         rmdir "$temporary"
         temporary=
