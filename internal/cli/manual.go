@@ -5,6 +5,7 @@ import (
 	_ "embed" // for manual.roff
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -76,7 +77,7 @@ func (m *manualWriter) command(cmd *cobra.Command) {
 			if kind != "" {
 				name += ` \fI` + roff(kind) + `\fR`
 			}
-			if flag.DefValue != "" && !strings.Contains(" false [] 0 0s ", " "+flag.DefValue+" ") {
+			if !slices.Contains([]string{"", "false", "[]", "0", "0s"}, flag.DefValue) {
 				usage += " (default: " + flag.DefValue + ")"
 			}
 			fmt.Fprintf(m, ".TP\n%s\n%s\n", name, roff(usage))

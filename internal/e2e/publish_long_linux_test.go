@@ -134,7 +134,7 @@ func (s shell) get(address string) string {
 	if err != nil {
 		return ""
 	}
-	defer response.Body.Close() //nolint:errcheck // only read
+	defer response.Body.Close()
 	body, _ := io.ReadAll(response.Body)
 	return string(body)
 }

@@ -114,7 +114,7 @@ func (e *Endpoint) explain(err error) error {
 	case ok && strings.HasPrefix(failed.Err.Error(), "tls: "):
 		return fmt.Errorf("%s: %w", e.Host(), failed.Err)
 	}
-	return fmt.Errorf("%s does not answer in %s; gRPC's port is not the one", e.Host(), strings.ToUpper(e.url.Scheme))
+	return fmt.Errorf("%s does not answer in %s; check the URL's scheme and port", e.Host(), strings.ToUpper(e.url.Scheme))
 }
 
 func retryAfter(text string) (wait time.Duration) {

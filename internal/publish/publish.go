@@ -131,7 +131,7 @@ func (p *Publisher) advance(lag time.Duration) recorder.Time {
 // on the profiles, or nothing without an endpoint. It may be called again.
 func (p *Publisher) Close(ctx context.Context) (summary string) {
 	if p.listener != nil {
-		p.listener.Close()
+		_ = p.listener.Close() // perhaps for the second time
 	}
 	if p.session == nil {
 		return ""

@@ -77,7 +77,7 @@ func TestAnswersAreSortedAndNeverRepeated(t *testing.T) {
 			t.Errorf("got %s with %v", r.URL, r.Header)
 		}
 		conn, _, _ := http.NewResponseController(w).Hijack()
-		defer conn.Close()
+		defer conn.Close() //nolint:errcheck // the client reports any trouble
 		fmt.Fprint(conn, answer.Load())
 	}))
 	defer server.Close()
@@ -93,7 +93,7 @@ func TestAnswersAreSortedAndNeverRepeated(t *testing.T) {
 		"HTTP/1.0 503 Down\r\nRetry-After: 999999\r\n\r\n":           "503 Service Unavailable true 5m0s",
 		"HTTP/1.0 500 Broken\r\n\r\n":                                "500 Internal Server Error false 0s",
 		"HTTP/1.0 307 Moved\r\nLocation: " + server.URL + "\r\n\r\n": "307 Temporary Redirect false 0s",
-		secret + "\r\n\r\n":                                          "gRPC's port is not the one true 0s",
+		secret + "\r\n\r\n":                                          "scheme and port true 0s",
 	}
 	for text, want := range cases {
 		answer.Store(text)

@@ -115,8 +115,7 @@ func newRig(t *testing.T, maxSize int64) *rig {
 	var err error
 	r.Link, err = open(Config{Host: "node", Request: Request{Process: "train\x1b[2J"}}, reader, lossy{up, &r.silent}, func() string {
 		closed.Store(true)
-		up.Close()
-		down.Close()
+		_, _ = up.Close(), down.Close()
 		return ""
 	})
 	if err != nil || r.Name != `train\x1b[2J` {

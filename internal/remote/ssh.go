@@ -43,7 +43,7 @@ func startSSH(host string, tell func(string)) (*ssh, error) {
 	// ssh shares the terminal, for its prompts, and so would get Ctrl-C and hang-ups before the last data had come.
 	cmd := exec.Command("/bin/sh", "-c", `trap "" INT HUP; exec "$@"`, "sh", path,
 		"-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "--", host,
-		// This means the same to sh, bash, zsh, csh and fish, whichever is the login shell.
+		// This means the same to sh, bash, zsh and csh, whichever is the login shell.
 		fmt.Sprintf(`exec sh -c 'eval "$(head -c %d)"'`, len(bootstrap)))
 	s := &ssh{host: host, stderr: &lastLine{tell: tell}, ended: make(chan struct{})}
 	cmd.Stderr, cmd.WaitDelay = s.stderr, 200*time.Millisecond // a ControlPersist master may keep stderr open
