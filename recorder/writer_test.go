@@ -96,6 +96,7 @@ func TestSlowNamesDelayNeitherDataNorClose(t *testing.T) {
 	})
 }
 
+// Hard case C16.
 func TestInlinedCallsArriveLaterAndAreLookedUpOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lookups := 0

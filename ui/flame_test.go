@@ -136,6 +136,7 @@ func TestTopSortsAndWalksCallers(t *testing.T) {
 	s.press("/!w", "enter").want("2 matches").press("/nothing").want("None of the 5 functions matches")
 }
 
+// Hard cases C20 and C21.
 func TestHostileNamesStayText(t *testing.T) {
 	names := []string{"\x1b[2J\x1b]0;owned\a", "a\u009b31mb", "half\xe6\x95", "two\nlines\r", "数据加载器", "\u202egnp.exe", "👨‍👩‍👧🇩🇪", "<(<(", strings.Repeat("é", 3000)}
 	job := newScript(t, names[0])

@@ -29,6 +29,7 @@ func (s shell) awaitRunning(p *target.Process, after string) {
 	})
 }
 
+// Hard case C18.
 func TestTheTargetRunsOnWheneverXtopIsStopped(t *testing.T) {
 	t.Parallel()
 	testenv.Root(t)

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"time"
 
 	"xtop/recorder"
 )
@@ -40,6 +41,7 @@ var le = binary.LittleEndian
 var errNotDump = errors.New("not a jitdump file of version 1, or damaged")
 
 type dump struct {
+	lead         time.Duration
 	begun, timed bool
 	linesOf      uint64 // the address of the code that lines belongs to
 	lines        []byte
@@ -66,8 +68,8 @@ func (d *dump) parse(data []byte, t *table, since recorder.Time) (used int64, er
 		if int64(len(record)) < min(size, maxRecord) {
 			break
 		}
-		made := recorder.Time(le.Uint64(record[8:]))
-		if !d.timed || made < 0 || made > now { // a time namespace's clock, perhaps
+		made := recorder.Time(le.Uint64(record[8:])).Add(-d.lead)
+		if !d.timed || made < 0 || made > now {
 			made = since
 		}
 		d.take(le.Uint32(record), record[recordHeader:min(size, maxRecord)], t, made)

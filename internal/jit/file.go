@@ -50,8 +50,10 @@ type progress struct {
 // NewPerfMap follows a perf map, which it then owns.
 func NewPerfMap(f *os.File) *File { return newFile(f, func() parser { return &perfMap{} }) }
 
-// NewDump follows a jitdump file, which it then owns.
-func NewDump(f *os.File) *File { return newFile(f, func() parser { return &dump{} }) }
+// NewDump follows a jitdump file, which it then owns. Its writer's clock is ahead of the recorder's by lead.
+func NewDump(f *os.File, lead time.Duration) *File {
+	return newFile(f, func() parser { return &dump{lead: lead} })
+}
 
 func newFile(f *os.File, newParser func() parser) *File {
 	return &File{file: f, newParser: newParser, progress: progress{parser: newParser(), behind: true}}

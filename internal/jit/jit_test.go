@@ -64,6 +64,8 @@ func spell(s *recorder.Symbol) string {
 	return fmt.Sprintf("%s@%s:%d", s.Name, s.File, s.Line)
 }
 
+func newDump(f *os.File) *File { return NewDump(f, 0) }
+
 const latest = recorder.Time(1 << 62)
 
 func TestNames(t *testing.T) {
@@ -154,7 +156,7 @@ var (
 )
 
 func TestDumpGivesTheCodeOfEachTime(t *testing.T) {
-	g := follow(t, NewDump)
+	g := follow(t, newDump)
 	for _, b := range []byte(example) {
 		g.write(string([]byte{b}))
 	}
@@ -181,7 +183,7 @@ func TestDumpGivesTheCodeOfEachTime(t *testing.T) {
 
 func TestV8sLines(t *testing.T) {
 	for _, file := range []string{"/a.js", "%\x00\x04\x00w"} {
-		g := follow(t, NewDump)
+		g := follow(t, newDump)
 		g.write(header + record(recordLines, 1, uint64(0x1000), uint64(2), uint64(0x1044), uint32(5), uint32(1), file+"\x00",
 			uint64(0x1048), uint32(6), uint32(1), file+"\x00", "\x00\x00\x00\x00") + load(2, 0x1000, 16, "JS:*f /a.js:4:1"))
 		g.want(0x1000, latest, "f@/a.js:4")

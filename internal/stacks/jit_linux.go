@@ -17,6 +17,7 @@ import (
 	"xtop/internal/fault"
 	"xtop/internal/jit"
 	"xtop/internal/target"
+	"xtop/internal/timens"
 	"xtop/recorder"
 )
 
@@ -151,7 +152,7 @@ func (g *generatedNames) scan(s *space) {
 		}
 		if g.dump == nil && strings.HasPrefix(name, "jit-") && dumpName.MatchString(name) {
 			if f, err := g.process.OpenMapped(r.mapping); err == nil {
-				g.dump, g.readAt = jit.NewDump(f), 0
+				g.dump, g.readAt = jit.NewDump(f, timens.Lead(g.process.Path(""))), 0
 			}
 		}
 	}

@@ -26,6 +26,7 @@ func TestLanguages(t *testing.T) {
 	}
 }
 
+// Hard cases C10, C13 and C14.
 func TestBuildsOfC(t *testing.T) {
 	const noTables = "-fno-asynchronous-unwind-tables"
 	for name, command := range map[string][]string{

@@ -81,6 +81,7 @@ func (s *subject) kill() {
 	testenv.Eventually(s.tb, "the process to end", func() bool { return !s.target.Alive() })
 }
 
+// Hard case C3.
 func TestLibraries(t *testing.T) {
 	t.Parallel()
 	path, a, b := buildHost(t), buildPlugin(t, "work_a"), buildPlugin(t, "work_b")
@@ -174,6 +175,7 @@ func asOwner(t *testing.T, build func() []string) (paths []string) {
 	return paths
 }
 
+// Hard cases C1 and C2.
 func TestFilesThatAreGoneFromDisk(t *testing.T) {
 	t.Parallel()
 	built := asOwner(t, func() []string { return []string{buildHost(t), buildPlugin(t, "work_a"), buildPlugin(t, "work_b")} })
@@ -216,6 +218,7 @@ func TestFilesAreClosedOnceNothingRefersToThem(t *testing.T) {
 	testenv.Eventually(t, "the program to be closed", openFiles(0))
 }
 
+// Hard case C5.
 func TestExec(t *testing.T) {
 	t.Parallel()
 	// Neither is position-independent, so the same addresses are code in both.

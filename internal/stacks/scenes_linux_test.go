@@ -21,6 +21,7 @@ func buildScenes(tb testing.TB, compiler string, flags ...string) string {
 	return testenv.Compile(tb, compiler, "stacks/scenes.c", append(flags, "-O2", "-pthread")...)
 }
 
+// Hard cases C6, C11 and C12.
 func TestScenes(t *testing.T) {
 	t.Parallel()
 	const inHandler = `;main;interrupted;.*;\[signal\];handler;settle;spin$`
@@ -39,6 +40,7 @@ func TestScenes(t *testing.T) {
 	}
 }
 
+// Hard case C10: without any unwind data, the cut is marked.
 func TestCodeThatCannotBeUnwoundCutsTheStack(t *testing.T) {
 	t.Parallel()
 	s := start(t, buildScenes(t, "gcc"), "opaque")
@@ -50,6 +52,7 @@ func TestCoroutineHasARootOfItsOwn(t *testing.T) {
 	start(t, buildScenes(t, "gcc", "-static"), "coroutine").expect(`^__start_context;settle;spin$`)
 }
 
+// Hard case C8.
 func TestDepth(t *testing.T) {
 	t.Parallel()
 	path := buildScenes(t, "gcc")

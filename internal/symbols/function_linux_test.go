@@ -18,6 +18,7 @@ import (
 	"xtop/recorder"
 )
 
+// Hard case C14.
 func TestNamesWithEveryLinker(t *testing.T) {
 	for _, build := range []string{
 		"gcc -pie -fPIE", "gcc -static", "gcc -fcf-protection -Wl,-z,ibtplt", "gcc -fuse-ld=gold",
@@ -90,6 +91,7 @@ func TestStrippedLibrary(t *testing.T) {
 	})
 }
 
+// Hard case C12.
 func TestVDSO(t *testing.T) {
 	self, err := target.Open(os.Getpid())
 	if err != nil {

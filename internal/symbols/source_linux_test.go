@@ -140,6 +140,7 @@ func TestSourceOfTheSystemsLibc(t *testing.T) {
 	agreeWithLLVM(t, symbolizer(t, libc), debug, addressesOf(t, debug, 2000))
 }
 
+// Hard case C15.
 func TestCompressedSections(t *testing.T) {
 	t.Parallel()
 	plain := testenv.Compile(t, "g++", "symbols/templates.cc", "-O2", "-g", "-fno-eliminate-unused-debug-types")
@@ -164,6 +165,7 @@ func TestCompressedSections(t *testing.T) {
 	}
 }
 
+// Hard case C15.
 func TestDebugFiles(t *testing.T) {
 	t.Parallel()
 	for _, buildID := range []string{"sha1", "none"} {

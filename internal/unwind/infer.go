@@ -1,7 +1,9 @@
 package unwind
 
 import (
+	"bytes"
 	"math"
+	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
@@ -13,8 +15,10 @@ import (
 // the function's return or from its start.
 
 const (
-	maxFollowed    = 2048 // instructions, over all the paths tried for one rule
-	maxPrologueGap = 1024 // bytes from a function's start to the address
+	maxFollowed    = 2048     // instructions, over all the paths tried for one rule
+	maxPrologueGap = 1024     // bytes from a function's start to the address
+	maxFunction    = 16 << 10 // the same, where the start must look like one
+	maxStarts      = 16
 	functionAlign  = 16
 	callAlign      = 16 // of the stack pointer at a call
 )
@@ -193,9 +197,12 @@ func (f *follower) fromEpilogue(addr uint64, returned bool) (r rule, ok bool) {
 	return r, ok
 }
 
-func (f *follower) fromPrologue(start, addr uint64) (r rule, ok bool) {
-	f.follow(path{pc: start, base: regSP}, func(p *path, _ x86asm.Inst) bool {
+// fromPrologue follows from start to addr. If wary, it takes padding after a call for the end of the function.
+func (f *follower) fromPrologue(start, addr uint64, wary bool) (r rule, ok bool) {
+	f.follow(path{pc: start, base: regSP}, func(p *path, inst x86asm.Inst) bool {
 		switch {
+		case wary && p.called && inst.Op == x86asm.NOP && p.pc != addr:
+			p.lost, p.linked = true, false
 		case p.pc != addr || p.base != regSP:
 		case p.linked:
 			r, ok = inferredRule(regFP, wordSize-p.link, &p.pushed, wordSize)
@@ -221,6 +228,12 @@ func (s *surroundings) followsEnd() bool {
 func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
 	f := &follower{read: read, budget: maxFollowed}
 	if r, ok := f.fromEpilogue(addr, returned); ok {
+		// Without padding, nothing else shows that the path ran on past a call that never returns.
+		if returned && r.cfaReg == regSP && r.cfaOffset%callAlign != 0 {
+			if aligned, ok := f.fromUnalignedStart(addr); ok {
+				return aligned
+			}
+		}
 		return r
 	}
 	// The function never returns. Its start is not recorded, so try the places where one could be. One that leaves
@@ -233,12 +246,44 @@ func inferRule(read cfi.Reader, addr uint64, returned bool) rule {
 		if !afterEnd && !code.followsCall() {
 			continue
 		}
-		switch r, ok := f.fromPrologue(start, addr); {
+		switch r, ok := f.fromPrologue(start, addr, false); {
 		case ok && r.cfaOffset%callAlign == 0:
 			return r
 		case ok && afterEnd && r.cfaOffset > misaligned.cfaOffset:
 			misaligned = r
 		}
 	}
+	if r, ok := f.fromUnalignedStart(addr); ok {
+		return r
+	}
 	return misaligned
+}
+
+// frameStarts are the first bytes of functions that make a frame.
+var frameStarts = [][]byte{endBranch, {0x55}, {0x53}, {0x50}, {0x41, 0x54}, {0x41, 0x55}, {0x41, 0x56}, {0x41, 0x57}, {0x48, 0x83, 0xec}, {0x48, 0x81, 0xec}}
+
+// fromUnalignedStart is for a long function, or one in code that was built to be small and starts at any byte.
+// The middle of a prologue can look like a start too, so one a little earlier is preferred.
+func (f *follower) fromUnalignedStart(addr uint64) (best rule, found bool) {
+	const longestPrologue = 48
+	code := make([]byte, maxFunction+reach)
+	for len(code) > 2*reach && f.read(code, addr+reach-uint64(len(code))) < len(code) { // near the start of a segment
+		code = code[:len(code)/2]
+	}
+	for at, first, tries := len(code)-reach, reach, 0; at >= first && tries < maxStarts; at-- {
+		if !slices.ContainsFunc(frameStarts, func(start []byte) bool { return bytes.HasPrefix(code[at:], start) }) {
+			continue
+		}
+		if around := surroundings(code[at-reach:]); !around.followsEnd() && !around.followsCall() {
+			continue
+		}
+		tries, f.budget = tries+1, maxFollowed
+		if r, ok := f.fromPrologue(addr+reach-uint64(len(code)-at), addr, true); ok && r.cfaOffset%callAlign == 0 {
+			if !found {
+				first = max(at-longestPrologue, reach)
+			}
+			best, found = r, true
+		}
+	}
+	return best, found
 }

@@ -78,6 +78,9 @@ func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut)
 	for len(frames) < MaxFrames {
 		pc, sp := w.ruleAddr(), w.regs[regSP]
 		r, known := w.rule(pc)
+		if !known && pc < pageSize && len(frames) > 0 && frames[len(frames)-1].Signal {
+			r, known = &nullCall, true
+		}
 		if len(frames) > 0 && !w.plausible(r, known) {
 			if w.stepAgain() {
 				frames[len(frames)-1].CFA = w.regs[regSP]
@@ -123,6 +126,9 @@ func (w *Walker) ruleAddr() uint64 {
 	}
 	return w.regs[regPC]
 }
+
+// nullCall is the rule of a call through a null pointer, whose handler is running.
+var nullCall = rule{kind: ruleOffsets, cfaReg: regSP, cfaOffset: wordSize, flags: inferred}
 
 // unreadable is the rule of code that has no table.
 var unreadable = rule{flags: afterCall}

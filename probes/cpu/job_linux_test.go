@@ -32,20 +32,24 @@ func TestFollowsTheJob(t *testing.T) {
 		})
 	}
 
+	// Hard case C3.
 	run("library loaded later", []string{"dlopen", library}, func(t *testing.T, _ *toy, p *profile) {
 		checkWhole(t, p.awaitCalls(50, "spin"), "main;root_loop;step")
 	})
+	// Hard case C5.
 	run("exec", []string{"exec", split}, func(t *testing.T, toy *toy, p *profile) {
 		checkWhole(t, p.awaitCalls(50, "spin"), "main;root_loop;step")
 		if process := p.processes[toy.PID]; process.Name != "split" || !slices.Equal(process.Command, []string{split}) {
 			t.Errorf("after the exec the process is %+v", process)
 		}
 	})
+	// Hard case C6.
 	run("first thread has exited", []string{"first-thread-exits"}, func(t *testing.T, _ *toy, p *profile) {
 		p.awaitCalls(1, "old_work")
 		p.samples = nil
 		checkWhole(t, p.awaitCalls(50, ""), "old_work;burn")
 	})
+	// Hard case C21.
 	run("rename", []string{"rename"}, func(_ *testing.T, toy *toy, p *profile) {
 		const name = "re)named;\n"
 		p.await("the new name", func() bool { return p.threads[toy.PID] == name && p.processes[toy.PID].Name == name })
@@ -75,6 +79,7 @@ func TestFollowsTheJob(t *testing.T) {
 			t.Errorf("500 of %d samples are named, in %d processes", len(p.samples), len(pids))
 		}
 	}, cpu.EBPF, cpu.Perf)
+	// Hard case C7, with the two that follow: only eBPF samples brief threads, and the others show the shortfall.
 	run("threads old and new", []string{"threads"}, func(t *testing.T, toy *toy, p *profile) {
 		for _, name := range []string{"old", "new"} {
 			tid := p.awaitCalls(10, name+"_work")[0].TID
@@ -141,6 +146,7 @@ func TestOnlyTheJobIsSampled(t *testing.T) {
 	})
 }
 
+// Hard case C19.
 func TestIdleThreadsAreLeftAlone(t *testing.T) {
 	t.Parallel()
 	command := python(t, "cpu/sleepers.py")
@@ -167,6 +173,7 @@ func TestIdleThreadsAreLeftAlone(t *testing.T) {
 	})
 }
 
+// Hard case C4.
 func TestSamplerInPIDNamespace(t *testing.T) {
 	t.Parallel()
 	testenv.Root(t)
@@ -193,6 +200,7 @@ func TestPerfOnMoreThreadsThanDescriptors(t *testing.T) {
 	checkTimeAddsUp(t, toy, p)
 }
 
+// Hard case C17.
 // It is not parallel, because a user's perf buffers share one allowance.
 func TestLockedMemoryLimit(t *testing.T) {
 	need(t, cpu.Perf)

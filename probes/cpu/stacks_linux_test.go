@@ -22,6 +22,7 @@ func enough(source cpu.Source, samples int) int {
 	return samples
 }
 
+// Hard case C13: Go's leaf has no frame.
 func TestSplitInCompiledLanguages(t *testing.T) {
 	for _, language := range testenv.Toys {
 		t.Run(language.Name, func(t *testing.T) {
@@ -106,6 +107,7 @@ func TestDeepStack(t *testing.T) {
 	})
 }
 
+// Hard case C11.
 func TestSignalStack(t *testing.T) {
 	t.Parallel()
 	program := awkward(t)

@@ -20,6 +20,7 @@ import (
 	"xtop/internal/elffile"
 	"xtop/internal/fault"
 	"xtop/internal/target/inject"
+	"xtop/internal/timens"
 )
 
 const hubName = "xtop-hooks"
@@ -30,8 +31,9 @@ type hub struct {
 	process *process
 	addr    uint64
 	header
-	clock   uint64
-	settled bool // it has this group's arena and lease
+	clock     uint64
+	clockLead int64
+	settled   bool // it has this group's arena and lease
 
 	index   uint8 // of the current table
 	current block
@@ -151,6 +153,7 @@ func (h *hub) claim() error {
 func (h *hub) writeHeader() error { return h.process.write(h.addr, encode(h.header)) }
 
 func (h *hub) findClocks() error {
+	h.clockLead = int64(timens.Lead(h.process.target.Path("")))
 	const largest = 1 << 20
 	p := h.process
 	m := p.mappingNamed("[vdso]")

@@ -27,7 +27,7 @@ func (w *wishes) table(p *process) table {
 		}
 		if _, ok := offsets[x.image]; !ok && x.image != nil {
 			offsets[x.image] = len(programs)
-			programs = append(programs, x.image.Bind(link.Binding{Arena: p.hub.Arena, Clock: p.hub.clock})...)
+			programs = append(programs, x.image.Bind(link.Binding{Arena: p.hub.Arena, Clock: p.hub.clock, ClockLead: p.hub.clockLead})...)
 			programs = append(programs, make([]byte, -len(programs)&63)...)
 		}
 		t.serves[x.link] = true

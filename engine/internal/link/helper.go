@@ -128,6 +128,8 @@ func (l *linker) parameter(dst insn.Reg, name string, m *Map) insn.Instruction {
 	switch name {
 	case "thread":
 		return insn.Instruction{Op: insn.Thread, Dst: dst, Size: 8}
+	case "clock_lead":
+		return insn.Instruction{Op: clockLead.Op, Dst: dst, Size: 8, Ref: clockLead.Ref, Imm: clockLead.Imm}
 	case "clock":
 		return insn.Instruction{Op: clock.Op, Dst: dst, Size: 8, Ref: clock.Ref}
 	case "slots":

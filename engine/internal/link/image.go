@@ -106,14 +106,22 @@ func (p *Program) Addresses(b Binding, constants uint64) map[insn.Symbol]uint64 
 type Binding struct {
 	Arena uint64 // where the whole arena is mapped, shared and writable
 	Clock uint64 // clock_gettime in the vDSO, or 0 to make the system call
+	// ClockLead is the nanoseconds by which a time namespace puts CLOCK_MONOTONIC ahead of the kernel's.
+	ClockLead int64
 }
 
-// clock is the symbol of Binding.Clock. Every other symbol is an offset in the arena.
-var clock = insn.Symbol{Op: insn.Const, Ref: insn.RefMap}
+// The symbols of Binding.Clock and ClockLead. Every other symbol is an offset in the arena.
+var (
+	clock     = insn.Symbol{Op: insn.Const, Ref: insn.RefMap}
+	clockLead = insn.Symbol{Op: insn.Const, Ref: insn.RefMap, Imm: 1}
+)
 
 func (b Binding) address(symbol insn.Symbol) uint64 {
-	if symbol == clock {
+	switch symbol {
+	case clock:
 		return b.Clock
+	case clockLead:
+		return uint64(b.ClockLead)
 	}
 	return b.Arena + uint64(symbol.Imm)
 }

@@ -61,8 +61,8 @@ INLINE u64 now(u64 clock) {
 
 enum { CLOCK_MONOTONIC = 1, CLOCK_MONOTONIC_COARSE = 6, CLOCK_BOOTTIME = 7 };
 
-u64 ktime_get_ns(void) { return now(CLOCK_MONOTONIC); }
-u64 ktime_get_coarse_ns(void) { return now(CLOCK_MONOTONIC_COARSE); }
+u64 ktime_get_ns(void) { return now(CLOCK_MONOTONIC) - PARAMETER(clock_lead); }
+u64 ktime_get_coarse_ns(void) { return now(CLOCK_MONOTONIC_COARSE) - PARAMETER(clock_lead); }
 u64 ktime_get_boot_ns(void) { return now(CLOCK_BOOTTIME); }
 
 // A signal cuts the sleep short, and the program sees no error.

@@ -113,7 +113,7 @@ func (vm *VM) findHeaps() {
 			start: get(memory, "VirtualSpace._low_boundary", wordSize), end: get(memory, "VirtualSpace._high_boundary", wordSize),
 			segmentMap: get(segments, "VirtualSpace._low_boundary", wordSize), segmentBits: get(at, "CodeHeap._log2_segment_size", 4),
 		}
-		if h.start < h.end && h.segmentBits < 32 {
+		if at != 0 && h.start < h.end && h.segmentBits < 32 {
 			vm.heaps = append(vm.heaps, h)
 		}
 	}
