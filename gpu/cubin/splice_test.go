@@ -326,6 +326,23 @@ func TestACopyReachesTheOriginalsVariables(t *testing.T) {
 	}
 }
 
+func TestACopyHandsOutNoAddressOfItsOwnFunctions(t *testing.T) {
+	t.Parallel()
+	separate := assemble(t, `.version 7.8
+		.target sm_90
+		.address_size 64
+		.visible .func helper() { membar.gl; ret; }
+		.visible .entry calls() { call.uni helper; ret; }
+		.visible .entry stores(.param .u64 out) {
+			.reg .b64 at, address; ld.param.u64 at, [out]; mov.u64 address, helper; st.global.u64 [at], address; ret; }`, 90, "-c")
+	if _, _, err := separate.Rebind("calls", nil); err != nil {
+		t.Error("a plain call gives", err)
+	}
+	if _, _, err := separate.Rebind("stores", nil); err == nil || !strings.Contains(err.Error(), "takes the address of helper") {
+		t.Error("a stored address gives", err)
+	}
+}
+
 func FuzzCubin(f *testing.F) {
 	entry, exit := assemble(f, EntrySource(simpleBody, 90, 24), 90), assemble(f, ExitSource(busyBody, 90, 24), 90)
 	host := fixture(f, 90)

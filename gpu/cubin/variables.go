@@ -158,6 +158,8 @@ func (b *binder) bind(target int, reached func(offset uint64) bool) error {
 			continue
 		case s.isFunction() && s.Shndx == 0 && !slices.Contains(services, s.name):
 			return fmt.Errorf("it calls %s, which is outside its module", s.name)
+		case s.isFunction() && s.Shndx != 0 && int(s.Shndx) != target && !b.isCall(target, r.offset):
+			return fmt.Errorf("it takes the address of %s, which could outlive the copy", s.name)
 		case s.isFunction(), s.name == "" && !strings.HasPrefix(home, ".nv.global"):
 			continue
 		case strings.HasPrefix(home, ".nv.constant") && r.kind != relocate64 && r.kind != relocateGeneric64:
@@ -173,6 +175,12 @@ func (b *binder) bind(target int, reached func(offset uint64) bool) error {
 		b.done[r.table] = append(b.done[r.table], r)
 	}
 	return nil
+}
+
+func (b *binder) isCall(section int, offset uint64) bool {
+	s := b.File.sections[section]
+	at, ok := within(s.data, offset, instructionSize)
+	return ok && strings.HasPrefix(s.name, ".text.") && decode(at)[0].class() == opCallAbsolute
 }
 
 func apply(r relocation, data []byte, address uint64) error {

@@ -225,6 +225,8 @@ func (w *instrumenter) statement(f *Function, s *Statement, inSpan bool) error {
 		if callee[0] == TraceStub { // the call stays, in case the function does something
 			w.waiting = append(w.waiting, guarded(s.Guard, w.Entry))
 		}
+	case (name == "mov" || name == "cvta") && len(s.Operands) == 2 && w.called[s.Operands[1]]:
+		return fmt.Errorf("it takes the address of %s, which would be another in the copy", s.Operands[1])
 	}
 	w.body.WriteString(s.Text + "\n")
 	return nil

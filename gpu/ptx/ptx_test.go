@@ -185,6 +185,7 @@ var bad = map[string]string{
 	header + ".global .u32 x":                                              "a ; is missing",
 	header + ".entry j() { ret; }":                                         "no kernel k",
 	header + ".entry k() { p: .callprototype _ (); call %target, (), p; }": "through a pointer",
+	header + ".func f() { ret; } .entry k() { mov.u64 %a, f; }":            "takes the address of f",
 	header + ".entry k() { ld.global.u32 %r, [%a+%b]; }":                   "a form that xtop does not know",
 }
 

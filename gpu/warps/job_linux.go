@@ -35,7 +35,7 @@ const (
 )
 
 var errOldGraph = fault.New("Start the job with: xtop run --warps REGEXP -- COMMAND",
-	"it seems to run in a CUDA graph that was instantiated before any warps were asked for")
+	"it seems to run in a CUDA graph that was instantiated before xtop attached, or that the driver cannot clone")
 
 var errInUse = fault.New("Time its warps in a session without that.", "a program of xtop probe is in it, which would miss the sampled launches")
 

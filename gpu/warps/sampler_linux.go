@@ -14,6 +14,9 @@ import (
 
 // A Sampler knows which kernels are wanted, and samples them in every process that it is given.
 type Sampler struct {
+	// OnCall says that kernels may be wanted later, so graphs are kept ready from now on. Set it before any Use.
+	OnCall bool
+
 	sink    recorder.Sink
 	budget  float64
 	numbers atomic.Int64
@@ -106,8 +109,11 @@ func refusal(name string, err error) recorder.WarpStatus {
 	return recorder.WarpStatus{Kernel: name, State: recorder.ProbeUnavailable, Cause: cause, Remedy: remedy}
 }
 
-// Use is a device.User. It costs the process nothing until a kernel is wanted.
+// Use is a device.User. It costs the process's launches nothing until a kernel is wanted.
 func (s *Sampler) Use(ctx context.Context, p *device.Process) {
+	if s.OnCall {
+		_ = p.Begin() // a wish gets the error again
+	}
 	j := newJob(s, p)
 	for ctx.Err() == nil {
 		w := s.current()

@@ -120,3 +120,24 @@ func TestEnterOnALaunchShowsItsWarps(t *testing.T) {
 	screen.press("q")
 	screen.leftInOrder(0)
 }
+
+func TestEnterReachesAGraphMadeSinceTheAttach(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "ptxas")
+	testenv.OnEachDriver(t, func(t *testing.T, d testenv.Driver) {
+		s := newShell(t)
+		program := testenv.Converse(t, d.Command())
+		screen := s.onTerminal(120, 30, s.command("attach", "--probes", "cuda", "--gpu-detail", "full", strconv.Itoa(program.PID)))
+		screen.see("all timed")
+		program.Expect(t, "launch 3 1000", "done")
+		screen.press("3/spin\r")
+		screen.see("enter warps")
+		program.Expect(t, "capture", "done")
+		program.Expect(t, "loop-graph", "done")
+		screen.press("\r")
+		screen.see("1 block of 1 warp")
+		screen.press("q")
+		screen.leftInOrder(0)
+		counted(t, program)
+	})
+}

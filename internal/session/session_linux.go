@@ -92,7 +92,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	}
 	watcher := procs.New(watch)
 	s.sink = newSink(s.writer, config.Tap, watcher)
-	s.warps = s.newWarps()
+	s.warps = s.newWarps(config.Output == nil)
 	s.running = s.collect()
 	s.sampling = s.running.sampling
 	var watching context.Context

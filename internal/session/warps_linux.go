@@ -9,8 +9,10 @@ import (
 // warpsPart is how much of the CUDA collector's budget may go on warp timelines.
 const warpsPart = 0.2
 
-func (s *Session) newWarps() *warps.Sampler {
-	return warps.New(s.sink, warpsPart*s.options.Budget, s.options.Warps)
+func (s *Session) newWarps(live bool) *warps.Sampler {
+	sampler := warps.New(s.sink, warpsPart*s.options.Budget, s.options.Warps)
+	sampler.OnCall = live
+	return sampler
 }
 
 func (s *Session) sampleWarps(c command.SampleWarps) error {

@@ -244,6 +244,12 @@ func FuzzOpen(f *testing.F) {
 	stored, err := os.ReadFile(testenv.Path(f, "testdata/recordings/format-1.xtop"))
 	must(f, err)
 	f.Add(stored)
+	timed := rectest.New(f, recorder.Options{})
+	timed.Emit(scheduled(3, func(block, _ int) uint32 { return uint32(block) }))
+	must(f, timed.Close())
+	stored, err = os.ReadFile(timed.Path)
+	must(f, err)
+	f.Add(stored)
 	file := newScratch(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, err := file.open(t, reseal(data))

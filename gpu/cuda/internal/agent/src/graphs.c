@@ -6,6 +6,9 @@
 #include "substitution.h"
 
 #define KERNEL_NODE 0
+// Cloning may take this part of the time, and save that up for so long. Some programs make a graph for every step.
+#define CLONING_PART 200
+#define CLONING_MEMORY (200 * SECOND)
 
 struct node {
     void *node, *handle;
@@ -58,10 +61,9 @@ void graph_forget(const void *executable) {
 }
 
 // Graphs with allocation or conditional nodes cannot be cloned, and stay unknown.
-void graph_remember(void *executable, void *original, void *context) {
+static void keep_clone(void *executable, void *original, void *context) {
     void *clone = NULL;
     size_t count = 0;
-    graph_forget(executable);
     if (driver.clone_graph(&clone, original) != 0) {
         return;
     }
@@ -83,6 +85,16 @@ void graph_remember(void *executable, void *original, void *context) {
         free(graph);
     }
     free((void *)nodes);
+}
+
+void graph_remember(void *executable, void *original, void *context) {
+    static _Atomic uint64_t paid_at; // when the clones so far will have been earned
+    uint64_t started = now();
+    graph_forget(executable);
+    if (paid_at < started + CLONING_MEMORY) {
+        keep_clone(executable, original, context);
+        paid_at = (paid_at > started ? paid_at : started) + ((now() - started) * CLONING_PART);
+    }
 }
 
 // Exchanges what a node launches with what is kept beside it.

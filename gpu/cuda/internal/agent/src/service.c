@@ -180,9 +180,22 @@ static int64_t substitute(uint32_t kernel, const void *description, size_t size)
     return 0;
 }
 
+// A thread may have chosen a copy just before that was removed. If it is slow to launch it, the term's end releases.
+static bool removed_copies_are_launched(void) {
+    for (uint64_t limit = now() + SECOND; copies_chosen > 0; usleep(SHORT_PAUSE_US / 10)) {
+        if (now() > limit) {
+            return false;
+        }
+    }
+    return !keeping;
+}
+
 static int64_t release_one(uint64_t value, uint64_t context) {
     for (struct undo *undo = undos; undo < undos + undo_count; undo++) {
         if (undo->value == value && undo->context == context && undo->function) {
+            if (undo->function != free_memory && !removed_copies_are_launched()) {
+                return 0;
+            }
             int result = undo->function(value);
             memmove(undo, undo + 1, (size_t)(undos + --undo_count - undo) * sizeof(*undo));
             return result;

@@ -14,6 +14,7 @@ static const int settable[] = {
 
 static _Atomic(const struct copy *) copies[MOST_KERNELS];
 static atomic_int steady_copies; // those that run at every launch
+atomic_int copies_chosen;
 
 void substitute_set(uint32_t kernel, const struct copy *copy) {
     const struct copy *old = atomic_exchange(&copies[kernel], copy);
@@ -55,10 +56,12 @@ static const struct copy *copy_due(const struct kernel *kernel) {
 
 // Returns the copy to launch, if any. substitute_finish must follow.
 const struct copy *substitute_choose(struct kernel *kernel, const struct shape *shape, bool in_graph) {
+    copies_chosen++;
     const struct copy *copy = copy_due(kernel);
     struct sample *sample = &exchange->sample;
     uint32_t wanted = SAMPLE_WANTED;
     if (!copy || (copy->event && (sample->skip-- > 0 || !atomic_compare_exchange_strong(&sample->state, &wanted, SAMPLE_TAKEN)))) {
+        copies_chosen--;
         return NULL;
     }
     if (copy->event) {
@@ -86,6 +89,7 @@ void substitute_finish(struct kernel *kernel, const struct copy *copy, void *str
         exchange->sample.state = launched ? SAMPLE_LAUNCHED : SAMPLE_NONE;
         futex_bump(&exchange->news);
     }
+    copies_chosen--;
 }
 
 // CUPTI's records of the parameters of a launch.

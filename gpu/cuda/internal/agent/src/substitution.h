@@ -66,6 +66,7 @@ void kernels_unloaded(const void *module); // NULL for any
 void kernels_reset(void);
 
 // substitute.c
+extern atomic_int copies_chosen; // and not yet launched
 void substitute_set(uint32_t kernel, const struct copy *copy);
 bool substitute_wanted(void);
 const struct copy *substitute_choose(struct kernel *kernel, const struct shape *shape, bool in_graph);
