@@ -179,7 +179,7 @@ func (w *Warps) blocksAtOnce(blocks []Block) int {
 
 // Where a verdict other than even begins.
 const (
-	wastedShare = 0.1 // of all the SMs' time, idle in the tail
+	wastedShare = 0.1 // of all the SMs' time, idle after their last warps
 	slowRatio   = 1.5 // of a block's time to the median block's
 	fewSlow     = 3   // more such blocks in the tail are an imbalance
 )
@@ -207,7 +207,10 @@ func (w *Warps) judge(blocks []Block) {
 		}
 	}
 	tail := fmt.Sprintf("the last %.0f%% of this kernel runs on %d of %d SMs", 100*float64(w.Span-tailStart)/float64(w.Span), tailSMs, w.SMs)
-	wasted := float64(w.Tail) / float64(w.Span) * float64(w.SMs-w.TailSMs) / float64(w.SMs)
+	wasted := 1.0
+	for _, sm := range w.OnSMs {
+		wasted -= float64(sm.End) / float64(w.Span) / float64(w.SMs)
+	}
 	switch blamesSlow := 2*len(slow) > late; {
 	case w.Lost > 0:
 		w.Verdict = WarpsIncomplete
@@ -228,7 +231,7 @@ func (w *Warps) judge(blocks []Block) {
 			format.Plural(int64(w.Blocks()), "block"), w.SMs-w.Blocks(), w.SMs)
 	default:
 		w.Verdict = WarpsLastWave
-		w.Meaning = fmt.Sprintf("Its blocks do not fill the last wave, so %s.", tail)
+		w.Meaning = fmt.Sprintf("Its last blocks do not keep all SMs busy, so %s.", tail)
 	}
 }
 

@@ -180,6 +180,7 @@ func (c *chart) visit(nth int) {
 	c.arrange()
 	lane := slices.IndexFunc(c.lanes[sm], func(lane []int32) bool { return slices.Contains(lane, int32(longest)) })
 	c.table.Cursor = slices.Index(c.rows, row{sm, lane})
+	c.table.Centre(c.bars.H - 1)
 	c.point(c.All[longest])
 }
 

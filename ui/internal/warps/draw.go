@@ -89,13 +89,15 @@ func spread(t *query.Warps) canvas.Line {
 func (c *chart) axis() string {
 	const spacing = 16
 	cells := []rune(strings.Repeat(" ", c.cells()))
+	cursor := int(c.column(c.at))
 	for at := 0; at < len(cells); at += spacing {
-		if mark := []rune("|" + c.spell(c.timeAt(float64(at)))); at+len(mark) <= len(cells) {
+		mark := []rune("|" + c.spell(c.timeAt(float64(at))))
+		if covered := cursor > at && cursor < at+len(mark); !covered && at+len(mark) <= len(cells) {
 			copy(cells[at:], mark)
 		}
 	}
-	if at := int(c.column(c.at)); at > 0 && at < len(cells) {
-		cells[at] = '▼'
+	if cursor > 0 && cursor < len(cells) {
+		cells[cursor] = '▼'
 	}
 	return string(cells)
 }
@@ -116,7 +118,7 @@ func (c *chart) label(r row) canvas.Line {
 	case r.sm == none:
 		return canvas.Line{}.Strong(themes.Text, "  all SMs")
 	case r.lane != none:
-		return canvas.In(themes.Dim, fmt.Sprintf("  warp %d", r.lane))
+		return canvas.In(themes.Dim, fmt.Sprintf("  slot %d", r.lane))
 	case open:
 		return canvas.Plain(fmt.Sprintf("- SM %d", r.sm))
 	}
