@@ -42,7 +42,7 @@ type relocation struct {
 func (f *File) relocations(target int) []relocation {
 	var found []relocation
 	for i, s := range f.sections {
-		size := map[elf.SectionType]int{elf.SHT_REL: 16, elf.SHT_RELA: 24}[elf.SectionType(s.Type)]
+		size := map[elf.SectionType]int{elf.SHT_REL: 16, elf.SHT_RELA: 24}[elf.SectionType(s.Type)] //nolint:misspell // ELF's name
 		if size == 0 || target == 0 || int(s.Info) != target {
 			continue
 		}

@@ -157,6 +157,9 @@ func (a *attachment) poll() error {
 	if err := refusal(status); err != nil {
 		return err
 	}
+	if status.State == agent.Patching {
+		return a.pollPatching(now, wake)
+	}
 	// The first window stays open until the hooks are in, so that no launch falls between the two.
 	opened, closed := a.pacer.Step(now, status, a.config.Full.Load() || !a.counts.decided())
 	a.loseUnseen(now)
@@ -175,6 +178,20 @@ func (a *attachment) poll() error {
 	}
 	return a.look(now)
 }
+
+// pollPatching is the rest of poll where the agent has no CUPTI, and only serves the users of the GPU.
+func (a *attachment) pollPatching(now recorder.Time, wake bool) error {
+	if wake {
+		a.region.Wake()
+	}
+	if a.counts.start(); a.counts.decided() {
+		a.report(processState{counting: a.counts.active(), err: errPatching})
+	}
+	return a.look(now)
+}
+
+var errPatching = fault.New("For kernel times, start the job without asking for the warps of cuBLAS or cuDNN.",
+	"its kernels are not timed, because NVIDIA's patching API has taken the place of CUPTI")
 
 func (a *attachment) loseUnseen(now recorder.Time) {
 	if bursts := a.pacer.Unseen(); !a.counts.active() {

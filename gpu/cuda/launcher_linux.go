@@ -24,6 +24,7 @@ const injectionVariable = "CUDA_INJECTION64_PATH"
 // ptrace, and misses no kernel.
 type Launcher struct {
 	path     string // of the agent
+	patcher  string // the library of NVIDIA's patching API, or ""
 	link     *net.UnixConn
 	name     string
 	arrivals chan arrival
@@ -110,12 +111,19 @@ func listen(name string) (*net.UnixConn, error) {
 	return link, nil
 }
 
+// Patch has the command's agents take NVIDIA's patching API in the place of CUPTI. Call it before Env.
+func (l *Launcher) Patch() (err error) {
+	l.patcher, err = installedPatcher()
+	return err
+}
+
 // Env returns what to add to the command's environment.
 func (l *Launcher) Env() []string {
 	return []string{
 		injectionVariable + "=" + l.path,
 		"XTOP_CUDA_LINK=" + l.name,
 		"XTOP_CUDA_CUPTI=" + cuptiCandidates(nil),
+		"XTOP_CUDA_PATCHER=" + l.patcher,
 	}
 }
 

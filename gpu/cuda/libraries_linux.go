@@ -95,6 +95,24 @@ func cuptiCandidates(p *target.Process) string {
 	return strings.Join(append(installedCUPTI(p), cuptiFiles...), ":")
 }
 
+// installedPatcher finds the library of Compute Sanitizer.
+func installedPatcher() (string, error) {
+	const variable, file = "XTOP_SANITIZER", "libsanitizer-public.so"
+	patterns := []string{os.Getenv(variable)}
+	if patterns[0] == "" {
+		for _, home := range []string{os.Getenv("CUDA_HOME"), os.Getenv("CUDA_PATH"), os.Getenv("CONDA_PREFIX"), "/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda"} {
+			patterns = append(patterns, filepath.Join("/", home, "compute-sanitizer", file))
+		}
+	}
+	for _, pattern := range patterns {
+		if found, _ := filepath.Glob(pattern); len(found) > 0 {
+			return filepath.Abs(found[len(found)-1])
+		}
+	}
+	return "", fault.New("Install the CUDA toolkit's compute-sanitizer, or name its library with "+variable+"=/path/"+file,
+		"%s was not found, so the warps of NVIDIA's libraries cannot be timed", file)
+}
+
 func haveDriver() bool {
 	return slices.ContainsFunc([]string{"/dev/nvidiactl", "/dev/dxg"}, func(device string) bool { // the second is WSL's
 		_, err := os.Stat(device)

@@ -54,7 +54,12 @@ type clock struct {
 
 // now returns the difference, after measuring it if that is due.
 func (c *clock) now() (int64, error) {
-	if recorder.Now().Sub(c.tried) > clockInterval || c.measured == 0 {
+	// On a busy machine, xtop may be off its core for all the time that the beacon runs.
+	const mostTries = 50
+	for tries := 0; c.measured == 0 || recorder.Now().Sub(c.tried) > clockInterval; tries++ {
+		if tries == mostTries {
+			return 0, errors.New("bpf_ktime_get_ns needs the GPU's clock, and xtop could not read that")
+		}
 		if err := c.measure(); err != nil {
 			return 0, err
 		}
@@ -66,7 +71,7 @@ func (c *clock) prepare() (err error) {
 	if c.word, err = c.context.AllocHost(8); err != nil {
 		return err
 	}
-	kernel, err := c.context.Function(fmt.Appendf(nil, beacon+"\x00", c.word, beaconTime.Nanoseconds()), "xtop_clock")
+	kernel, err := c.context.Function(fmt.Sprintf(beacon, c.word, beaconTime.Nanoseconds()), "xtop_clock")
 	if err == nil {
 		c.kernel = kernel
 	}
@@ -100,8 +105,6 @@ func (c *clock) measure() error {
 	switch err := <-done; {
 	case err != nil:
 		return err
-	case readings < leastReadings && c.measured == 0:
-		return errors.New("bpf_ktime_get_ns needs the GPU's clock, and xtop could not read that")
 	case readings < leastReadings:
 		return nil
 	case c.measured != 0:

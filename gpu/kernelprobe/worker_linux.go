@@ -157,7 +157,7 @@ func (w *worker) launch(ctx context.Context, c *device.Context, program string) 
 	if err != nil {
 		return err
 	}
-	kernel, err := c.Function(append([]byte(text), 0), program)
+	kernel, err := c.Function(text, program)
 	if err != nil {
 		return err
 	}

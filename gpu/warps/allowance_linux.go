@@ -40,17 +40,23 @@ func (a *allowance) charge(cost time.Duration) time.Duration {
 	return a.left
 }
 
-// turn waits until there is time to spend. Its context ends when that has run out, or after longest.
-func (a *allowance) turn(ctx context.Context, longest time.Duration) (context.Context, context.CancelFunc) {
-	// Short turns would each miss the kernel that they wait for.
+// await waits until there is time to spend. Short turns would each miss the kernel that they wait for.
+func (a *allowance) await(ctx context.Context) {
 	for left := a.charge(0); left < burst/10 && ctx.Err() == nil; left = a.charge(0) {
 		sleep(ctx, max(checkEvery, time.Duration(float64(burst/10-left)/a.budget)))
 	}
+}
+
+// turn awaits. Its context ends when the time to spend has run out, or after longest.
+func (a *allowance) turn(ctx context.Context, longest time.Duration) (context.Context, context.CancelFunc) {
+	a.await(ctx)
 	ctx, stop := context.WithTimeout(ctx, longest)
 	go func() {
-		for sleep(ctx, checkEvery) && a.charge(0) > 0 {
+		for sleep(ctx, checkEvery) {
+			if a.charge(0) <= 0 {
+				stop()
+			}
 		}
-		stop()
 	}()
 	return ctx, stop
 }

@@ -65,6 +65,9 @@ func (j *job) run(ctx context.Context, w wishes) {
 		return
 	}
 	j.allowance.refill()
+	for _, t := range j.find(func(t *target) bool { return t.refusal != nil }) {
+		t.refusal, t.tried = nil, false // it may have been asked for again
+	}
 	var looking sync.WaitGroup
 	looking.Go(func() { j.look(ctx, w) })
 	for ctx.Err() == nil {
@@ -167,11 +170,14 @@ func (j *job) add(k *device.Kernel, w wishes) {
 // round takes one launch of each wanted kernel that is being launched, and returns what the timelines cost xtop.
 // After a new kernel has been found, it takes only those that have none yet.
 func (j *job) round(ctx context.Context, w wishes) (cost time.Duration) {
+	for _, t := range j.find(func(t *target) bool { return errors.Is(t.refusal, device.ErrBusy) }) {
+		t.refusal = nil
+	}
 	usable := func(t *target) bool { return t.refusal == nil && w.want(t.name, t.Name) }
 	fresh := len(j.find(func(t *target) bool { return usable(t) && !t.tried })) > 0
 	done := map[*target]bool{}
 	for ctx.Err() == nil {
-		due := j.find(func(t *target) bool { return usable(t) && !done[t] && !(fresh && t.sampled) })
+		due := j.find(func(t *target) bool { return usable(t) && !done[t] && (!fresh || !t.sampled) })
 		byCopy := j.prepare(ctx, due)
 		if len(due) == 0 {
 			break
@@ -233,6 +239,7 @@ func (j *job) prepare(ctx context.Context, due []*target) map[*device.Copy]*targ
 			j.refuse(ctx, t, errInUse)
 		} else if t.probed == nil && made < mostAtOnce && ctx.Err() == nil {
 			made++
+			j.allowance.await(ctx) // a load holds the process's launches back
 			if t.refusal = t.load(&j.buffers); t.refusal != nil {
 				j.refuse(ctx, t, t.refusal)
 			}

@@ -48,11 +48,20 @@ func (t *target) expect(grid, block [3]uint32) bool {
 }
 
 func (t *target) load(all *buffers) error {
-	if err := t.Refusal(); err != nil {
+	patch := t.NeedsPatching()
+	if err := t.Refusal(); err != nil && !patch {
 		return err
 	}
 	var err error
 	if t.buffer, err = all.get(t.Context, t.slots); err != nil {
+		return err
+	}
+	if b := t.buffer; patch {
+		patches, data, err := probe.Patches(b.gpu.SM, b.memory.Address+uint64(b.Slots()), b.slots)
+		if err == nil {
+			t.probed, err = t.Patch(patches, data)
+		}
+		t.shape = probe.Shape{}
 		return err
 	}
 	entry, exit, err := t.buffer.Bodies(t.shape)

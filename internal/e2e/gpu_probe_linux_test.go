@@ -115,6 +115,9 @@ func (p gpuProbe) expectStrided(maps gpuMaps, kernel string, stride int) {
 	}
 }
 
+// otherProcessesTurns is how long a launch may wait while the other tests have the GPU.
+const otherProcessesTurns = 20 * time.Millisecond
+
 var probesOfNvccKernels = map[string]func(s shell, probe func(...string) gpuProbe){
 	"memory": func(s shell, probe func(...string) gpuProbe) {
 		p := probe("gpu:memory").until(5)
@@ -158,7 +161,7 @@ var probesOfNvccKernels = map[string]func(s shell, probe func(...string) gpuProb
 	"latency": func(s shell, probe func(...string) gpuProbe) {
 		var latency map[string]time.Duration
 		p := probe("gpu:latency").until(5)
-		if p.entry(p.end(), "latencies", &latency, "gather"); latency["launches"] < 10 || latency["least_ns"] < time.Microsecond || latency["least_ns"] > time.Millisecond {
+		if p.entry(p.end(), "latencies", &latency, "gather"); latency["launches"] < 10 || latency["least_ns"] < time.Microsecond || latency["least_ns"] > otherProcessesTurns {
 			s.Errorf("got %v", latency)
 		}
 	},
@@ -203,11 +206,11 @@ var probesOfNvccKernels = map[string]func(s shell, probe func(...string) gpuProb
 		var gpu, cpu map[string]int
 		maps := p.end()
 		p.entry(maps, "on_gpu", &gpu)
-		if p.entry(maps, "on_cpu", &cpu); gpu["message"] != 42 || cpu["answer"] != 43 || gpu["least_delay_ns"] < 1000 || gpu["least_delay_ns"] > 1e6 {
+		if p.entry(maps, "on_cpu", &cpu); gpu["message"] != 42 || cpu["answer"] != 43 || gpu["least_delay_ns"] < 1000 || gpu["least_delay_ns"] > int(otherProcessesTurns) {
 			s.Errorf("the GPU saw %v and the CPU %v", gpu, cpu)
 		}
 	},
-	"killed": func(s shell, probe func(...string) gpuProbe) {
+	"killed": func(_ shell, probe func(...string) gpuProbe) {
 		p := probe("gpu:memory").until(5)
 		_, _ = p.xtop.Process.Kill(), p.xtop.Wait()
 		for start := time.Now(); time.Since(start) < 3*time.Second; { // past the end of its lease

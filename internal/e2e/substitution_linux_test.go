@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -104,6 +105,43 @@ func TestAnOlderGraphIsRefusedWithItsRemedy(t *testing.T) {
 	s.contains(s.ok("report", "w.xtop", "--view", "warps"), "CUDA graph", "xtop run --warps")
 }
 
+func TestNothingIsLoadedWhileAKernelStays(t *testing.T) {
+	s := newShell(t)
+	testenv.Tool(t, "ptxas")
+	program := testenv.Converse(t, testenv.FakeDriver(t).Command())
+	program.Expect(t, "stay 600000000000", "done")
+	program.Expect(t, "loop 640000", "done")
+	r := s.recordWarps("w.xtop", "spin", program.PID)
+	s.awaitWarps("w.xtop", 0, "spin")
+	s.interrupt(r)
+	counted(t, program)
+	s.contains(s.ok("report", "w.xtop", "--view", "warps"), "would block the job's launches", "persistent kernel")
+}
+
+func TestAClosedLibraryIsPatchedOnlyFromItsStart(t *testing.T) {
+	t.Parallel()
+	testenv.Tool(t, "ptxas")
+	testenv.OnEachDriver(t, func(t *testing.T, d testenv.Driver) {
+		s, closed := newShell(t), d.ClosedCommand(t)
+		cmd := s.command("record", "--probes", "cuda", "--budget", "50", "--warps", "cublas|spin", "-o", "run.xtop", "--", closed.Path)
+		cmd.Env = append(closed.Env, cmd.Env...)
+		started := testenv.Converse(t, cmd)
+		started.Expect(t, "loop-capture 64000", "done")
+		s.awaitWarps("run.xtop", 2, "spin")
+		counted(t, started)
+		started.End()
+		s.some(s.warps("run.xtop"), "spin", func(l warpLaunch) bool { return l.Warps == 1 && l.Span >= 64000 && l.Span < 70000 })
+		s.contains(s.ok("report", "run.xtop"), "patching API")
+
+		late := testenv.Converse(t, closed)
+		late.Expect(t, "loop 64000", "done")
+		r := s.recordWarps("late.xtop", "spin", late.PID)
+		s.awaitWarps("late.xtop", 0, "spin")
+		s.interrupt(r)
+		s.contains(s.ok("report", "late.xtop", "--view", "warps"), "part of cuBLAS", "xtop run --warps 'nvjet|_Z4spinmPm'")
+	})
+}
+
 func TestEnterOnALaunchShowsItsWarps(t *testing.T) {
 	s := newShell(t)
 	testenv.Tool(t, "ptxas")
@@ -128,14 +166,22 @@ func TestEnterReachesAGraphMadeSinceTheAttach(t *testing.T) {
 		s := newShell(t)
 		program := testenv.Converse(t, d.Command())
 		screen := s.onTerminal(120, 30, s.command("attach", "--probes", "cuda", "--gpu-detail", "full", strconv.Itoa(program.PID)))
-		screen.see("all timed")
-		program.Expect(t, "launch 3 1000", "done")
+		screen.see("cuda ok")
 		screen.press("3/spin\r")
-		screen.see("enter warps")
+		screen.await("the kernel's row", func(text string, _ bool) bool {
+			program.Expect(t, "launch 3 1000", "done")
+			return strings.Contains(text, "enter warps")
+		})
 		program.Expect(t, "capture", "done")
 		program.Expect(t, "loop-graph", "done")
 		screen.press("\r")
-		screen.see("1 block of 1 warp")
+		screen.await("a timeline", func(text string, _ bool) bool {
+			if !strings.Contains(text, "lost 0") { // on a crowded machine the lease can lapse, and the agent forgets the graph
+				program.Expect(t, "launch 3 1000", "done")
+				program.Expect(t, "capture", "done")
+			}
+			return strings.Contains(text, "1 block of 1 warp")
+		})
 		screen.press("q")
 		screen.leftInOrder(0)
 		counted(t, program)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -187,6 +188,72 @@ func TestAJobRunsOnItsOwnKernelsAfterXtopIsKilled(t *testing.T) {
 	if _, probed := plantedStatus(t, program); probed != before {
 		t.Errorf("%d more probed launches", probed-before)
 	}
+}
+
+func TestCopiesNeverHangKernelsThatWaitForLaterLaunches(t *testing.T) {
+	testenv.GPU(t)
+	s := newShell(t)
+	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "nvcc", "gpu/waiting.cu", "-gencode=arch=compute_90,code=sm_90")))
+	longestRound := func() int {
+		start, longest := plantedStatus(t, program)
+		testenv.Eventually(t, "more rounds", func() bool {
+			rounds, lately := plantedStatus(t, program)
+			longest = max(longest, lately)
+			return rounds > start+30
+		})
+		return longest
+	}
+	check := func(when string) {
+		if longest := longestRound(); longest >= 3000 {
+			t.Errorf("%s, a kernel gave up waiting, in a round of %d ms", when, longest)
+		}
+	}
+	r := s.start(s.command("record", "--probes", "cuda", "-o", "plain.xtop", strconv.Itoa(program.PID)))
+	s.awaitCUDA("plain.xtop")
+	t.Logf("as CUPTI started, which is known to block launches (docs/cuda.md), a round took %d ms", longestRound())
+	s.interrupt(r)
+	check("as CUPTI stops")
+	for round := range 3 {
+		file := fmt.Sprint(round, ".xtop")
+		r := s.recordWarps(file, ".", program.PID)
+		s.awaitWarps(file, 1, "send", "receive")
+		check("as copies are loaded")
+		s.interrupt(r)
+		check("as they are released")
+	}
+
+	r = s.recordWarps("killed.xtop", "send", program.PID)
+	s.awaitWarps("killed.xtop", 1, "send")
+	check("as a copy is loaded")
+	program.Ask(t, "stay")
+	_ = r.Process.Kill()
+	r.wait()
+	r = s.recordWarps("stay.xtop", "send", program.PID)
+	s.awaitWarps("stay.xtop", 0, "send")
+	s.interrupt(r)
+	check("beside a persistent kernel")
+	program.Ask(t, "go")
+}
+
+func TestWarpsOfCuBLASAndCuDNNUnderRun(t *testing.T) {
+	testenv.GPU(t)
+	s := newShell(t)
+	want := s.torchJob().Ask(t, "closed 1")
+	cmd := s.command("record", "--probes", "cuda", "--budget", "50", "--warps", "nvjet|cudnn|softmax_warp", "-o", "job.xtop",
+		"--", testenv.Tool(t, "python3"), testenv.Path(t, "testdata/gpu/job.py"))
+	cmd.Env = append(os.Environ(), cmd.Env...)
+	job := testenv.Converse(t, cmd)
+	testenv.Eventually(t, "a timeline of each", func() bool {
+		job.Expect(t, "closed 200", want)
+		text := s.ok("report", "job.xtop", "--view", "warps")
+		return !slices.ContainsFunc([]string{"nvjet", "cudnn", "softmax_warp"}, func(kernel string) bool {
+			return !regexp.MustCompile(kernel + `.*\n.*\n  launch `).MatchString(text)
+		})
+	})
+	job.Expect(t, "closed 200", want)
+	job.End()
+	s.warps("job.xtop")
+	t.Log(s.ok("report", "job.xtop", "--view", "warps"))
 }
 
 func TestWarpsOfTritonAndPyTorchKernels(t *testing.T) {

@@ -126,6 +126,7 @@ func (s *Session) agentEnvironment() []string {
 		return nil // the collector then injects the agent, as on attach, or says why it cannot
 	}
 	s.launcher = launcher
+	s.preparePatching()
 	return launcher.Env()
 }
 

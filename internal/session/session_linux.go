@@ -59,7 +59,8 @@ type Session struct {
 	functions     *funcs.Requests
 	program       string // the started command's file
 
-	warps *warps.Sampler
+	warps      *warps.Sampler
+	noPatching error // why the warps of NVIDIA's libraries were asked for in vain
 
 	stopWatching context.CancelFunc
 	sampling     <-chan struct{}

@@ -61,6 +61,21 @@ func (d Driver) ProfilerCommand(tb testing.TB) *exec.Cmd {
 	return d.command("profiler")
 }
 
+// ClosedCommand returns the command that runs commands.c from a file named as cuBLAS is, with the stand-in for NVIDIA's
+// patching API if the driver is the fake one.
+func (d Driver) ClosedCommand(tb testing.TB) *exec.Cmd {
+	tb.Helper()
+	if err := os.Link(filepath.Join(d.Dir, "commands"), filepath.Join(d.Dir, "libcublas")); err != nil {
+		tb.Fatal(err)
+	}
+	cmd := d.command("libcublas")
+	if d.Fake {
+		d.build(tb, "fakegpu/sanitizer.c", "libsanitizer-public.so", "-shared", "-fPIC", "-l:libcuda.so.1")
+		cmd.Env = append(cmd.Env, "XTOP_SANITIZER="+filepath.Join(d.Dir, "libsanitizer-public.so"))
+	}
+	return cmd
+}
+
 func (d Driver) command(name string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(d.Dir, name))
 	libraries := os.Getenv("LD_LIBRARY_PATH") + ":/usr/local/cuda/lib64:/usr/local/cuda/extras/CUPTI/lib64"

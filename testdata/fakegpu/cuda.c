@@ -16,7 +16,6 @@
 #define SHORTEST_RUN 1000
 #define UNTIMED 777
 #define NOT_INITIALIZED 3
-#define NOT_READY 600
 
 struct stream {
     uint32_t id;
@@ -32,6 +31,17 @@ uint64_t fake_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_REALTIME, &time);
     return (time.tv_sec * 1000000000ULL) + time.tv_nsec;
+}
+
+const char *fake_name_of(uint32_t id) {
+    static const char *const names[IDS] = {
+        [ID_SYNCHRONIZE] = "cuStreamSynchronize",         [ID_MEMSET] = "cuMemsetD8Async",
+        [ID_COPY_IN] = "cuMemcpyHtoDAsync_v2",            [ID_COPY_OUT] = "cuMemcpyDtoHAsync_v2",
+        [ID_LAUNCH_KERNEL] = "cuLaunchKernel",            [ID_LAUNCH_GRAPH] = "cuGraphLaunch",
+        [ID_BEGIN_CAPTURE] = "cuStreamBeginCapture_v2",   [ID_END_CAPTURE] = "cuStreamEndCapture",
+        [ID_INSTANTIATE] = "cuGraphInstantiateWithFlags",
+    };
+    return id < IDS ? names[id] : NULL;
 }
 
 static void *handle_events(void *unused) {
@@ -126,10 +136,11 @@ static void run(struct stream *stream, struct work work, uint64_t ns) {
     work.stream = stream->id;
     work.start = earliest > stream->busy_until ? earliest : stream->busy_until;
     work.end = stream->busy_until = work.start + (ns > SHORTEST_RUN ? ns : SHORTEST_RUN);
+    fake_busy_until = work.end > fake_busy_until ? work.end : fake_busy_until;
     if (ns == UNTIMED) {
         work.start = work.end = 0;
     }
-    if (fake_tracer) {
+    if (fake_tracer && fake_tracer->work) {
         fake_tracer->work(&work);
     }
 }
@@ -150,7 +161,7 @@ int cuLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned gr
     if (call.result == 0 && capture) {
         capture->nodes[capture->count++] = launch;
     } else if (call.result == 0) {
-        if (fake_tracer) {
+        if (fake_tracer && fake_tracer->module) {
             fake_tracer->module(p.function, cubin_of);
         }
         run_kernel(stream, &launch, call.correlation);
@@ -191,16 +202,19 @@ int cuStreamSynchronize(void *stream) {
 }
 
 int cuStreamBeginCapture_v2(void *stream, int mode) {
+    struct call call = enter(ID_BEGIN_CAPTURE, (void *[]){stream}, NULL);
     ((struct stream *)stream)->capture = calloc(1, sizeof(struct graph));
     fake_captures++;
-    return mode;
+    call.result = mode;
+    LEAVE(call);
 }
 
 int cuStreamEndCapture(void *stream, void **graph) {
+    struct call call = enter(ID_END_CAPTURE, (void *[]){stream}, NULL);
     *graph = ((struct stream *)stream)->capture;
     ((struct stream *)stream)->capture = NULL;
     fake_captures--;
-    return 0;
+    LEAVE(call);
 }
 
 int cuGraphInstantiateWithFlags(void **executable, void *graph, unsigned long long flags) {

@@ -4,6 +4,9 @@
 
 #include "tracer.h"
 
+#define NOT_READY 600
+#define PATCHED 1 // an attribute that only the stand-in patching API sets
+
 // As in the real driver, the name is the second word.
 struct function {
     uint64_t kind;
@@ -31,6 +34,8 @@ struct graph {
 };
 
 extern _Atomic int fake_captures;
+extern _Atomic uint64_t fake_busy_until; // of any stream
+extern uint64_t *fake_slots;
 const char *cubin_of(const struct function *function, size_t *size);
 int refusal_of(const struct function *function, unsigned shared);
 void note_run(const struct function *function, uint64_t ns);

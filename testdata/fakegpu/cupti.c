@@ -23,13 +23,6 @@ struct buffer {
     struct buffer *next;
 };
 
-static const char *const names[IDS] = {
-    [ID_SYNCHRONIZE] = "cuStreamSynchronize", [ID_MEMSET] = "cuMemsetD8Async",
-    [ID_COPY_IN] = "cuMemcpyHtoDAsync_v2",    [ID_COPY_OUT] = "cuMemcpyDtoHAsync_v2",
-    [ID_LAUNCH_KERNEL] = "cuLaunchKernel",    [ID_LAUNCH_GRAPH] = "cuGraphLaunch",
-    [ID_INSTANTIATE] = "cuGraphInstantiateWithFlags",
-};
-
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static callback_function *_Atomic callback;
 static atomic_bool callbacks[IDS], resources[32], kinds[64];
@@ -51,7 +44,7 @@ static void on_call(struct call *call, int is_exit) {
     if (depth != !is_exit) {
         return; // taken for a call within a call
     }
-    struct callback_data data = {is_exit, names[id], call->parameters, &call->result, call->kernel, &lock};
+    struct callback_data data = {is_exit, fake_name_of(id), call->parameters, &call->result, call->kernel, &lock};
     data.correlation = call->correlation;
     client(NULL, 1, id, &data);
     __asm__ volatile(""); // not a tail call: the real library has frames here
@@ -110,7 +103,7 @@ static void on_work(const struct work *work) {
 }
 
 int cuptiSubscribe(void **subscriber, callback_function *client, void *user) {
-    static const struct tracer tracer = {on_call, on_module, on_work};
+    static const struct tracer tracer = {on_call, on_module, on_work, NULL};
     callback_function *none = NULL;
     if (user || !atomic_compare_exchange_strong(&callback, &none, client)) {
         return HAS_SUBSCRIBER;
@@ -131,7 +124,7 @@ int cuptiUnsubscribe(void *subscriber) {
 int cuptiFinalize(void) { abort(); }
 
 int cuptiGetCallbackName(uint32_t domain, uint32_t id, const char **name) {
-    *name = domain == 1 && id < IDS ? names[id] : NULL;
+    *name = domain == 1 ? fake_name_of(id) : NULL;
     return *name == NULL;
 }
 

@@ -14,6 +14,7 @@
 #define INVALID_HANDLE 400
 #define NOT_FOUND 500
 #define RELAXED 2
+#define LONGEST_STALL 1000000000
 #define SMALLEST_SLOTS (1 << 20)
 
 struct module {
@@ -26,13 +27,21 @@ struct module {
 // What commands.c asks about, and whether copies fail to launch.
 _Atomic int fake_copies_run, fake_things_held, fake_copies_fail;
 _Atomic int fake_captures;
+_Atomic uint64_t fake_busy_until;
+uint64_t *fake_slots;
 
 static __thread int capture_mode;
-static uint64_t *slots;
 
 // Such a call spoils every capture in the global mode, unless its thread has said that it knows.
 static void unsafe_while_capturing(void) {
     if (fake_captures > 0 && capture_mode != RELAXED) {
+        abort();
+    }
+}
+
+// The real driver does that until the GPU is idle.
+static void block_launches(void) {
+    if (fake_busy_until > fake_now() + LONGEST_STALL) {
         abort();
     }
 }
@@ -94,6 +103,10 @@ int cuModuleLoadData(void **loaded, const void *image) {
     struct module *module = *loaded = calloc(1, sizeof(*module));
     module->ptx = memcmp(image, "\177ELF", 4) == 0 ? NULL : image;
     fake_things_held += !module->ptx;
+    block_launches();
+    if (module->ptx && fake_tracer && fake_tracer->load && assemble(module) == 0) {
+        fake_tracer->load(module, module->cubin, module->size);
+    }
     return 0;
 }
 
@@ -140,10 +153,10 @@ void note_run(const struct function *function, uint64_t ns) {
     if (function->module->unloaded) {
         abort();
     }
-    if (!function->module->ptx) {
+    if (!function->module->ptx && (function->attributes[PATCHED] || !fake_tracer || !fake_tracer->load)) {
         fake_copies_run++;
-        slots[0] = (fake_now() & 0xffffffffffe0) | 5ULL << 48;
-        slots[1] = (slots[0] & 0xffffffffffff) + ns;
+        fake_slots[0] = (fake_now() & 0xffffffffffe0) | 5ULL << 48;
+        fake_slots[1] = (fake_slots[0] & 0xffffffffffff) + ns;
     }
 }
 
@@ -151,7 +164,7 @@ int cuMemAlloc_v2(uint64_t *memory, size_t size) {
     unsafe_while_capturing();
     *memory = (uint64_t)malloc(size);
     if (size >= SMALLEST_SLOTS) {
-        slots = (uint64_t *)(*memory + (size % SMALLEST_SLOTS));
+        fake_slots = (uint64_t *)(*memory + (size % SMALLEST_SLOTS));
         fake_things_held++;
     }
     return 0;
@@ -159,8 +172,9 @@ int cuMemAlloc_v2(uint64_t *memory, size_t size) {
 
 int cuMemFree_v2(void *memory) {
     unsafe_while_capturing();
+    block_launches();
     fake_things_held--;
-    slots = NULL;
+    fake_slots = NULL;
     free(memory);
     return 0;
 }
@@ -180,19 +194,31 @@ int cuDeviceGetAttribute(int *value, int attribute) {
     return 0;
 }
 
-int cuEventCreate(void **event) {
-    *event = &slots;
+// An event is the time at which it is done.
+int cuEventCreate(uint64_t **event) {
+    *event = calloc(1, sizeof(**event));
     return 0;
 }
 
 int cuEventRecord(void) { return 0; }
 
-int cuEventQuery(void) {
-    unsafe_while_capturing();
-    return 0;
+int cuCtxRecordEvent(const void *context, uint64_t *event) {
+    if (fake_captures > 0) { // in any mode
+        abort();
+    }
+    *event = fake_busy_until;
+    return !context;
 }
 
-int cuEventDestroy_v2(void) { return 0; }
+int cuEventQuery(const uint64_t *event) {
+    unsafe_while_capturing();
+    return fake_now() < *event ? NOT_READY : 0;
+}
+
+int cuEventDestroy_v2(void *event) {
+    free(event);
+    return 0;
+}
 
 int cuGraphClone(struct graph **clone, const struct graph *graph) {
     *clone = malloc(sizeof(*graph));

@@ -5,6 +5,8 @@
 //   replay N      the graph of GRAPH_NODES kernels, N times        done
 //   loop NS       starts a thread that launches for ever           done
 //   loop-graph    starts a thread that replays for ever            done
+//   loop-capture  starts one that also makes the graph anew        done
+//   stay NS       a kernel on the other stream, with no wait       done
 //   count         checks the GPU's own count of kernels            the count
 //   rate          times launches of empty kernels                  nanoseconds a launch, and a replay's call
 //   tracing       (fake driver) the callbacks and kinds that are on     their number
@@ -89,14 +91,19 @@ static void mix(void) {
     CHECK(cuStreamSynchronize(streams[1]));
 }
 
-static void *loop(void *graphs) {
+static void capture(void);
+
+static void *loop(void *kind) {
     CHECK(cuCtxSetCurrent(context));
     for (;;) {
         pthread_mutex_lock(&turn);
-        if (graphs) {
+        if (strcmp(kind, "loop-graph") == 0) {
             replay(10);
         } else {
             launch_many(100, loop_ns);
+        }
+        if (strcmp(kind, "loop-capture") == 0) {
+            capture();
         }
         pthread_mutex_unlock(&turn);
         while (command_waiting) {
@@ -235,12 +242,14 @@ static void obey(const char *command, uint64_t first, uint64_t second) {
         } else if (strcmp(command, "share") == 0) {
             shared = first;
             CHECK(cuFuncSetAttribute(kernel, SHARED_LIMIT, (int)shared));
+        } else if (strcmp(command, "stay") == 0) {
+            launch_one(first, streams[1]);
         } else if (strcmp(command, "mix") == 0) {
             mix();
         } else {
             CHECK(strncmp(command, "loop", 4));
             loop_ns = first;
-            CHECK(pthread_create(&thread, NULL, loop, command[4] ? &graph : NULL));
+            CHECK(pthread_create(&thread, NULL, loop, strdup(command)));
         }
         puts("done");
     }

@@ -4,6 +4,7 @@ step NAME [N]    N steps; answers their nanoseconds
 forever NAME     steps until the next line comes
 losses N         N deterministic training steps from fresh weights; answers the losses, exactly
 outputs N        N such steps of a smaller model, each with a token decoded; answers a digest of every bit of output
+closed N         N matrix products, attentions by cuDNN and softmaxes; answers a digest of their distinct outputs
 flash            has attention use PyTorch's own kernels, not cuDNN's
 profile          starts torch.profiler
 kernels          stops it; answers the kernels that it saw, and their nanoseconds
@@ -78,6 +79,22 @@ def outputs(count: str) -> str:
     return digest.hexdigest()
 
 
+def closed(count: str) -> str:
+    torch.manual_seed(1)
+    a = torch.randn(4096, 1024, device="cuda", dtype=torch.bfloat16)
+    q = a.view(2, 16, 1024, 128)
+    first: list[torch.Tensor] = []
+    digest = hashlib.sha256()
+    for _ in range(int(count)):
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+            results = [a @ a.T, torch.nn.functional.scaled_dot_product_attention(q, q, q), a.softmax(1)]
+        if not first or not all(map(torch.equal, first, results)):
+            first = results
+            for values in results:
+                digest.update(values.flatten().cpu().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
+
 def flash() -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)
 
@@ -108,7 +125,7 @@ def triton(count: str) -> float:
 
 
 def main() -> None:
-    commands = {f.__name__: f for f in (step, forever, losses, outputs, flash, profile, kernels, triton)}
+    commands = {f.__name__: f for f in (step, forever, losses, outputs, closed, flash, profile, kernels, triton)}
     commands["rest"] = torch.cuda.empty_cache
     torch.zeros(1, device="cuda")
     print("ready", flush=True)

@@ -53,6 +53,7 @@ struct results {
 __device__ unsigned counter;
 static __device__ unsigned hidden[2] = {0, 5};
 __constant__ unsigned scale;
+__managed__ unsigned managed;
 
 // A copy of the kernel has the original's variables, but a literal of its own.
 __global__ void variables(results *out) {
@@ -60,12 +61,13 @@ __global__ void variables(results *out) {
     atomicAdd(&counter, 1);
     if (blockIdx.x == 0 && threadIdx.x == 0) {
         out->scale = scale;
+        managed++;
         out->hidden = hidden[1]++;
         out->literal = "literal";
     }
 }
 
-__global__ void reader(results *out) { out->counter = counter; }
+__global__ void reader(results *out) { out->counter = counter + managed; }
 
 // Some lanes of each warp leave, and the rest meet at barriers.
 __global__ void leaving(results *out) {
@@ -127,7 +129,8 @@ static cudaGraphExec_t capture(void (*kernel)(results *), int blocks, int size, 
 }
 
 static void launch_clustered() {
-    cudaLaunchAttribute shape = {.id = cudaLaunchAttributeClusterDimension};
+    cudaLaunchAttribute shape = {};
+    shape.id = cudaLaunchAttributeClusterDimension;
     shape.val.clusterDim = {2, 1, 1};
     cudaLaunchConfig_t config = {dim3(8), dim3(threads), shared_bytes, stream, &shape, 1};
     OK(cudaLaunchKernelEx(&config, clustered, on_gpu));
@@ -168,7 +171,7 @@ static void run() {
         OK(cudaMemcpyAsync(&got, on_gpu, sizeof(got), cudaMemcpyDeviceToHost, stream));
         OK(cudaStreamSynchronize(stream));
         OK(cudaGetLastError());
-        CHECK(got.counter == round * 4 * threads && got.scale == round && got.hidden == 4 + round);
+        CHECK(got.counter == round * (4 * threads + 1) && got.scale == round && got.hidden == 4 + round);
         CHECK(got.large == 141 && got.together == round * 16 * threads);
         CHECK(got.replays[0] == replays[0] && got.replays[1] == replays[1]);
         for (unsigned block = 0; block < leaving_blocks; block++) {

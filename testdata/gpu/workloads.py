@@ -14,7 +14,11 @@ def llama(layers: int = 12) -> torch.nn.Module:
 
     torch.manual_seed(1)
     config = LlamaConfig(
-        vocab_size=VOCABULARY, hidden_size=2048, intermediate_size=5632, num_hidden_layers=layers, num_attention_heads=16
+        vocab_size=VOCABULARY,
+        hidden_size=2048,
+        intermediate_size=5632,
+        num_hidden_layers=layers,
+        num_attention_heads=16,
     )
     with torch.device("cuda"):
         return LlamaForCausalLM(config).to(torch.bfloat16)

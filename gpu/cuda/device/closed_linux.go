@@ -10,7 +10,7 @@ import (
 	"xtop/internal/target"
 )
 
-// NVIDIA's licence does not allow the code of its closed libraries to be changed. They are known by the file that
+// The code of NVIDIA's closed libraries is changed only by its own patching API. They are known by the file that
 // launches a kernel and, since they can be linked statically or run from a graph, by the kernel's name.
 var closedLibraries = []struct {
 	name          string
@@ -33,13 +33,29 @@ var closedLibraries = []struct {
 type ClosedError struct{ Library string }
 
 func (e *ClosedError) Error() string {
-	return "it is part of " + e.Library + ", and xtop does not change the code of NVIDIA's closed libraries"
+	return "it is part of " + e.Library + ", one of NVIDIA's closed libraries, which take only warp timelines, and only from the job's start"
+}
+
+var closedWords = regexp.MustCompile(`(?i)nvjet|cublas|cudnn|xmma`)
+
+// AsksForClosed reports whether a pattern of kernel names is meant for NVIDIA's closed libraries.
+func AsksForClosed(pattern *regexp.Regexp) bool {
+	return pattern != nil && closedWords.MatchString(pattern.String())
+}
+
+// patternFor returns, for a shell, a pattern that matches a kernel and asks for closed libraries.
+func patternFor(kernel string) string {
+	if word := closedWords.FindString(kernel); word != "" {
+		return word
+	}
+	return "'nvjet|" + regexp.MustCompile(`\w{0,40}`).FindString(kernel) + "'"
 }
 
 func closedRefusal(kernel, file string) error {
 	for _, library := range closedLibraries {
 		if library.file.MatchString(path.Base(file)) || library.kernels != nil && library.kernels.MatchString(kernel) {
-			return &fault.Error{Cause: &ClosedError{library.name}, Remedy: "Launches has its times; NVIDIA's Nsight Compute can look inside it."}
+			remedy := "With the CUDA toolkit's compute-sanitizer installed, try: xtop run --warps " + patternFor(kernel) + " -- COMMAND"
+			return &fault.Error{Cause: &ClosedError{library.name}, Remedy: remedy}
 		}
 	}
 	return nil
@@ -57,7 +73,7 @@ func (k *Kernel) findLibrary() string {
 		}
 		file := path.Base(mappings[i].Path)
 		passesOn := func(part string) bool { return strings.Contains(file, part) }
-		if !slices.ContainsFunc([]string{"xtop-", "libcupti", "libcuda.so", "libcudart"}, passesOn) {
+		if !slices.ContainsFunc([]string{"xtop-", "libcupti", "libsanitizer", "libcuda.so", "libcudart"}, passesOn) {
 			return mappings[i].Path
 		}
 	}

@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"xtop/gpu/cubin"
 	"xtop/gpu/cuda/internal/agent"
+	"xtop/internal/fault"
 )
 
 // A GPU is the device of a context.
@@ -29,6 +31,8 @@ type Context struct {
 	stream  func() (uint64, error)
 	event   func() (uint64, error)
 
+	foundBusy atomic.Pointer[time.Time]
+
 	assembling sync.Mutex
 	assembled  map[string][]byte
 }
@@ -46,6 +50,27 @@ func newContext(p *Process, handle uint64) *Context {
 func (c *Context) call(function string, arguments ...any) error {
 	return c.process.do(agent.Request{Context: c.handle, Function: function, Arguments: arguments})
 }
+
+// quietly is call for a function in which the driver waits for the GPU. It can fail with ErrBusy.
+func (c *Context) quietly(r agent.Request) error {
+	const rest = 10 * time.Second // or each of many kernels would keep the agent waiting anew
+	if busy := c.foundBusy.Load(); busy != nil && time.Since(*busy) < rest {
+		return errBusy
+	}
+	r.Context, r.Quiet = c.handle, true
+	err := c.process.do(r)
+	if errors.Is(err, ErrBusy) {
+		now := time.Now()
+		c.foundBusy.Store(&now)
+		return errBusy
+	}
+	return err
+}
+
+// ErrBusy reports that a kernel runs for seconds on end, or waits for later launches.
+var ErrBusy = agent.ErrBusy
+
+var errBusy = &fault.Error{Cause: ErrBusy, Remedy: "Try again when no persistent kernel is running."}
 
 // create calls a function whose first argument takes its result.
 func (c *Context) create(function, undo string, arguments ...any) (uint64, error) {
@@ -153,7 +178,7 @@ func (c *Context) Compile(ptx, kernel string) ([]byte, error) {
 		return linked, err
 	}
 	var address, size uint64
-	if err := c.call("compile", ptx, kernel, &address, &size); err != nil || address == 0 {
+	if err := c.quietly(agent.Request{Function: "compile", Arguments: []any{ptx, kernel, &address, &size}}); err != nil || address == 0 {
 		return linked, err
 	}
 	image, err := c.process.read(address, size)
@@ -165,8 +190,8 @@ func (c *Context) complaint(ptx string) string {
 	const logAddress, logSize = 5, 6 // options
 	var module uint64
 	log := make([]byte, 1024)
-	_ = c.process.do(agent.Request{
-		Context: c.handle, Function: "cuModuleLoadDataEx", Undo: "cuModuleUnload",
+	_ = c.quietly(agent.Request{
+		Function: "cuModuleLoadDataEx", Undo: "cuModuleUnload",
 		Arguments: []any{&module, ptx, 2, packed([]uint64{logAddress | logSize<<32}), agent.Log(log)},
 	})
 	if log, _, _ = bytes.Cut(log, []byte{0}); len(log) == 0 {
@@ -187,13 +212,10 @@ func (p *Process) read(address, size uint64) ([]byte, error) {
 	return b, nil
 }
 
-// load loads a cubin or PTX, and finds a kernel in it.
-func (c *Context) load(image []byte, kernel string) (module, function uint64, err error) {
-	if module, err = c.create("cuModuleLoadData", "cuModuleUnload", agent.In(image)); err != nil {
-		return 0, 0, err
-	}
-	function, err = c.create("cuModuleGetFunction", "", module, kernel)
-	return module, function, err
+// load loads a cubin, and finds a kernel in it. patches is a struct patches, or 0.
+func (c *Context) load(image []byte, kernel string, patches any) (function uint64, err error) {
+	err = c.quietly(agent.Request{Function: "load", Arguments: []any{agent.In(image), kernel, &function, patches}})
+	return function, err
 }
 
 // A Function is a kernel of xtop's own, with no parameters. It stays loaded for the rest of the term.
@@ -202,9 +224,13 @@ type Function struct {
 	handle  uint64
 }
 
-// Function loads a kernel from a cubin or from PTX.
-func (c *Context) Function(image []byte, kernel string) (*Function, error) {
-	_, handle, err := c.load(image, kernel)
+// Function loads a kernel from its PTX.
+func (c *Context) Function(ptx, kernel string) (*Function, error) {
+	image, err := c.Assemble(ptx)
+	if err != nil {
+		return nil, err
+	}
+	handle, err := c.load(image, kernel, 0)
 	return &Function{c, handle}, err
 }
 

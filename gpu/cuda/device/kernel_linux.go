@@ -1,6 +1,8 @@
 package device
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -55,15 +57,18 @@ func (k *Kernel) MaxThreads() (int, error) {
 
 // Refusal returns why no probe can go into the kernel, as far as that is known without reading its code.
 func (k *Kernel) Refusal() error {
-	err := closedRefusal(k.Name, k.Library())
+	return cmp.Or(closedRefusal(k.Name, k.Library()), k.lacksImage())
+}
+
+func (k *Kernel) lacksImage() error {
 	switch {
-	case err != nil || k.found.Image != 0:
-		return err
+	case k.found.Image != 0:
+		return nil
 	case k.Library() == "":
-		return fault.New("Start the job with xtop run --warps, and have it run the kernel once before capturing it.",
-			"it has run only in a CUDA graph since it was asked for, and CUPTI hands over machine code only at a plain launch")
+		return fault.New("Start the job with xtop run --gpu-detail full, and have it run the kernel once before capturing it.",
+			"it has been seen only in a CUDA graph, and CUPTI hands over machine code only at a plain launch")
 	}
-	return fmt.Errorf("CUPTI did not hand over its machine code, or that is larger than %d MiB", cubin.MaxSize>>20)
+	return fmt.Errorf("the driver did not hand over its machine code, or that is larger than %d MiB", cubin.MaxSize>>20)
 }
 
 // Cubin returns the machine code of the kernel's module.
@@ -71,6 +76,10 @@ func (k *Kernel) Cubin() ([]byte, error) {
 	if err := k.Refusal(); err != nil {
 		return nil, err
 	}
+	return k.image()
+}
+
+func (k *Kernel) image() ([]byte, error) {
 	image, err := k.Context.process.read(k.found.Image, uint64(k.found.ImageSize))
 	if err == nil && crc32.Checksum(image, crc32.MakeTable(crc32.Castagnoli)) != k.found.ImageSum {
 		return nil, errors.New("the driver has not kept its machine code")
@@ -121,7 +130,7 @@ func (c *Context) maySplice(sm int) error {
 		return nil
 	}
 	return fault.New(fmt.Sprintf("To try it on a job that may fail, set %s=%s.", unprovenVariable, name),
-		"it has only machine code, and splicing has never been run on %s", name)
+		"it has only machine code, and no such kernel has ever been probed on %s", name)
 }
 
 func (c *Context) assembleProbe(ptx string) (*cubin.File, error) {
@@ -132,9 +141,8 @@ func (c *Context) assembleProbe(ptx string) (*cubin.File, error) {
 	return cubin.Parse(image)
 }
 
-func (c *Context) variable(module uint64, name string) (address, size uint64, err error) {
-	err = c.call("cuModuleGetGlobal_v2", &address, &size, module, name)
-	return address, size, err
+func (c *Context) variable(module uint64, name string) (address uint64, err error) {
+	return c.create("cuModuleGetGlobal_v2", "", new(uint64), module, name)
 }
 
 // Load loads a cubin that has a kernel of the same name and parameters as a copy of this one. The copy uses the
@@ -143,6 +151,40 @@ func (k *Kernel) Load(image []byte) (*Copy, error) {
 	if err := closedRefusal(k.Name, k.Library()); err != nil {
 		return nil, err
 	}
+	return k.load(image, nil)
+}
+
+// NeedsPatching reports whether the kernel is one of NVIDIA's, in a process where its patching API is ready.
+func (k *Kernel) NeedsPatching() bool {
+	return closedRefusal(k.Name, k.Library()) != nil && k.Context.call("patching") == nil
+}
+
+// Patch loads the kernel's module again as it is, and has NVIDIA's patching API make that a copy whose threads call
+// xtop_enter first and xtop_exit last, with data. patches is a cubin with those; a context keeps the first that it gets.
+func (k *Kernel) Patch(patches []byte, data uint64) (*Copy, error) {
+	gpu, err := k.Context.GPU()
+	if err = cmp.Or(err, k.lacksImage(), k.Context.maySplice(gpu.SM)); err != nil {
+		return nil, err
+	}
+	image, err := k.image()
+	if err != nil {
+		return nil, err
+	}
+	made, err := k.load(image, append(packed([]uint64{data, uint64(len(patches))}), patches...))
+	if err != nil {
+		return nil, err
+	}
+	// Blocks that wait for each other would hang if fewer were resident.
+	const registers, alwaysFit = 4, 32
+	before, errBefore := k.Context.create("cuFuncGetAttribute", "", registers, k.found.Function)
+	after, errAfter := k.Context.create("cuFuncGetAttribute", "", registers, made.function)
+	if err := errors.Join(errBefore, errAfter); err != nil || after > max((before+7)&^7, alwaysFit) {
+		return nil, cmp.Or(err, fmt.Errorf("patched, it needs %d registers in the place of %d", after, before))
+	}
+	return made, nil
+}
+
+func (k *Kernel) load(image []byte, patches agent.In) (*Copy, error) {
 	file, err := cubin.Parse(image)
 	if err != nil {
 		return nil, err
@@ -152,10 +194,9 @@ func (k *Kernel) Load(image []byte) (*Copy, error) {
 		if k.Gone() {
 			return 0, errGone
 		}
-		address, _, err = c.variable(k.found.Module, name)
-		return address, err
+		return c.variable(k.found.Module, name)
 	}
-	image, constants, err := file.Rebind(k.Name, original)
+	bound, constants, err := file.Rebind(k.Name, original)
 	if err != nil {
 		return nil, err
 	}
@@ -163,14 +204,26 @@ func (k *Kernel) Load(image []byte) (*Copy, error) {
 	if len(constants) > mostConstants {
 		return nil, fmt.Errorf("its module has %d __constant__ variables, too many to copy before each launch", len(constants))
 	}
-	module, function, err := c.load(image, k.Name)
-	if err != nil {
+	var toApply any = 0
+	if patches != nil {
+		if toApply = patches; !bytes.Equal(bound, image) {
+			return nil, errors.New("it uses variables of its module, and xtop does not change NVIDIA's closed libraries to share those")
+		}
+	}
+	function, err := c.load(bound, k.Name, toApply)
+	if failure := (*agent.DriverError)(nil); errors.As(err, &failure) {
 		return nil, fmt.Errorf("the driver does not take the probed copy: %w", err)
+	} else if err != nil {
+		return nil, err
+	}
+	module, err := c.create("cuFuncGetModule", "", function)
+	if err != nil {
+		return nil, err
 	}
 	made := &Copy{Kernel: k, function: function}
 	for _, v := range constants {
 		from, err := original(v.Name)
-		to, _, errCopy := c.variable(module, v.Name)
+		to, errCopy := c.variable(module, v.Name)
 		if err != nil || errCopy != nil {
 			return nil, fmt.Errorf("it uses the constant %s, whose address cannot be found: %w", v.Name, errors.Join(err, errCopy))
 		}

@@ -1,6 +1,7 @@
 package device
 
 import (
+	"errors"
 	"io"
 
 	"xtop/gpu/cuda/internal/agent"
@@ -80,8 +81,13 @@ func (m *Memory) WriteAt(b []byte, offset int64) (int, error) {
 	return len(b), nil
 }
 
-// Free gives the memory back before the term ends. No copy that writes it may be launched again.
-func (m *Memory) Free() error { return m.context.call("release", m.Address) }
+// Free gives the memory back before the term ends, unless the GPU is too busy. The copies that write it must have been removed.
+func (m *Memory) Free() error {
+	if err := m.context.quietly(agent.Request{Function: "release", Arguments: []any{m.Address}}); !errors.Is(err, ErrBusy) {
+		return err
+	}
+	return nil
+}
 
 // MapHost lets kernels reach whole pages of the process's own memory, and returns their address on the device.
 func (c *Context) MapHost(address uint64, size int64) (uint64, error) {

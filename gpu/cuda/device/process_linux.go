@@ -153,7 +153,7 @@ func (p *Process) look(change int) error {
 // HostCost estimates the time that the process's threads have spent on being watched and substituted.
 func (p *Process) HostCost() time.Duration {
 	counts := p.exchange.Counts()
-	return time.Duration(counts.Launches)*callbackCost + counts.GraphTime
+	return time.Duration(counts.Launches)*callbackCost + counts.Spent
 }
 
 // UnknownGraphs counts the launches, while kernels were watched or substituted, of graphs that cannot be probed.

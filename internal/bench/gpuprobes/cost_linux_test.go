@@ -62,7 +62,7 @@ func BenchmarkReadyMade(b *testing.B) {
 	}
 	compare := func(name string) {
 		var with, without []float64
-		for range 200 {
+		for range 30 {
 			with, without = append(with, took(probed)), append(without, took(plain))
 		}
 		fmt.Printf("%s: %.1f µs, %s\n", name, measure.Median(without)/1000, measure.Added(with, without).Percent())

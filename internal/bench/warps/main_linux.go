@@ -68,6 +68,7 @@ func sameOutputs(job *measure.Program) error {
 	if err != nil {
 		return err
 	}
+	fmt.Println("outputs: unprobed, their digest is", plain)
 	t, err := startTrace(job.PID)
 	if err != nil {
 		return err

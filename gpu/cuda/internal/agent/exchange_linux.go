@@ -31,11 +31,13 @@ const (
 // The structures of exchange.h.
 type (
 	request struct {
-		function, undo [48]byte
-		context        uint64
-		arguments      [mostArguments]uint64
-		inData, term   uint32
-		result         int64
+		function     [48]byte
+		undo         [44]byte
+		quiet        uint32
+		context      uint64
+		arguments    [mostArguments]uint64
+		inData, term uint32
+		result       int64
 	}
 	kernel struct {
 		state                               atomic.Uint32
@@ -57,7 +59,7 @@ type (
 	}
 	exchange struct {
 		asked, answered, news, term, ending, kernelCount atomic.Uint32
-		launchesSeen, unknownGraphs, graphTime           atomic.Uint64
+		launchesSeen, unknownGraphs, spentTime           atomic.Uint64
 		dataAddress                                      uint64
 		sample                                           sample
 		request                                          request
@@ -94,7 +96,10 @@ type Term uint32
 //	look ON                          lists kernels as they are launched, or stops; and acts on WantSample
 //	hide STREAM_ID                   leaves a stream's work out of the records
 //	substitute KERNEL COPY SIZE      gives a kernel a struct copy; with size 0, none
+//	load IMAGE KERNEL &FUNCTION PATCHES
+//	                                 loads a module and finds a kernel; applies a struct patches, unless that is 0
 //	compile PTX KERNEL &IMAGE &SIZE  loads a module, and gives a copy of its cubin to release, or 0
+//	patching                         succeeds if NVIDIA's patching API is in the place of CUPTI
 //	release VALUE                    undoes one call now
 //	read TO FROM SIZE                reads the process's memory
 type Request struct {
@@ -103,6 +108,8 @@ type Request struct {
 	Function string
 	// Undo names the function that is called at the end of the term, with the first argument or what was stored there.
 	Undo string
+	// Quiet has the call made while the context runs nothing, as any must be for which the driver waits for the GPU.
+	Quiet bool
 	// Arguments are each a uint64, an int, a string, In, Out, Log, or a *uint64 for a result.
 	Arguments []any
 }
@@ -126,7 +133,8 @@ func (e *DriverError) Error() string {
 	names := map[int64]string{
 		1: "invalid value", 2: "out of memory", 200: "invalid image", 209: "no code for this GPU", 218: "invalid PTX",
 		221: "no PTX compiler", 222: "PTX newer than the driver", 500: "not found", 700: "illegal address",
-		-2: "the driver is older than CUDA 12.4", -3: "the agent's tables are full", -4: "unreadable memory",
+		-2: "the driver is older than CUDA 12.5", -3: "the agent's tables are full", -4: "unreadable memory",
+		-6: "NVIDIA's patching API refuses it",
 	}
 	if name := names[e.Code]; name != "" {
 		return e.Function + ": " + name
@@ -136,6 +144,9 @@ func (e *DriverError) Error() string {
 
 // ErrEnded reports that the agent has released all that was asked of it.
 var ErrEnded = errors.New("the agent has taken its probes out")
+
+// ErrBusy reports that no moment was found for a quiet request.
+var ErrBusy = errors.New("the GPU has not finished its work in seconds, and until it does, to load code would block the job's launches")
 
 // Begin starts a term, and ends any other.
 func (e *Exchange) Begin(ctx context.Context) (Term, error) {
@@ -181,6 +192,8 @@ func (e *Exchange) Do(ctx context.Context, r Request) error {
 		return nil
 	case -1:
 		return ErrEnded
+	case -5:
+		return ErrBusy
 	default:
 		return &DriverError{r.Function, result}
 	}
@@ -221,6 +234,9 @@ func room(argument any) int {
 
 func (e *Exchange) fill(r Request) (used int, err error) {
 	q := request{context: r.Context, term: uint32(r.Term)}
+	if r.Quiet {
+		q.quiet = 1
+	}
 	copy(q.function[:len(q.function)-1], r.Function)
 	copy(q.undo[:len(q.undo)-1], r.Undo)
 	for i, argument := range r.Arguments {
@@ -284,14 +300,14 @@ func (e *Exchange) AwaitNews(seen uint32) { futexWait(&e.x.news, seen, waitSlice
 
 // Counts is what substitution has met since the agent started.
 type Counts struct {
-	Launches      uint64 // each of which paid for a callback
-	UnknownGraphs uint64 // launches of graphs that cannot be changed
-	GraphTime     time.Duration
+	Launches      uint64        // each of which paid for a callback
+	UnknownGraphs uint64        // launches of graphs that cannot be changed
+	Spent         time.Duration // on changing graphs, and on holding launches back
 }
 
 // Counts returns the counts so far.
 func (e *Exchange) Counts() Counts {
-	return Counts{e.x.launchesSeen.Load(), e.x.unknownGraphs.Load(), time.Duration(e.x.graphTime.Load())}
+	return Counts{e.x.launchesSeen.Load(), e.x.unknownGraphs.Load(), time.Duration(e.x.spentTime.Load())}
 }
 
 // KernelState is enum kernel_state.

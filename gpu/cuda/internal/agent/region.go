@@ -14,7 +14,7 @@ import (
 const (
 	regionName    = "xtop-cuda"
 	regionMagic   = 0x61647563706f7478
-	regionVersion = 2
+	regionVersion = 3
 	ringOffset    = 16384
 	ringSize      = 16 << 20
 	exchangeSize  = 85528576
@@ -40,6 +40,7 @@ const (
 	CUPTITaken
 	CUPTIFailed
 	Exiting
+	Patching
 )
 
 // header is struct region.

@@ -17,6 +17,7 @@ struct exit {
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 4 << 20);
+    __type(value, struct exit);
 } exits SEC(".maps");
 
 MAP(_starts, XTOP_MAP_TYPE_WARP_ARRAY, 1, __u32, __u64);

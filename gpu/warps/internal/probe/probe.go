@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 	"strings"
 	"time"
@@ -21,7 +22,7 @@ const SlotSize = 16
 
 const timeBits = 48
 
-//go:embed *.bpf.o
+//go:embed *.bpf.o *.cubin
 var compiled embed.FS
 
 // sizes are the numbers of slots with which build.sh compiles the program.
@@ -100,6 +101,15 @@ func (p Probe) Bodies(s Shape) (entry, exit string, err error) {
 	return fold(starts.Body()), fold(ends.Body()), nil
 }
 
+// Patches returns the program in the form for NVIDIA's patching API, and its data for so many slots at an address.
+func Patches(sm int, address uint64, slots int) (image []byte, data uint64, err error) {
+	const addressBits = 56
+	if image, err = compiled.ReadFile(fmt.Sprintf("patches-%d.cubin", sm/10)); err != nil {
+		return nil, 0, fmt.Errorf("xtop has no patches for sm_%d", sm)
+	}
+	return image, address | uint64(bits.TrailingZeros(uint(slots)))<<addressBits, nil
+}
+
 // Decode turns slots into warps, with times in the coarsest ticks that lose nothing and fit.
 func Decode(slots []byte) (warps []recorder.Warp, tick time.Duration) {
 	count := len(slots) / SlotSize
@@ -113,13 +123,13 @@ func Decode(slots []byte) (warps []recorder.Warp, tick time.Duration) {
 		start, end = since(first), since(second)
 		return start, end, uint16(first >> timeBits), first != 0 && second != 0 && end >= start
 	}
-	earliest, latest, bits := int64(math.MaxInt64), int64(math.MinInt64), int64(1024)
+	earliest, latest, seen := int64(math.MaxInt64), int64(math.MinInt64), int64(1024)
 	for i := range count {
 		if start, end, _, whole := read(i); whole {
-			earliest, latest, bits = min(earliest, start), max(latest, end), bits|start|end
+			earliest, latest, seen = min(earliest, start), max(latest, end), seen|start|end
 		}
 	}
-	step := bits & -bits
+	step := seen & -seen
 	for latest > earliest && (latest-earliest)/step > math.MaxUint32 {
 		step *= 2
 	}

@@ -72,7 +72,9 @@ void rivals_restore(void);
 
 // service.c
 extern __thread bool own_call; // the driver calls of this thread are the agent's
-void service_allow_terms(bool on); // only while CUPTI is held
+void service_allow_terms(bool on); // only while CUPTI is held, or the patching API
+void service_note_window(bool open);
+bool service_needs_callbacks(bool forced); // to release what a term has left; if forced, it gives that up
 bool service_owns_stream(uint32_t id);
 
 // substitute.c
@@ -81,6 +83,8 @@ enum role {
     ROLE_COOPERATIVE_LAUNCH,
     ROLE_CONFIGURED_LAUNCH,
     ROLE_GRAPH_LAUNCH, // the last of the launches
+    ROLE_CAPTURE_BEGIN, // the last that can be held back
+    ROLE_CAPTURE_END,
     ROLE_GRAPH_INSTANTIATE,
     ROLE_GRAPH_UPDATE,
     ROLE_GRAPH_CHANGE,
@@ -92,6 +96,10 @@ enum role role_of(const char *function);
 void substitute_on_call(enum role role, const struct cupti_call *call);
 void substitute_on_resource(uint32_t id, const struct cupti_resource *resource);
 void service_catch_image(const struct cupti_module *module);
+
+// patcher.c
+extern bool patching;
+void patcher_start(const char *path);
 
 // control.c
 void control_yield(void);

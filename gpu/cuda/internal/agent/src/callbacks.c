@@ -161,7 +161,7 @@ void callbacks_want(enum purpose purpose, bool on) {
 // These have no entry and exit to come between.
 void callbacks_want_resource(enum cupti_resource_event event, bool on) {
     static bool enabled[RESOURCE_MODULE_PROFILED + 1];
-    if (enabled[event] != on) {
+    if (enabled[event] != on && !patching) {
         enabled[event] = on;
         cupti.enable_callback(on, subscriber, CUPTI_RESOURCE, event);
     }

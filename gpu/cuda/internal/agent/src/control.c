@@ -42,7 +42,7 @@ void control_yield(void) { ask_to_leave(STATE_CUPTI_TAKEN); }
 static void before_exit(void) { ask_to_leave(STATE_EXITING); }
 
 static void start(void) {
-    enum agent_state state = tracing_start();
+    enum agent_state state = patching ? STATE_PATCHING : tracing_start();
     if (state == STATE_TRACING) {
         atexit(before_exit); // again, so that it runs before the handlers that CUPTI has just added
     }
@@ -88,6 +88,10 @@ static uint64_t step(void) {
         tracing_release(false);
         region->state = STATE_IDLE;
     }
+    if (region->state == STATE_PATCHING && (asked || adopted || !leased)) {
+        service_allow_terms(false);
+        region->state = STATE_IDLE;
+    }
     if (adopted) {
         region->state = STATE_IDLE;
         region->served = attachment;
@@ -101,9 +105,9 @@ static uint64_t step(void) {
     if (leased && (region->state == STATE_IDLE || region->state == STATE_NO_CONTEXT)) {
         start();
     }
-    if (region->state == STATE_TRACING) {
+    if (region->state == STATE_TRACING || region->state == STATE_PATCHING) {
         service_allow_terms(true);
-        return sooner(tend_window(), lease_until);
+        return patching ? lease_until : sooner(tend_window(), lease_until);
     }
     // A thread in a long wait for the GPU puts the release off until it returns.
     return now() + (tracing_release(false) ? PARKED : FLUSH_INTERVAL);
@@ -178,6 +182,7 @@ static bool announce(const char *name, int descriptor) {
 EXPORT int InitializeInjection(void) {
     const char *link = getenv("XTOP_CUDA_LINK");
     const char *paths = getenv("XTOP_CUDA_CUPTI");
+    const char *patcher = getenv("XTOP_CUDA_PATCHER");
     int descriptor = link && !region ? region_create() : -1;
     if (descriptor < 0) {
         return 1;
@@ -188,6 +193,9 @@ EXPORT int InitializeInjection(void) {
     region->window_ns = WINDOW_ENDLESS;
     region->lease_until = now() + FIRST_LEASE;
     if (announce(link, descriptor)) {
+        if (patcher && patcher[0]) {
+            patcher_start(patcher);
+        }
         cuda_starting = true;
         step();
         cuda_starting = false;

@@ -13,11 +13,12 @@
 #define DATA_SIZE (72U << 20)
 
 // Results that are not the driver's.
-enum { RESULT_ENDED = -1, RESULT_UNKNOWN = -2, RESULT_FULL = -3, RESULT_UNREADABLE = -4 };
+enum { RESULT_ENDED = -1, RESULT_UNKNOWN = -2, RESULT_FULL = -3, RESULT_UNREADABLE = -4, RESULT_BUSY = -5, RESULT_UNPATCHED = -6 };
 
 struct request {
     char function[48];
-    char undo[48]; // if named, it is called with the first argument, or what that points at, when the term ends
+    char undo[44];  // if named, it is called with the first argument, or what that points at, when the term ends
+    uint32_t quiet; // the call is made while the context runs nothing
     uint64_t context;
     uint64_t arguments[MOST_ARGUMENTS];
     uint32_t in_data; // a bit for each argument that is an offset in data
@@ -69,7 +70,7 @@ struct exchange {
     _Atomic uint32_t kernel_count;
     _Atomic uint64_t launches_seen;  // each of which paid for a callback
     _Atomic uint64_t unknown_graphs; // launches of graphs that cannot be changed
-    _Atomic uint64_t graph_ns;       // spent on changing the others
+    _Atomic uint64_t spent_ns;       // on changing the others, and on holding launches back
     uint64_t data_address;           // as the process sees it
     struct sample sample;
     struct request request;

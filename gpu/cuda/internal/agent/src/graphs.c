@@ -151,7 +151,7 @@ void graph_before_launch(void *executable, void *stream) {
         changed |= place_copy(&graph->nodes[i], graph->context);
     }
     updated = changed && update(graph);
-    exchange->graph_ns += now() - started;
+    exchange->spent_ns += now() - started;
 }
 
 void graph_after_launch(void *stream, bool launched) {
@@ -177,5 +177,5 @@ void graph_after_launch(void *stream, bool launched) {
         }
         destroy(graph);
     }
-    exchange->graph_ns += now() - started;
+    exchange->spent_ns += now() - started;
 }

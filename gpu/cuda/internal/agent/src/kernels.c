@@ -7,9 +7,8 @@
 
 #define LONGEST_NAME 16384
 #define MOST_TRIES 3 // a launch that was under way when the callback came on brings no cubin
-#define LARGEST_IMAGE (64U << 20)
 
-atomic_bool looking;
+atomic_bool looking, timing;
 
 static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic uint16_t index_of[2 * MOST_KERNELS]; // open addressing; one more than the index
@@ -73,7 +72,7 @@ void kernel_expect_image(struct kernel *kernel, bool from_caller) {
 }
 
 // xtop reads the cubin later, and this tells it whether the driver has kept it.
-static __attribute__((target("sse4.2"))) uint32_t checksum(const char *bytes, size_t size) {
+__attribute__((target("sse4.2"))) uint32_t image_checksum(const char *bytes, size_t size) {
     uint64_t sum = 0xffffffff;
     size_t at = 0;
     for (uint64_t word = 0; at + sizeof(word) <= size; at += sizeof(word)) {
@@ -111,7 +110,7 @@ void kernel_take_image(const struct cupti_module *module) {
     }
     const struct kernel *sibling = known_sibling(kernel);
     bool same = sibling && sibling->image == (uint64_t)module->image;
-    kernel->image_sum = same ? sibling->image_sum : checksum(module->image, module->size);
+    kernel->image_sum = same ? sibling->image_sum : image_checksum(module->image, module->size);
     kernel->image_size = (uint32_t)module->size;
     kernel->image = (uint64_t)module->image;
 }
@@ -119,6 +118,9 @@ void kernel_take_image(const struct cupti_module *module) {
 void kernel_publish(void) {
     struct kernel *kernel = expecting;
     expecting = NULL;
+    if (kernel && patching) {
+        patcher_find_image(kernel);
+    }
     const struct kernel *sibling = kernel && !kernel->image ? known_sibling(kernel) : NULL;
     if (sibling) {
         memcpy(kernel->callers, sibling->callers, sizeof(kernel->callers));

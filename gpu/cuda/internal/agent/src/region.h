@@ -8,7 +8,7 @@
 
 #define REGION_NAME "xtop-cuda"
 #define REGION_MAGIC 0x61647563706f7478ULL // "xtopcuda"
-#define REGION_VERSION 2
+#define REGION_VERSION 3
 #define RING_OFFSET 16384
 #define RING_SIZE (16U << 20)
 #define FUNCTION_SLOTS 4096
@@ -22,6 +22,7 @@ enum agent_state {
     STATE_CUPTI_TAKEN, // the process's own profiler has it
     STATE_CUPTI_ERROR, // see cupti_error
     STATE_EXITING,
+    STATE_PATCHING, // NVIDIA's patching API is in the place of CUPTI
 };
 
 struct region {

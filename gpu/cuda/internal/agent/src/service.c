@@ -15,7 +15,7 @@
 #define SHORT_PAUSE_US 1000
 
 struct driver_functions driver;
-__thread bool own_call;
+__thread bool own_call, serving;
 
 static void *library;
 static atomic_bool catching;
@@ -39,7 +39,7 @@ void *driver_function(const char *name) { return dlsym(library, name); }
 
 #define FIND(field, name) ((*(void **)&driver.field = driver_function(name)) != NULL)
 
-// The youngest of these came with CUDA 12.4.
+// The youngest of these came with CUDA 12.5.
 static bool driver_load(void) {
     library = library ? library : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
     return library && FIND(set_context, "cuCtxSetCurrent") && FIND(capture_mode, "cuThreadExchangeStreamCaptureMode") &&
@@ -49,7 +49,10 @@ static bool driver_load(void) {
            FIND(record_event, "cuEventRecord") && FIND(clone_graph, "cuGraphClone") && FIND(destroy_graph, "cuGraphDestroy") &&
            FIND(graph_nodes, "cuGraphGetNodes") && FIND(node_type, "cuGraphNodeGetType") &&
            FIND(kernel_node, "cuGraphKernelNodeGetParams_v2") && FIND(set_kernel_node, "cuGraphKernelNodeSetParams_v2") &&
-           FIND(update_graph, "cuGraphExecUpdate_v2");
+           FIND(update_graph, "cuGraphExecUpdate_v2") && FIND(load_module, "cuModuleLoadData") &&
+           FIND(find_function, "cuModuleGetFunction") && FIND(unload_module, "cuModuleUnload") &&
+           FIND(create_event, "cuEventCreate") && FIND(record_context, "cuCtxRecordEvent") &&
+           FIND(query_event, "cuEventQuery") && FIND(destroy_event, "cuEventDestroy_v2");
 }
 
 bool term_enter(void) {
@@ -75,11 +78,11 @@ static bool undo_has_room(void) { return undo_count < COUNT(undos); }
 static void switch_callbacks(void) {
     pthread_mutex_lock(&terms);
     bool on = exchange->term != 0;
-    callbacks_want(FOR_LIFETIMES, on);
-    callbacks_want_resource(RESOURCE_CONTEXT_ENDING, on);
+    callbacks_want(FOR_LIFETIMES, guarding);
+    callbacks_want_resource(RESOURCE_CONTEXT_ENDING, guarding);
     callbacks_want_resource(RESOURCE_MODULE_LOADED, on && catching);
-    callbacks_want_resource(RESOURCE_MODULE_PROFILED, on && looking);
-    callbacks_want(FOR_SUBSTITUTION, on && (looking || substitute_wanted()));
+    callbacks_want_resource(RESOURCE_MODULE_PROFILED, on && (looking || timing));
+    callbacks_want(FOR_SUBSTITUTION, (on && (looking || substitute_wanted())) || (guarding && quieting));
     pthread_mutex_unlock(&terms);
 }
 
@@ -92,7 +95,52 @@ static void end_term(void) {
     }
 }
 
-// Copies go before the memory that they write, and the driver waits for those that are still running.
+void service_note_window(bool open) {
+    timing = open;
+    if (exchange->term) {
+        switch_callbacks();
+    }
+}
+
+bool service_needs_callbacks(bool forced) {
+    if (guarding && !forced) {
+        return true;
+    }
+    guarding = false;
+    switch_callbacks();
+    return false;
+}
+
+static bool quiet_enough(uint64_t context) {
+    quieting = true;
+    switch_callbacks();
+    return quiet_begin((void *)context);
+}
+
+static void be_loud_again(bool was_quiet) {
+    if (was_quiet) {
+        quiet_end();
+    }
+    quieting = false;
+    switch_callbacks();
+}
+
+// If no quiet moment comes, all stays: that costs the program memory, where to release it could hang the program.
+static void release_in(uint64_t context) {
+    bool usable = !exiting && !keeping && driver.set_context((void *)context) == 0;
+    bool quiet = usable && context && quiet_enough(context);
+    for (struct undo *undo = undos + undo_count; undo-- > undos;) {
+        if (undo->context != context) {
+            continue;
+        }
+        if (undo->function && (quiet || (usable && !context))) {
+            undo->function(undo->value);
+        }
+        undo->function = NULL;
+    }
+    be_loud_again(quiet);
+}
+
 static void release_all(void) {
     for (uint64_t limit = now() + LONGEST_VISIT; visitors > 0 && !keeping; usleep(SHORT_PAUSE_US)) {
         keeping = keeping || now() > limit;
@@ -104,12 +152,13 @@ static void release_all(void) {
         graph_forget(NULL);
     }
     for (; undo_count > 0; undo_count--) {
-        const struct undo *undo = &undos[undo_count - 1];
-        if (!exiting && !keeping && undo->function && driver.set_context((void *)undo->context) == 0) {
-            undo->function(undo->value);
+        if (undos[undo_count - 1].function) {
+            release_in(undos[undo_count - 1].context);
         }
     }
     keeping = false;
+    guarding = false;
+    switch_callbacks();
     pthread_mutex_unlock(&calling);
 }
 
@@ -123,6 +172,8 @@ void service_farewell(void *context) {
         usleep(SHORT_PAUSE_US);
     }
     exiting = exiting || !context;
+    service_needs_callbacks(true); // what is in other contexts stays
+    patcher_forget(context);
     end_term();
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
@@ -154,10 +205,13 @@ static int64_t begin_term(void) {
         atexit(before_exit);  // now, so that it runs before the runtime's
     }
     kernels_reset();
+    quiet_reset();
+    guarding = true;
     exchange->data_address = (uint64_t)exchange->data;
     exchange->term = ++last;
     // The other thread ends the term after it has changed the flag, so one of the two sees the other.
     if (!allowed || exiting) {
+        guarding = false;
         end_term();
         return RESULT_ENDED;
     }
@@ -180,28 +234,15 @@ static int64_t substitute(uint32_t kernel, const void *description, size_t size)
     return 0;
 }
 
-// A thread may have chosen a copy just before that was removed. If it is slow to launch it, the term's end releases.
-static bool removed_copies_are_launched(void) {
-    for (uint64_t limit = now() + SECOND; copies_chosen > 0; usleep(SHORT_PAUSE_US / 10)) {
-        if (now() > limit) {
-            return false;
-        }
-    }
-    return !keeping;
-}
-
 static int64_t release_one(uint64_t value, uint64_t context) {
-    for (struct undo *undo = undos; undo < undos + undo_count; undo++) {
+    for (struct undo *undo = undos; undo < undos + undo_count && !keeping; undo++) {
         if (undo->value == value && undo->context == context && undo->function) {
-            if (undo->function != free_memory && !removed_copies_are_launched()) {
-                return 0;
-            }
             int result = undo->function(value);
             memmove(undo, undo + 1, (size_t)(undos + --undo_count - undo) * sizeof(*undo));
             return result;
         }
     }
-    return RESULT_UNKNOWN;
+    return 0;
 }
 
 bool service_owns_stream(uint32_t id) {
@@ -214,32 +255,38 @@ bool service_owns_stream(uint32_t id) {
 }
 
 void service_catch_image(const struct cupti_module *module) {
-    if (catching && !caught.image && module->image && (caught.image = malloc(module->size)) != NULL) {
+    if (!catching || caught.image || !module->image) {
+        return;
+    }
+    caught.image = malloc(module->size);
+    if (caught.image) {
         memcpy(caught.image, module->image, module->size);
         caught.size = module->size;
     }
 }
 
+static int64_t load(const char *image, const char *kernel, uint64_t context, uint64_t *function, const struct patches *patches) {
+    uint64_t module = 0;
+    int result = undo_count + 2 > COUNT(undos) ? RESULT_FULL : driver.load_module(&module, image);
+    if (result == 0) {
+        undos[undo_count++] = (struct undo){driver.unload_module, module, context};
+        result = driver.find_function(function, module, kernel); // the load may have been put off until now
+    }
+    return result == 0 && patches ? patcher_apply(patches, (void *)context, (void *)module, (void *)*function) : result;
+}
+
 // The driver has no call that returns what it makes of a module's PTX, but it shows that to CUPTI.
 static int64_t compile(const char *ptx, const char *kernel, uint64_t context, uint64_t *address, uint64_t *size) {
-    int (*load)(uint64_t *module, const char *image) = driver_function("cuModuleLoadData");
-    int (*find)(uint64_t *function, uint64_t module, const char *name) = driver_function("cuModuleGetFunction");
-    if (!load || !find || undo_count + 2 > COUNT(undos)) {
-        return RESULT_FULL;
-    }
-    uint64_t module = 0;
     uint64_t function = 0;
     caught.image = NULL;
     catching = true;
     switch_callbacks();
-    int result = load(&module, ptx);
-    if (result == 0) {
-        undos[undo_count++] = (struct undo){driver_function("cuModuleUnload"), module, context};
-        result = find(&function, module, kernel); // the load may have been put off until now
-    }
+    int64_t result = load(ptx, kernel, context, &function, NULL);
     catching = false;
     switch_callbacks();
-    undos[undo_count++] = (struct undo){free_memory, (uint64_t)caught.image, context};
+    if (caught.image) {
+        undos[undo_count++] = (struct undo){free_memory, (uint64_t)caught.image, context};
+    }
     *address = (uint64_t)caught.image;
     *size = caught.size;
     return result;
@@ -257,6 +304,10 @@ static int64_t call_own(const struct request *request, const uint64_t *a) {
         own_streams[streams++ % COUNT(own_streams)] = a[0];
     } else if (strcmp(request->function, "substitute") == 0) {
         return substitute((uint32_t)a[0], (const void *)a[1], a[2]);
+    } else if (strcmp(request->function, "load") == 0) {
+        return load((const char *)a[0], (const char *)a[1], request->context, (uint64_t *)a[2], (const void *)a[3]);
+    } else if (strcmp(request->function, "patching") == 0) {
+        return patching ? 0 : RESULT_UNKNOWN;
     } else if (strcmp(request->function, "compile") == 0) {
         return compile((const char *)a[0], (const char *)a[1], request->context, (uint64_t *)a[2], (uint64_t *)a[3]);
     } else if (strcmp(request->function, "release") == 0) {
@@ -277,21 +328,14 @@ static int64_t call(const struct request *request) {
     for (size_t i = 0; i < COUNT(a); i++) {
         a[i] = request->arguments[i] + (request->in_data >> i & 1 ? (word)exchange->data : 0);
     }
-    if (!request->term || request->term != exchange->term) {
-        return RESULT_ENDED;
-    }
-    // Otherwise an allocation here would spoil a graph that the program is capturing.
-    int mode = CAPTURE_MODE_RELAXED;
-    driver.capture_mode(&mode);
-    int result = request->context ? driver.set_context((void *)request->context) : 0;
-    if (result != 0 || strncmp(request->function, "cu", 2) != 0) {
-        return result ? result : call_own(request, a);
+    if (strncmp(request->function, "cu", 2) != 0) {
+        return call_own(request, a);
     }
     int (*function)(word, word, word, word, word, word, word, word, word, word, word, word) = driver_function(request->function);
     if (!function || (request->undo[0] && !undo_has_room())) {
         return function ? RESULT_FULL : RESULT_UNKNOWN;
     }
-    result = function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11]);
+    int result = function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10], a[11]);
     if (result == 0 && request->undo[0]) {
         word value = request->in_data & 1 ? *(word *)a[0] : a[0];
         undos[undo_count++] = (struct undo){driver_function(request->undo), value, request->context};
@@ -299,15 +343,36 @@ static int64_t call(const struct request *request) {
     return result;
 }
 
+static int64_t call_quietly(const struct request *request) {
+    bool quiet = quiet_enough(request->context);
+    int64_t result = quiet && exchange->term ? call(request) : RESULT_BUSY;
+    be_loud_again(quiet);
+    return exchange->term ? result : RESULT_ENDED;
+}
+
+static int64_t answer(const struct request *request) {
+    if (!request->term || request->term != exchange->term) {
+        return RESULT_ENDED;
+    }
+    // Otherwise an allocation here would spoil a graph that the program is capturing.
+    int mode = CAPTURE_MODE_RELAXED;
+    driver.capture_mode(&mode);
+    int result = request->context ? driver.set_context((void *)request->context) : 0;
+    if (result != 0) {
+        return result;
+    }
+    return request->quiet ? call_quietly(request) : call(request);
+}
+
 static void *serve(void *unused) {
     pthread_setname_np(pthread_self(), "xtop-service");
-    own_call = true;
+    own_call = serving = true;
     for (bool held = false;;) {
         uint32_t asked = exchange->asked;
         if (held && !exchange->term) {
             release_all();
+            held = false;
         }
-        held = exchange->term != 0;
         if (asked == exchange->answered) {
             // A wake for the term's end changes no word, and can be missed.
             futex_wait(&exchange->asked, asked, held ? SECOND / 4 : 3600 * SECOND);
@@ -319,7 +384,7 @@ static void *serve(void *unused) {
             held = request->result == 0;
         } else {
             pthread_mutex_lock(&calling);
-            request->result = call(request);
+            request->result = answer(request);
             pthread_mutex_unlock(&calling);
         }
         exchange->answered = asked;

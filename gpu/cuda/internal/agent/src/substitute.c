@@ -14,7 +14,6 @@ static const int settable[] = {
 
 static _Atomic(const struct copy *) copies[MOST_KERNELS];
 static atomic_int steady_copies; // those that run at every launch
-atomic_int copies_chosen;
 
 void substitute_set(uint32_t kernel, const struct copy *copy) {
     const struct copy *old = atomic_exchange(&copies[kernel], copy);
@@ -33,7 +32,11 @@ void substitute_reset(void) {
 // A captured copy would stay in the graph for good. Graphs are probed when they are launched.
 bool stream_captures(void *stream) {
     int status = 0;
-    return driver.is_capturing(stream, &status) != 0 || status != 0;
+    int result = driver.is_capturing(stream, &status);
+    if (result == 0 && status != 0) {
+        quiet_notice_capture();
+    }
+    return result != 0 || status != 0;
 }
 
 // The program may change attributes between launches.
@@ -56,12 +59,10 @@ static const struct copy *copy_due(const struct kernel *kernel) {
 
 // Returns the copy to launch, if any. substitute_finish must follow.
 const struct copy *substitute_choose(struct kernel *kernel, const struct shape *shape, bool in_graph) {
-    copies_chosen++;
     const struct copy *copy = copy_due(kernel);
     struct sample *sample = &exchange->sample;
     uint32_t wanted = SAMPLE_WANTED;
     if (!copy || (copy->event && (sample->skip-- > 0 || !atomic_compare_exchange_strong(&sample->state, &wanted, SAMPLE_TAKEN)))) {
-        copies_chosen--;
         return NULL;
     }
     if (copy->event) {
@@ -89,7 +90,6 @@ void substitute_finish(struct kernel *kernel, const struct copy *copy, void *str
         exchange->sample.state = launched ? SAMPLE_LAUNCHED : SAMPLE_NONE;
         futex_bump(&exchange->news);
     }
-    copies_chosen--;
 }
 
 // CUPTI's records of the parameters of a launch.
@@ -134,15 +134,18 @@ static bool mirror(const struct copy *copy, void *stream) {
 }
 
 static void before_launch(const struct cupti_call *call, void **function, const struct shape *shape, void *stream) {
-    struct kernel *kernel = kernel_find(*function, call->context);
     stream = stream_of(call, stream);
+    if (stream_captures(stream)) {
+        return;
+    }
+    struct kernel *kernel = kernel_find(*function, call->context);
     bool only_in_graphs = kernel && !kernel->image && !kernel->callers[0];
-    if (looking && (!kernel || kernel->state == KERNEL_NEW || only_in_graphs) && !stream_captures(stream)) {
+    if ((looking || timing) && (!kernel || kernel->state == KERNEL_NEW || only_in_graphs)) {
         kernel = kernel && kernel_retire_if_blind(kernel, true) ? NULL : kernel;
         kernel_expect_image(kernel ? kernel : kernel_add(*function, call->context, call->kernel_name, shape), true);
         return;
     }
-    const struct copy *copy = kernel && copy_due(kernel) && !stream_captures(stream) ? substitute_choose(kernel, shape, false) : NULL;
+    const struct copy *copy = kernel ? substitute_choose(kernel, shape, false) : NULL;
     if (copy && !mirror(copy, stream)) {
         substitute_finish(kernel, copy, stream, OBSTACLE_UNFIT);
     } else if (copy) {
@@ -188,7 +191,11 @@ static void before(enum role role, const struct cupti_call *call) {
     void *const *parameters = (void *const *)call->parameters;
     struct plain_launch *plain = (void *)parameters;
     struct configured_launch *configured = (void *)parameters;
-    exchange->launches_seen += role <= ROLE_GRAPH_LAUNCH;
+    bool wanted = looking || quieting || substitute_wanted();
+    if (role <= ROLE_GRAPH_LAUNCH && !wanted && !timing) {
+        return;
+    }
+    exchange->launches_seen += role <= ROLE_GRAPH_LAUNCH && wanted;
     if (role == ROLE_LAUNCH || role == ROLE_COOPERATIVE_LAUNCH) {
         before_launch(call, &plain->function, &plain->shape, plain->stream);
     } else if (role == ROLE_CONFIGURED_LAUNCH && configured->config) {
@@ -217,6 +224,9 @@ static void after(enum role role, const struct cupti_call *call) {
 
 void substitute_on_call(enum role role, const struct cupti_call *call) {
     own_call = true;
+    if (!call->is_exit) {
+        quiet_enter(role);
+    }
     if (!call->is_exit && !current.entered && term_enter()) {
         current.entered = true;
         before(role, call);
@@ -224,6 +234,9 @@ void substitute_on_call(enum role role, const struct cupti_call *call) {
         after(role, call);
         current.entered = false;
         term_leave();
+    }
+    if (call->is_exit) {
+        quiet_leave(role, *call->result);
     }
     own_call = false;
 }
@@ -248,6 +261,8 @@ enum role role_of(const char *function) {
         {"cuLaunchCooperativeKernel", ROLE_COOPERATIVE_LAUNCH},
         {"cuGraphLaunchWith", ROLE_GRAPH_CHANGE},
         {"cuGraphLaunch", ROLE_GRAPH_LAUNCH},
+        {"cuStreamBegin", ROLE_CAPTURE_BEGIN},
+        {"cuStreamEndCapture", ROLE_CAPTURE_END},
         {"cuGraphInstantiate", ROLE_GRAPH_INSTANTIATE},
         {"cuGraphExecUpdate", ROLE_GRAPH_UPDATE},
         {"cuGraphExecGet", ROLE_NONE},

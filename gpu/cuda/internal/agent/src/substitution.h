@@ -7,6 +7,7 @@
 #include "agent.h"
 
 #define STREAM_PER_THREAD ((void *)2)
+#define LARGEST_IMAGE (64U << 20)
 
 struct kernel_node {
     void *function;
@@ -27,7 +28,14 @@ extern struct driver_functions {
     int (*attribute)(int *value, int attribute, void *function);
     int (*set_attribute)(void *function, int attribute, int value);
     int (*copy_async)(uint64_t to, uint64_t from, size_t size, void *stream);
+    int (*load_module)(uint64_t *module, const char *image);
+    int (*find_function)(uint64_t *function, uint64_t module, const char *name);
+    int (*unload_module)(uint64_t module);
+    int (*create_event)(void **event, unsigned flags);
     int (*record_event)(void *event, void *stream);
+    int (*record_context)(void *context, void *event);
+    int (*query_event)(void *event);
+    int (*destroy_event)(void *event);
     int (*clone_graph)(void **clone, void *graph);
     int (*destroy_graph)(void *graph);
     int (*graph_nodes)(void *graph, void **nodes, size_t *count);
@@ -48,6 +56,7 @@ struct copy {
 };
 
 // service.c
+extern __thread bool serving; // this is the thread that calls the driver for xtop
 void *driver_function(const char *name);
 bool term_enter(void); // if it reports true, nothing is released before term_leave
 void term_leave(void);
@@ -56,23 +65,43 @@ void service_farewell(void *context); // NULL as the process exits
 
 // kernels.c
 extern atomic_bool looking;
+extern atomic_bool timing; // a window has the callbacks of launches on, so kernels are listed at little cost
 struct kernel *kernel_find(void *handle, void *context);
 struct kernel *kernel_add(void *handle, void *context, const char *name, const struct shape *shape);
 void kernel_expect_image(struct kernel *kernel, bool from_caller);
 bool kernel_retire_if_blind(struct kernel *kernel, bool plain_launch);
+uint32_t image_checksum(const char *bytes, size_t size);
 void kernel_take_image(const struct cupti_module *module);
 void kernel_publish(void);
 void kernels_unloaded(const void *module); // NULL for any
 void kernels_reset(void);
 
 // substitute.c
-extern atomic_int copies_chosen; // and not yet launched
 void substitute_set(uint32_t kernel, const struct copy *copy);
 bool substitute_wanted(void);
 const struct copy *substitute_choose(struct kernel *kernel, const struct shape *shape, bool in_graph);
 void substitute_finish(struct kernel *kernel, const struct copy *copy, void *stream, enum obstacle obstacle);
 bool stream_captures(void *stream);
 void substitute_reset(void);
+
+// quiet.c
+extern atomic_bool guarding;     // from the start of a term until its things are released, unless CUPTI must go sooner
+extern atomic_bool quieting;     // the callbacks of launches are wanted
+bool quiet_begin(void *context); // if it reports true, the context runs nothing before quiet_end
+void quiet_end(void);
+void quiet_enter(enum role role); // around the program's calls
+void quiet_leave(enum role role, int result);
+void quiet_notice_capture(void);
+void quiet_reset(void);
+
+// patcher.c
+struct patches {
+    uint64_t data, size;
+    char image[]; // a cubin with the functions xtop_enter and xtop_exit, which are given the data
+};
+void patcher_find_image(struct kernel *kernel);
+int patcher_apply(const struct patches *patches, void *context, void *module, void *function);
+void patcher_forget(const void *context);
 
 // graphs.c
 void graph_remember(void *executable, void *graph, void *context);

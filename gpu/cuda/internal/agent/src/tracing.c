@@ -64,6 +64,7 @@ enum agent_state tracing_start(void) {
 
 // Calls are recorded for a little longer than work at both ends, so that all work finds its call.
 void tracing_open_window(uint64_t number) {
+    service_note_window(true);
     callbacks_want(FOR_WINDOW, true);
     region->cupti_error = (uint32_t)work_enable(true);
     region->opened_at = now();
@@ -74,6 +75,7 @@ void tracing_close_window(void) {
     region->closed_at = now();
     work_enable(false);
     callbacks_want(FOR_WINDOW, false);
+    service_note_window(false);
     region->closed = region->opened;
 }
 
@@ -88,7 +90,7 @@ void tracing_stop(void) {
 }
 
 bool tracing_release(bool forced) {
-    if (holding && callbacks_unsubscribe(forced)) {
+    if (holding && !service_needs_callbacks(forced) && callbacks_unsubscribe(forced)) {
         rivals_restore();
         holding = false;
     }
