@@ -31,8 +31,8 @@ func underSettings(t *testing.T, paranoid, ptraceScope string) shell {
 	return shell{t, testenv.Dir(t)}
 }
 
-// profile records with cmd until the toy's stacks are there, and returns the probes' states.
-func (s shell) profile(cmd *exec.Cmd) map[string]string {
+// recordUntilSeen records with cmd until the toy's stacks are there, and returns the probes' states.
+func (s shell) recordUntilSeen(cmd *exec.Cmd) map[string]string {
 	s.Helper()
 	r := s.start(cmd)
 	function := slices.Contains(cmd.Args, "--func")
@@ -81,7 +81,7 @@ func (s shell) expectTimed(function string) {
 // Debian's kernels start with perf_event_paranoid at 3.
 func TestRightsOfRoot(t *testing.T) {
 	s := underSettings(t, "3", "1")
-	states := s.profile(s.recordOwnToy("--probes", "cpu,syscalls,io"))
+	states := s.recordUntilSeen(s.recordOwnToy("--probes", "cpu,syscalls,io"))
 	s.contains(states["cpu"], "ok", "eBPF")
 	s.contains(states["syscalls"], "ok: ")
 	s.contains(states["io"], "ok: ")
@@ -91,7 +91,7 @@ func TestRightsOfCapabilities(t *testing.T) {
 	s := underSettings(t, "2", "0")
 	cmd := testenv.AsNobody(s.recordOwnToy("--probes", "cpu,syscalls,faults,io,net"))
 	cmd.SysProcAttr.AmbientCaps = []uintptr{unix.CAP_BPF, unix.CAP_PERFMON}
-	states := s.profile(cmd)
+	states := s.recordUntilSeen(cmd)
 	s.contains(states["cpu"], "ok", "eBPF")
 	for _, probe := range []string{"syscalls", "faults", "io", "net"} {
 		s.contains(states[probe], "ok: ")
@@ -100,7 +100,7 @@ func TestRightsOfCapabilities(t *testing.T) {
 
 func TestRightsOfTheOwner(t *testing.T) {
 	s := underSettings(t, "2", "0")
-	states := s.profile(testenv.AsNobody(s.recordOwnToy("-F", "19", "--budget", "100", "--func", "w10")))
+	states := s.recordUntilSeen(testenv.AsNobody(s.recordOwnToy("-F", "19", "--budget", "100", "--func", "w10")))
 	s.contains(states["cpu"], "Hz, perf")
 	s.contains(states["syscalls"], "unavailable", "sudo", "--probes")
 	s.contains(states["faults"], "degraded: from /proc")
@@ -109,7 +109,7 @@ func TestRightsOfTheOwner(t *testing.T) {
 
 func TestRightsOfTheOwnerWithoutPerf(t *testing.T) {
 	s := underSettings(t, "3", "0")
-	states := s.profile(testenv.AsNobody(s.recordOwnToy("-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu")))
+	states := s.recordUntilSeen(testenv.AsNobody(s.recordOwnToy("-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu")))
 	s.contains(states["cpu"], "stop")
 	s.expectTimed("w10")
 }
@@ -133,7 +133,7 @@ func TestRightsUnderUbuntusDefaultsOnAttach(t *testing.T) {
 func TestRightsUnderUbuntusDefaultsOnRun(t *testing.T) {
 	s := underSettings(t, "4", "1")
 	// Yama lets xtop trace its descendants, as here a grandchild.
-	states := s.profile(testenv.AsNobody(s.command("record", "-o", "toy.xtop", "-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu,syscalls", "--",
+	states := s.recordUntilSeen(testenv.AsNobody(s.command("record", "-o", "toy.xtop", "-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu,syscalls", "--",
 		"timeout", "120", s.linkedToy())))
 	s.contains(states["cpu"], "stop")
 	s.contains(states["syscalls"], "degraded: hooked")

@@ -47,7 +47,7 @@ int on_queue(struct bpf_raw_tracepoint_args *ctx) {
     }
     queued.key.whole = in_no_window();
     queued.key.object = mix(disk, kernel_u64(disk + fields.disk_name));
-    name_text(queued.key.object, FORM_TEXT, disk + fields.disk_name);
+    name_text(queued.key.object, FORM_TEXT, disk + fields.disk_name, NAME_SIZE);
     queued.began = begin_time();
     cost_end(cost);
     if (queued.began) {

@@ -123,10 +123,14 @@ static void calls(void) {
     int sender = (int)MUST(socket(AF_UNIX, SOCK_DGRAM, 0));
     MUST(bind(named, (struct sockaddr *)&path, sizeof path));
     MUST(connect(sender, (struct sockaddr *)&path, sizeof path));
+    struct sockaddr_un abstract = {.sun_family = AF_UNIX, .sun_path = "\0bus and what is beyond its length"};
+    int bus = (int)MUST(socket(AF_UNIX, SOCK_DGRAM, 0));
+    MUST(bind(bus, (struct sockaddr *)&abstract, sizeof abstract.sun_family + 4));
     int ends[2];
     MUST(pipe(ends));
     await_start();
 
+    MUST(shutdown(bus, SHUT_RD));
     short_naps();
     long_nap();
     look_for_missing();

@@ -78,11 +78,12 @@ static __always_inline struct name *begin_name(__u64 object, enum form form) {
 }
 
 // name_text names an object by a string in the kernel.
-__noinline int name_text(__u64 object, __u64 form, __u64 text) {
+// name_text sends at most length bytes, for text that need not end in NUL.
+__noinline int name_text(__u64 object, __u64 form, __u64 text, __u32 length) {
     struct name *name = begin_name(object, form);
     if (name) {
         bpf_probe_read_kernel(name->data, NAME_SIZE / 2, (void *)text);
-        name->size = NAME_SIZE / 2;
+        name->size = length < NAME_SIZE / 2 ? length : NAME_SIZE / 2;
         bpf_ringbuf_submit(name, ring_flags());
     }
     return 0;
@@ -144,8 +145,9 @@ static __always_inline __u64 name_unix(__u64 sk) {
     }
     // The address's length follows its count of references, and the path its family.
     __u64 path = address ? address + fields.unix_name + 2 : 0;
-    __u64 object = mix(mix(address, kernel_u32(address + 4)), AF_UNIX + PIPES);
-    name_text(object, FORM_UNIX, path);
+    __u32 length = kernel_u32(address + 4);
+    __u64 object = mix(mix(address, length), AF_UNIX + PIPES);
+    name_text(object, FORM_UNIX, path, length - 2);
     return object;
 }
 

@@ -3,6 +3,8 @@ package latency
 import "time"
 
 const (
+	// leastLoad is the least that a job is taken to use of a core.
+	leastLoad = 0.25
 	// stackShare is the part of the budget that is kept for stacks.
 	stackShare  = 0.2
 	stackCost   = 15 * time.Microsecond
@@ -28,16 +30,16 @@ type Pacer struct {
 
 // NewPacer returns a Pacer for that share of the job's CPU time. A budget of 0 sets no limit.
 func NewPacer(budget float64, starting bool) *Pacer {
-	p := &Pacer{budget: budget, load: 1, credit: firstCredit}
+	p := &Pacer{budget: budget, load: leastLoad, credit: firstCredit}
 	if starting {
 		p.credit = startCredit
 	}
 	return p
 }
 
-// SetLoad tells how many cores the job has lately used. A job that mostly waits is given a share of the time that it
-// has to spare instead, since its long calls are what a window would miss.
-func (p *Pacer) SetLoad(cores float64) { p.load = max(cores, 1-cores) }
+// SetLoad tells how many cores the job has lately used. A job that mostly waits may spend some of the time that it has
+// to spare too, since its long calls are what a window would miss.
+func (p *Pacer) SetLoad(cores float64) { p.load = max(cores, min(1-cores, 4*cores), leastLoad) }
 
 func (p *Pacer) allowed() float64 { return p.budget * (1 - stackShare) * p.load }
 

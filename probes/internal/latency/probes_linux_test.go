@@ -27,6 +27,7 @@ func TestSystemCalls(t *testing.T) {
 	s.expect("write", "unix control.sock", 13, 65)
 	s.expect("write", "tcp 127.0.0.1:7001", 14, 70)
 	s.expect("read", "tcp clients of :7001", 14, 70)
+	s.expect("shutdown", "unix @bus", 1, 0)
 	s.expect("connect", "tcp 127.0.0.1:7001", 1, 0)
 	s.expect("creat", s.dir+"/data", 1, 0)
 	s.expect("ioctl", "NV_ESC_RM_CONTROL "+s.dir+"/nvidiactl", 1, 0)
@@ -136,7 +137,9 @@ func TestPythonStacks(t *testing.T) {
 
 func TestAStormIsSampledAndScaled(t *testing.T) {
 	s := newScene(t, "storm")
-	s.budget = 0.05
+	if s.budget = 0.02; testenv.Emulated() {
+		s.budget = 0.005 // its calls are so slow that they would fit
+	}
 	s.probe(syscalls.Run)
 	s.signal()
 	testenv.Eventually(t, "two windows", func() bool {
@@ -150,7 +153,9 @@ func TestAStormIsSampledAndScaled(t *testing.T) {
 	// A window is short, and may fall in or out of the program's turn on a busy core.
 	got := s.row("getppid", "")
 	t.Logf("%d calls were timed, and %d estimated, of %d", len(got.durations), got.Count, made)
-	if timed := int64(len(got.durations)); timed > made/2 || got.Count < timed*2 || got.Count < made/4 || got.Count > made*6 {
+	// An emulator runs its CPUs in turns that are longer than a window.
+	wild := (got.Count < made/4 || got.Count > made*6) && !testenv.Emulated()
+	if timed := int64(len(got.durations)); timed > made/2 || got.Count < timed*2 || wild {
 		t.Fail()
 	}
 	statuses := testenv.EventsOf[*recorder.ProbeStatus](&s.events)
