@@ -40,7 +40,13 @@ def trace(path: Path, steps: int, with_stack: bool, graph: bool = False) -> None
             profiler.step()
     profiler.export_chrome_trace(str(path.with_suffix(".json")))
     totals = [
-        {"name": e.key, "count": e.count, "device": e.device_type.name, "self_cpu_us": e.self_cpu_time_total, "self_gpu_us": e.self_device_time_total}
+        {
+            "name": e.key,
+            "count": e.count,
+            "device": e.device_type.name,
+            "self_cpu_us": e.self_cpu_time_total,
+            "self_gpu_us": e.self_device_time_total,
+        }
         for e in profiler.key_averages()
     ]
     path.with_suffix(".totals.json").write_text(json.dumps(totals))
