@@ -17,6 +17,8 @@ type stateEvents struct {
 	notices   []Notice
 	fits      []ClockFit
 	timings   []Timing
+	studies   []Study
+	trials    []Experiment
 	warps     []WarpStatus
 	weight    int // roughly their bytes in memory
 }
@@ -31,6 +33,8 @@ func (s *stateEvents) put(e *wire.Encoder) {
 	wire.Put(e, wire.TableNotices, s.notices)
 	wire.Put(e, wire.TableClockFits, s.fits)
 	wire.Put(e, wire.TableTimings, s.timings)
+	wire.Put(e, wire.TableStudies, s.studies)
+	wire.Put(e, wire.TableExperiments, s.trials)
 	wire.Put(e, wire.TableWarpStatuses, s.warps)
 }
 
@@ -44,6 +48,8 @@ func (s *stateEvents) join(more *stateEvents) {
 	s.notices = append(s.notices, more.notices...)
 	s.fits = append(s.fits, more.fits...)
 	s.timings = append(s.timings, more.timings...)
+	s.studies = append(s.studies, more.studies...)
+	s.trials = append(s.trials, more.trials...)
 	s.warps = append(s.warps, more.warps...)
 	s.weight += more.weight
 }
@@ -78,6 +84,12 @@ func (s *stateEvents) add(e Event, now Time) {
 	case *WarpStatus:
 		at = &push(&s.warps, e).Time
 		s.weight += len(e.Kernel) + len(e.Cause)
+	case *Study:
+		study := push(&s.studies, e)
+		at, s.weight = &study.Time, s.weight+study.detach()
+	case *Experiment:
+		at = &push(&s.trials, e).Time
+		s.weight += len(e.Progress) + len(e.Region)
 	case *ClockFit:
 		at = &push(&s.fits, e).Time
 	default:
@@ -113,6 +125,7 @@ type standing struct {
 	probes    []ProbeStatus
 	timings   []Timing
 	warps     []WarpStatus
+	study     []Study // the latest, if any
 	// No event says that a thread has ended. So the names last used are kept, and repeated when next needed.
 	threads recent[[2]int, Thread]
 }
@@ -138,6 +151,8 @@ func (s *standing) update(e Event, events *stateEvents) {
 		s.timings = replace(s.timings, last(events.timings), func(t Timing) bool { return t.Name == e.Name })
 	case *WarpStatus:
 		s.warps = replace(s.warps, last(events.warps), func(w WarpStatus) bool { return w.Kernel == e.Kernel })
+	case *Study:
+		s.study = []Study{last(events.studies)}
 	case *GPU:
 		s.gpus = replace(s.gpus, last(events.gpus), func(g GPU) bool { return g.UUID == e.UUID })
 	case *ProbeStatus:
@@ -152,6 +167,7 @@ func (s *standing) restate(events *stateEvents) {
 	events.gpus = append(events.gpus, s.gpus...)
 	events.probes = append(events.probes, s.probes...)
 	events.timings = append(events.timings, s.timings...)
+	events.studies = append(events.studies, s.study...)
 	events.warps = append(events.warps, s.warps...)
 }
 

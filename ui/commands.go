@@ -39,6 +39,8 @@ var typedCommands = []typedCommand{
 	{"gpu", "2,3", "only these GPUs, or all", narrow(func(f *query.Filter) *[]int { return &f.GPUs })},
 	{"hide", "NAME", "hide a function", needed(func(m *model, name string) error { m.hide(name); return nil })},
 	{"time", "libc:malloc", "time a function, or stop", (*model).runTime},
+	{"progress", "syscall:write", "start causal experiments", (*model).runProgress},
+	{"try", "parse.c:88", "try this region too", (*model).runRegion},
 	{"theme", "light", "a theme, or a theme file", needed(func(m *model, name string) error { return m.SetTheme(expandHome(name)) })},
 	{"detail", "full", "GPU detail: auto or full", (*model).runDetail},
 	{"save", "FILE", "save the session so far", func(m *model, file string) (tea.Cmd, error) { return m.save(expandHome(file)), nil }},

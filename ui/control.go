@@ -37,6 +37,8 @@ func (m *model) doSession(action keys.Action) tea.Cmd {
 			return m.toggleWarps()
 		}
 		return m.timeSelection()
+	case keys.Experiment:
+		return m.experiment()
 	case keys.Suspend:
 		if m.config.Control == nil {
 			return tea.Suspend
@@ -119,6 +121,10 @@ func (m *model) finish(d done) tea.Cmd {
 		}
 	case command.TimeFunction:
 		m.sayTiming(c)
+	case command.StartExperiments:
+		m.sayExperimenting(c)
+	case command.StopExperiments:
+		m.say("The experiments have stopped.")
 	case command.StopTiming:
 		m.say("No longer timing " + canvas.Cut(c.Name, 60) + ".")
 	case command.Suspend:

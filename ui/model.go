@@ -12,6 +12,7 @@ import (
 	"xtop/recorder/query"
 	"xtop/ui/internal/calls"
 	"xtop/ui/internal/canvas"
+	"xtop/ui/internal/causal"
 	"xtop/ui/internal/data"
 	"xtop/ui/internal/flame"
 	"xtop/ui/internal/keys"
@@ -103,9 +104,9 @@ func newModel(config Config, s *settings.Settings) *model {
 	m := &model{terminal: newTerminal(s), config: config, top: &top.View{}, dragFrom: -1}
 	m.loader.Session, m.loader.Log = config.Session, config.Log
 	m.loader.SourceDir = config.SourceDir
-	timed := &calls.View{}
+	timed, predicted := &calls.View{}, &causal.View{}
 	if config.Control != nil {
-		timed.TimeKey = m.Keys.Key(keys.TimeFunction)
+		timed.TimeKey, predicted.Key = m.Keys.Key(keys.TimeFunction), m.Keys.Key(keys.Experiment)
 	}
 	m.launches, m.warps = &launches.View{Samples: config.Control != nil}, &warps.View{}
 	m.lanes = m.newLanes()
@@ -114,6 +115,7 @@ func newModel(config Config, s *settings.Settings) *model {
 		{View: m.top, scope: keys.Top, show: keys.ShowTop, title: "Top"},
 		{View: m.launches, scope: keys.Launches, show: keys.ShowLaunches, title: "Launches"},
 		{View: m.warps, scope: keys.Warps, show: keys.ShowWarps, title: "Warps"},
+		{View: predicted, scope: keys.Causal, show: keys.ShowCausal, title: "Causal"},
 		{View: &status.View{}, scope: keys.Probes, show: keys.ShowProbes, title: "Probes"},
 		{View: m.lanes, scope: keys.Timeline, show: keys.ShowTimeline, title: "Timeline"},
 		{View: timed, scope: keys.Calls, show: keys.ShowCalls, title: "Calls"},

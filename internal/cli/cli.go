@@ -115,11 +115,9 @@ func newRoot() *cobra.Command {
 
 // Names that scripts written for a fuller xtop may use.
 var (
-	laterCommands = []string{"causal"}
-	laterFlags    = []string{"watch"}
-	laterProbes   = []string{"nccl", "tls"}
-	laterViews    = []string{"causal"}
-	laterWeights  = []string{"watch"}
+	laterFlags   = []string{"watch"}
+	laterProbes  = []string{"nccl", "tls"}
+	laterWeights = []string{"watch"}
 )
 
 func notInThisVersion(what string) error { return usagef("%s is not in this version", what) }
@@ -129,9 +127,6 @@ func knownCommand(root *cobra.Command, args []string) error {
 		return nil
 	}
 	name := args[0]
-	if slices.Contains(laterCommands, name) {
-		return notInThisVersion("xtop " + name)
-	}
 	if _, err := strconv.Atoi(name); err == nil {
 		return usagef("unknown command %q; to attach to that pid, use xtop attach %[1]s", name)
 	}

@@ -34,7 +34,7 @@ func addLiveCommands(root *cobra.Command) {
 		defer stop()
 		return l.browse(ctx, ui.Result{PickAnother: true}, nil)
 	}
-	root.AddCommand(demoCommand(), attachCommand(), runCommand(), recordCommand(), probeCommand(), dumpCommand(), doctorCommand())
+	root.AddCommand(demoCommand(), attachCommand(), runCommand(), recordCommand(), causalCommand(), probeCommand(), dumpCommand(), doctorCommand())
 	root.AddCommand(serveCommand())
 	acceptCgroups(root)
 }

@@ -25,7 +25,7 @@ func addLiveCommands(root *cobra.Command) {
 	refuse := func(*cobra.Command, []string) error { return errNeedsLinux }
 	root.RunE = refuse
 	root.AddCommand(attachCommand(), recordCommand())
-	for _, name := range []string{"demo", "run", "probe", "dump", "doctor"} {
+	for _, name := range []string{"demo", "run", "causal", "probe", "dump", "doctor"} {
 		root.AddCommand(&cobra.Command{
 			Use: name, Short: "Needs Linux", GroupID: groupLive, DisableFlagParsing: true, RunE: refuse,
 		})

@@ -45,7 +45,7 @@ func reportCommand() *cobra.Command {
 			return err
 		},
 	}
-	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views(), laterViews)
+	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views(), nil)
 	cmd.Flags().BoolVar(&options.JSON, "json", false, "print one JSON object")
 	cmd.Flags().StringVar(&options.Function, "function", "", "list the source of the function with this `NAME`, or with it in its own")
 	sourceDirFlag(cmd, &options.SourceDir)

@@ -16,7 +16,6 @@ func TestWrongUsage(t *testing.T) {
 	for line, want := range map[string]string{
 		"rekord PID":                           "record",
 		"48213":                                "xtop attach 48213",
-		"causal --progress step PID":           "not in this version",
 		"bpf":                                  "exec",
 		"bpf compile a.o":                      "--target",
 		"bpf exec --backend llvm":              "interp, jit",
@@ -48,7 +47,6 @@ func TestWrongUsage(t *testing.T) {
 		"record --cpu-source magic PID":        "ebpf, perf, stop",
 		"record -o - PID":                      "standard output",
 		"report":                               "recordings",
-		"report a --view causal":               "not in this version",
 		"report a --from 5 --to 2":             "after --from",
 		"report a --rank one":                  "whole number",
 		"export a":                             "--format",

@@ -82,7 +82,8 @@ func (s *Session) Idle() error {
 	statuses := s.Statuses()
 	var first *recorder.ProbeStatus
 	for _, probe := range collectors {
-		idle := probe.name == recorder.FunctionProbe && len(s.options.Funcs) == 0
+		idle := probe.name == recorder.FunctionProbe && len(s.options.Funcs) == 0 ||
+			probe.name == recorder.CausalProbe && s.options.Experiments == nil
 		if probe.run == nil || idle || !s.options.wants(probe.name) {
 			continue
 		}

@@ -31,6 +31,10 @@ func (s *Session) Do(c command.Command) error {
 		s.gpuCountsOnly.Store(false)
 	case command.TimeFunction:
 		return s.timeFunction(funcs.Function(c))
+	case command.StartExperiments:
+		return s.startExperiments(c)
+	case command.StopExperiments:
+		s.experiments.Stop()
 	case command.StopTiming:
 		return s.functions.Stop(c.Name)
 	case command.SampleWarps:

@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"slices"
 
+	"xtop/causal"
 	"xtop/probes/funcs"
 	"xtop/probes/user"
 	"xtop/recorder"
@@ -25,6 +26,8 @@ type Options struct {
 	Funcs []funcs.Function
 	// Program is a user's eBPF object. With one, no probe runs by default.
 	Program *user.Probe
+	// Experiments, if set, are made from the start.
+	Experiments *causal.Plan
 }
 
 func (o Options) wants(probe string) bool {

@@ -62,6 +62,7 @@ var collectors = []collector{
 	offCPUCollector,
 	schedCollector,
 	memoryCollector,
+	causalCollector,
 }
 
 // Probes lists the name of every probe, in the order in which they are shown.

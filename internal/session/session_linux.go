@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"xtop/causal"
 	"xtop/gpu/cuda"
 	"xtop/gpu/warps"
 	"xtop/internal/launch"
@@ -57,6 +58,7 @@ type Session struct {
 	command       *launch.Command // nil when attached
 	launcher      *cuda.Launcher  // nil unless the command starts with the CUDA agent
 	functions     *funcs.Requests
+	experiments   *causal.Control
 	program       string // the started command's file
 
 	warps      *warps.Sampler
@@ -76,6 +78,7 @@ type Session struct {
 // Start attaches to the job, or starts it, and collects until the job ends or Close is called.
 func Start(ctx context.Context, config Config) (*Session, error) {
 	s := &Session{options: config.Options, functions: funcs.NewRequests(config.Funcs), done: make(chan struct{})}
+	s.experiments = causal.NewControl(config.Experiments)
 	s.gpuFull.Store(config.GPUFull)
 	s.gpuCountsOnly.Store(config.GPUCountsOnly)
 	if err := s.open(config); err != nil {
@@ -94,6 +97,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	watcher := procs.New(watch)
 	s.sink = newSink(s.writer, config.Tap, watcher)
 	s.warps = s.newWarps(config.Output == nil)
+	s.sink.experiments = s.experiments
 	s.running = s.collect()
 	s.sampling = s.running.sampling
 	var watching context.Context

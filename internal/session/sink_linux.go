@@ -12,6 +12,8 @@ type sink struct {
 	next    recorder.Sink
 	tap     recorder.Sink // may be nil
 	watcher *procs.Watcher
+	// experiments find their candidates among the events. It may be nil.
+	experiments recorder.Sink
 
 	mu       sync.Mutex
 	statuses map[string]recorder.ProbeStatus
@@ -35,6 +37,9 @@ func (s *sink) Emit(event recorder.Event) {
 		s.mu.Unlock()
 	}
 	s.next.Emit(event)
+	if s.experiments != nil {
+		s.experiments.Emit(event)
+	}
 	if s.tap != nil {
 		s.tap.Emit(event)
 	}

@@ -192,7 +192,7 @@ func (o *Overview) addState(f *file) {
 
 // probeOrder lists, last first, the probes that lead the rest. The order in which they report changes from run to run.
 var probeOrder = []string{
-	"counters", "memory", "net", "io", "faults", "syscalls", "sched", "offcpu", "funcs", "warps", "cuda", "gpu", "python", "cpu",
+	"causal", "counters", "memory", "net", "io", "faults", "syscalls", "sched", "offcpu", "funcs", "warps", "cuda", "gpu", "python", "cpu",
 }
 
 // sort also lists once what several recordings of one host have in common.

@@ -21,6 +21,8 @@ type stateEvents struct {
 	notices   []recorder.Notice
 	fits      []recorder.ClockFit
 	timings   []recorder.Timing
+	studies   []recorder.Study
+	trials    []recorder.Experiment
 	warps     []recorder.WarpStatus
 }
 
@@ -35,6 +37,8 @@ func getState(d *wire.Decoder) stateEvents {
 		notices:   wire.Get[recorder.Notice](d, wire.TableNotices),
 		fits:      wire.Get[recorder.ClockFit](d, wire.TableClockFits),
 		timings:   wire.Get[recorder.Timing](d, wire.TableTimings),
+		studies:   wire.Get[recorder.Study](d, wire.TableStudies),
+		trials:    wire.Get[recorder.Experiment](d, wire.TableExperiments),
 		warps:     wire.Get[recorder.WarpStatus](d, wire.TableWarpStatuses),
 	}
 }
@@ -50,6 +54,8 @@ type state struct {
 	probes    []recorder.ProbeStatus
 	losses    []recorder.Loss
 	notices   []recorder.Notice
+	studies   []recorder.Study
+	trials    []recorder.Experiment
 }
 
 // Limits that keep a session of days, with processes and threads that come and go, in flat memory.
@@ -74,6 +80,7 @@ func escape(texts ...*string) {
 
 func (s *state) apply(events stateEvents) {
 	s.applyProcesses(events.processes, events.exits)
+	s.applyCausal(events.studies, events.trials)
 	for _, t := range events.threads {
 		escape(&t.Name)
 		s.threads[[2]int{t.PID, t.TID}] = t

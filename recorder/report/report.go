@@ -40,22 +40,16 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 // Views returns the names of the views that Write can print.
 func Views() []string {
 	return []string{
-		"summary", "top", "launches", "warps", "meters", "processes", "waits", "threads", "spans", "findings",
+		"summary", "top", "launches", "warps", "causal", "meters", "processes", "waits", "threads", "spans", "findings",
 		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "output", "source",
 	}
 }
 
-// unfedViews are the views that no collector supplies.
-var unfedViews = []string{"causal"}
-
 // CheckView returns the error that Write would return for the name of a view.
 func CheckView(name string) error {
 	remedy := "Choose one of: " + strings.Join(Views(), ", ") + "."
-	switch {
-	case name == "" || slices.Contains(Views(), name):
+	if name == "" || slices.Contains(Views(), name) {
 		return nil
-	case slices.Contains(unfedViews, name):
-		return fault.New(remedy, "the %s view is not in this version of xtop", name)
 	}
 	return fault.New(remedy, "there is no view named %q", name)
 }
@@ -107,6 +101,8 @@ func build(s *query.Session, o Options) view {
 		return newFindings(s, o.Filter)
 	case "threads":
 		return newThreads(s, o.Filter)
+	case "causal":
+		return newCausal(s, o.Filter)
 	case "warps":
 		return newWarps(s, o.Filter)
 	case "meters":

@@ -145,7 +145,7 @@ func TestEmptyViewsSayWhy(t *testing.T) {
 
 func TestOtherViewsAreRefused(t *testing.T) {
 	s := session(t)
-	for view, want := range map[string]string{"causal": "not in this version", "tpo": `no view named "tpo". Choose one of: summary, top`} {
+	for view, want := range map[string]string{"tpo": `no view named "tpo". Choose one of: summary, top`} {
 		if err := report.Write(io.Discard, s, report.Options{View: view}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", view, err, want)
 		}

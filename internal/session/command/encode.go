@@ -11,6 +11,7 @@ var all = []Command{
 	Save{}, Record{}, StopRecording{}, Suspend{}, Resume{}, SetGPUDetail{},
 	TimeFunction{}, StopTiming{},
 	SampleWarps{},
+	StartExperiments{}, StopExperiments{},
 }
 
 // Encoded is a command as JSON carries it.

@@ -58,6 +58,7 @@ type Snapshot struct {
 	Calls    Calls
 	Warps    Warps
 	Lanes    Lanes
+	Causal   query.Causal
 	// LaunchRows are the rows of Launches that the search keeps.
 	LaunchRows []*query.LaunchRow
 }
@@ -110,6 +111,7 @@ type Loader struct {
 	allRows, sortedRows memo[[]TopRow]
 	launches            memo[query.Launches]
 	calls               memo[Calls]
+	causal              memo[query.Causal]
 	warpKernels         memo[[]*WarpKernel]
 	timeline            memo[*query.Warps]
 	lanes               memo[[]*query.Lane]
@@ -157,6 +159,14 @@ func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 	}
 	if s.Tab == keys.Timeline {
 		l.loadLanes(s, f)
+		return
+	}
+	if s.Tab == keys.Causal {
+		// Experiments add up, so all count until the end of the range. The start counts only if it is marked.
+		if s.Time.Mark.To == 0 {
+			f.From = 0
+		}
+		s.Causal = l.causal.get(func() query.Causal { return l.Session.Causal(f) }, l.refreshes, f)
 		return
 	}
 	if s.Tab == keys.Warps {

@@ -23,6 +23,7 @@ const (
 	Top
 	Launches
 	Warps
+	Causal
 	Probes
 	Timeline
 	Calls

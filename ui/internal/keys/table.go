@@ -53,6 +53,7 @@ const (
 	ShowTop      Action = "top"
 	ShowLaunches Action = "launches"
 	ShowWarps    Action = "warps"
+	ShowCausal   Action = "causal"
 	ShowProbes   Action = "probes"
 	ShowTimeline Action = "timeline"
 	ShowCalls    Action = "calls"
@@ -64,6 +65,7 @@ const (
 	Export       Action = "export"
 	GPUDetail    Action = "gpu-detail"
 	TimeFunction Action = "time-function"
+	Experiment   Action = "experiment"
 	Log          Action = "log"
 	Copy         Action = "copy"
 	Mouse        Action = "mouse"
@@ -76,8 +78,8 @@ const (
 
 const (
 	stacks = Flame | Top
-	lists  = Flame | Top | Launches | Warps | Calls | Timeline
-	tabs   = Flame | Top | Launches | Warps | Probes | Calls | Timeline
+	lists  = Flame | Top | Launches | Warps | Causal | Calls | Timeline
+	tabs   = Flame | Top | Launches | Warps | Causal | Probes | Calls | Timeline
 	all    = tabs | Picker
 )
 
@@ -138,6 +140,7 @@ var groups = []Group{
 		{ShowTop, []string{"2"}, tabs, "Top"},
 		{ShowLaunches, []string{"3"}, tabs, "Launches"},
 		{ShowWarps, []string{"4"}, tabs, "Warps"},
+		{ShowCausal, []string{"5"}, tabs, "Causal"},
 		{ShowProbes, []string{"6"}, tabs, "Probes"},
 		{ShowTimeline, []string{"7"}, tabs, "Timeline"},
 		{ShowCalls, []string{"8"}, tabs, "Calls"},
@@ -150,6 +153,7 @@ var groups = []Group{
 		{Export, []string{"E"}, tabs, "export the range in view"},
 		{GPUDetail, []string{"D"}, tabs | InLive, "GPU detail: auto or full"},
 		{TimeFunction, []string{"f"}, stacks | Warps | Calls | InLive, "time the selection, or stop"},
+		{Experiment, []string{"e"}, stacks | Launches | Causal | InLive, "causal experiments"},
 		{Log, []string{"o"}, tabs | InRun, "the command's output"},
 		{Copy, []string{"y"}, lists, "copy the selection"},
 		{Mouse, []string{"M"}, all, "mouse on or off"},

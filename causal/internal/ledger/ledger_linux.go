@@ -1,0 +1,211 @@
+package ledger
+
+import (
+	_ "embed" // for the programs
+	"errors"
+	"time"
+
+	"xtop/engine"
+	"xtop/internal/syscalls"
+	"xtop/internal/target"
+	"xtop/probes/python"
+	"xtop/recorder"
+)
+
+//go:embed ledger.bpf.o
+var object []byte
+
+// Lease is how long a window lasts after the last Begin or Read.
+const Lease = time.Second
+
+// A Ledger is the books of one job. One goroutine uses it at a time.
+type Ledger struct {
+	// UsesGPU is set once a member has been seen with CUDA's driver.
+	UsesGPU bool
+
+	job      *engine.Job
+	instance *engine.Instance
+	programs map[string]*engine.Program
+	followed map[string]*engine.Link // by path
+
+	epoch uint64
+	plan  plan
+}
+
+// Open prepares the books. Nothing in the job changes before Follow.
+func Open(job *target.Job) (_ *Ledger, err error) {
+	loaded, err := engine.LoadObject(object)
+	if err != nil {
+		return nil, err
+	}
+	l := &Ledger{programs: map[string]*engine.Program{}, followed: map[string]*engine.Link{}}
+	if job.Cgroup != nil {
+		l.job, err = engine.AttachCgroup(job.Cgroup.Dir)
+	} else {
+		l.job, err = engine.Attach(job.Root.PID)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if l.instance, err = l.job.Arena().Instantiate(loaded, nil); err != nil {
+		return nil, errors.Join(err, l.job.Close())
+	}
+	for _, p := range l.instance.Programs() {
+		l.programs[p.Name()] = p
+	}
+	for bits, names := range traits {
+		for _, name := range names {
+			if number, known := syscalls.Numbers()[name]; known {
+				l.set("calls", uint32(number), call{Traits: bits})
+			}
+		}
+	}
+	return l, nil
+}
+
+// Close ends the window and takes every hook out.
+func (l *Ledger) Close() error {
+	l.End()
+	// The job's arena may outlive it, and a thread may still be leaving a pause. So the maps are not freed for reuse.
+	return l.job.Close()
+}
+
+// set cannot fail on an array or an LRU hash.
+func (l *Ledger) set(name string, key, value any) {
+	_ = l.instance.Map(name).Update(encode(key), encode(value))
+}
+
+// A Plan describes a window.
+type Plan struct {
+	Region  Region
+	Which   uint32
+	Speedup float64 // the share of the region's time that is removed; 0 in a baseline
+	Pauses  bool    // threads pay their own debts
+	Survey  bool    // system calls and waits are counted
+}
+
+// Begin starts a window, and so ends the last.
+func (l *Ledger) Begin(p Plan) {
+	flag := map[bool]uint16{true: 1}
+	l.epoch++
+	index := uint32(l.epoch % windowCount)
+	l.set("windows", index, window{})
+	l.set("cores", index, make([]byte, coreCount*64))
+	l.plan = plan{
+		Start: int64(recorder.Now()), Speedup: uint32(p.Speedup*wholeSpeed + 0.5), Region: p.Region, Which: p.Which,
+		Pauses: flag[p.Pauses], Survey: flag[p.Survey],
+	}
+	l.set("plans", index, l.plan)
+	l.set("switches", deadlineSwitch, recorder.Now().Add(Lease))
+	l.set("switches", epochSwitch, l.epoch)
+}
+
+// End forgives what is owed, and leaves the hooks idle.
+func (l *Ledger) End() { l.set("switches", epochSwitch, uint64(0)) }
+
+// A Reading is a window's totals so far. The job can write anything there.
+type Reading struct {
+	Elapsed, Debt      time.Duration
+	Visits, Departures int64
+	// The last visit's virtual and real time.
+	Visited, VisitedReal time.Duration
+	// InFlight adds up the virtual time of all that has arrived, until it departed.
+	InFlight time.Duration
+
+	// Of a survey: the waits for a file that a member ended, and that none did, and the time in each class of waits.
+	WokenInside, WokenOutside int64
+	Waited                    [WaitClasses]time.Duration
+}
+
+func (l *Ledger) elapsed() time.Duration { return recorder.Now().Sub(recorder.Time(l.plan.Start)) }
+
+func (l *Ledger) saved(span time.Duration) time.Duration {
+	return span * time.Duration(l.plan.Speedup) / wholeSpeed
+}
+
+// Read also renews the window's lease.
+func (l *Ledger) Read() Reading {
+	l.set("switches", deadlineSwitch, recorder.Now().Add(Lease))
+	values, _ := l.instance.Map("windows").Lookup(encode(uint32(l.epoch % windowCount))) // an array has every key
+	w, elapsed := decode[window](values[0]), l.elapsed()
+	return Reading{
+		Elapsed: elapsed, Debt: w.Debt.read(l.saved(elapsed)), Visits: w.Visits, Departures: w.Departures,
+		Visited: w.Visited, VisitedReal: w.VisitedReal, InFlight: w.InFlight.read(w.LastEvent),
+		WokenInside: w.WokenInside, WokenOutside: w.WokenOutside, Waited: w.Waited,
+	}
+}
+
+// A ThreadID is a thread as it knows itself, in its own pid namespace.
+type ThreadID struct{ TID, PID uint32 }
+
+// An Account is a thread's.
+type Account struct {
+	// In this window, Settled is what the thread has earned, been paused for, and been credited with.
+	Settled, Earned, Paused time.Duration
+	Masks                   bool // it has waited under a signal mask of its own
+	Ticks                   int64
+	Calls                   [Functions]int64
+}
+
+// Accounts returns those of the threads that the hooks have seen.
+func (l *Ledger) Accounts() map[ThreadID]Account {
+	accounts := map[ThreadID]Account{}
+	for key, values := range l.instance.Map("threads").All() {
+		t := decode[thread](values[0])
+		a := Account{Masks: t.Masks != 0, Ticks: int64(t.Ticks), Calls: t.Calls}
+		if t.Epoch == l.epoch {
+			var open time.Duration
+			if t.Opened >= 0 {
+				open = l.saved(l.elapsed() - t.Opened)
+			}
+			a.Settled, a.Earned, a.Paused = t.Settled+open, t.Earned+open, t.Paused
+		}
+		accounts[decode[ThreadID](key)] = a
+	}
+	return accounts
+}
+
+// SystemCalls returns how often surveys have seen each call that waits or wakes.
+func (l *Ledger) SystemCalls() map[string]int64 {
+	counts := map[string]int64{}
+	for name, number := range syscalls.Numbers() {
+		if values, err := l.instance.Map("calls").Lookup(encode(uint32(number))); err == nil {
+			counts[name] = int64(decode[call](values[0]).Count)
+		}
+	}
+	return counts
+}
+
+// SetPlace says where the sampled region lies in a process: in code, or in the code objects of its interpreter.
+func (l *Ledger) SetPlace(pid uint32, layout python.Layout, ranges []Range) {
+	p := place{Python: layout}
+	p.Count = uint64(copy(p.Ranges[:], ranges))
+	l.set("places", pid, p)
+}
+
+// MarkFile says that a descriptor is of a file on a disk. The hooks see those that are opened later.
+func (l *Ledger) MarkFile(pid, descriptor uint32) {
+	l.set("files", [2]uint32{descriptor, pid}, uint8(1))
+}
+
+// Launched returns how often each kernel and graph has been launched during windows.
+func (l *Ledger) Launched() map[Handle]int64 {
+	counts := map[Handle]int64{}
+	for key, values := range l.instance.Map("launched").All() {
+		counts[decode[Handle](key)] = decode[int64](values[0])
+	}
+	return counts
+}
+
+// SetWork says what the launches of a handle stand for.
+func (l *Ledger) SetWork(h Handle, w Work) { l.set("works", h, w) }
+
+// ForgetCalls clears what the threads know of hooked functions, once none is hooked, so that their numbers can be used again.
+func (l *Ledger) ForgetCalls() {
+	threads := l.instance.Map("threads")
+	for key, values := range threads.All() {
+		const functionBytes = 2 * 8 * Functions // they come last
+		clear(values[0][len(values[0])-functionBytes:])
+		_ = threads.Update(key, values[0]) // an LRU hash always takes a value
+	}
+}

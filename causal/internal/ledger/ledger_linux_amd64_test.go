@@ -1,0 +1,140 @@
+package ledger
+
+import (
+	"encoding/binary"
+	"os/exec"
+	"testing"
+	"time"
+
+	"xtop/engine"
+	"xtop/internal/target"
+	"xtop/internal/testenv"
+)
+
+// books hooks a job of testdata/causal/jobs.c, with done as its progress point and a function as region 0.
+func books(t *testing.T, program, name, region string) *Ledger {
+	t.Helper()
+	job, err := target.NewJob(testenv.Start(t, exec.Command(program, name)).PID)
+	if err != nil {
+		t.Fatal(err)
+	}
+	l, err := Open(job)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := l.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	mappings, _ := job.Root.Mappings()
+	if err := l.Follow(mappings); err != nil {
+		t.Fatal(err)
+	}
+	point, err := l.Watch(engine.Site{Kind: engine.Entry, Name: "done"}, Arrival)
+	if err != nil {
+		t.Fatal(err)
+	}
+	function, err := l.HookFunction(0, "", region)
+	if err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, "the hooks", func() bool { return point.Err() == nil && function.Err() == nil })
+	return l
+}
+
+// run returns the accounts of the region's thread and of the other, once both have settled the debt of some visits.
+func run(t *testing.T, l *Ledger, plan Plan) (debt time.Duration, earner, other Account) {
+	t.Helper()
+	l.Begin(plan)
+	testenv.Eventually(t, "visits", func() bool { return l.Read().Visits >= 25 })
+	debt = l.Read().Debt
+	testenv.Eventually(t, "the debt to be settled", func() bool {
+		l.Read()
+		var settled []Account
+		for _, a := range l.Accounts() {
+			if a.Settled >= debt && a.Settled > 0 {
+				settled = append(settled, a)
+			}
+		}
+		if len(settled) != 2 {
+			return false
+		}
+		if earner, other = settled[0], settled[1]; other.Calls[0] > earner.Calls[0] {
+			earner, other = other, earner
+		}
+		return true
+	})
+	// Nobody settles more than is owed, as a thread would that was both credited and paused.
+	if now := l.Read().Debt; debt <= 0 || max(earner.Settled, other.Settled) > now+now/10 || earner.Earned <= 0 {
+		t.Fatalf("of %v, and then %v: %+v and %+v", debt, now, earner, other)
+	}
+	return debt, earner, other
+}
+
+func TestDebts(t *testing.T) {
+	program := testenv.Compile(t, "gcc", "causal/jobs.c", "-O2", "-pthread")
+	half := Plan{Region: InFunction, Speedup: 0.5, Pauses: true}
+	credit := func(a Account) time.Duration { return a.Settled - a.Earned - a.Paused }
+
+	t.Run("a process that waits for the region is credited", func(t *testing.T) {
+		l := books(t, program, "processes", "finish")
+		if debt, _, server := run(t, l, half); credit(server) < debt/2 {
+			t.Errorf("of %v, the server was paused for %v and credited with %v", debt, server.Paused, credit(server))
+		}
+	})
+	t.Run("a thread that waits for a device is paused", func(t *testing.T) {
+		l := books(t, program, "io", "tally")
+		if _, _, reader := run(t, l, half); reader.Paused <= 0 {
+			t.Errorf("the reader has %+v", reader)
+		}
+	})
+	t.Run("a baseline and a lapsed window owe nothing", func(t *testing.T) {
+		l := books(t, program, "barrier", "slow")
+		l.Begin(Plan{Region: InFunction, Pauses: true})
+		testenv.Eventually(t, "visits", func() bool { return l.Read().Visits >= 5 })
+		if r := l.Read(); r.Debt != 0 || r.Visited != r.VisitedReal {
+			t.Errorf("a baseline has %+v", r)
+		}
+
+		l.Begin(half)
+		l.set("switches", deadlineSwitch, uint64(1))
+		await := func(calls int64) (sum Account) {
+			testenv.Eventually(t, "calls", func() bool {
+				sum = Account{}
+				for _, a := range l.Accounts() {
+					sum.Calls[0], sum.Paused = sum.Calls[0]+a.Calls[0], sum.Paused+a.Paused
+				}
+				return sum.Calls[0] >= calls
+			})
+			return sum
+		}
+		before := await(await(0).Calls[0] + 3)
+		if after := await(before.Calls[0] + 10); after.Paused != before.Paused {
+			t.Errorf("threads were paused for %v after the deadline", after.Paused-before.Paused)
+		}
+	})
+}
+
+func TestLayouts(t *testing.T) {
+	loaded, err := engine.LoadObject(object)
+	if err != nil {
+		t.Fatal(err)
+	}
+	arena, err := engine.NewArena(0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer arena.Close() //nolint:errcheck // a test's
+	instance, err := arena.Instantiate(loaded, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, value := range map[string]any{
+		"plans": plan{}, "windows": window{}, "threads": thread{}, "places": place{}, "calls": call{}, "works": Work{}, "cores": [coreCount][64]byte{},
+	} {
+		if got, want := binary.Size(value), int(instance.Map(name).Spec().ValueSize); got != want {
+			t.Errorf("a value of %s has %d bytes here and %d in C", name, got, want)
+		}
+	}
+}

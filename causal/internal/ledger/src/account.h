@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//
+// One thread's account with the job's debt. A thread in the region earns, and the debt grows as it does. Every other
+// thread settles that debt: by pausing, or with credit for time that it has lost anyway.
+#pragma once
+
+#include "books.h"
+
+#define INLINE static __always_inline
+
+#define MICROSECOND 1000L
+#define NEGLIGIBLE 300
+#define CORE_CHECK (200 * MICROSECOND)
+#define PREEMPTED (20 * MICROSECOND)
+#define OVERSLEEP (120 * MICROSECOND)
+#define LONGEST_SPIN (1500 * MICROSECOND)
+#define LONGEST_CHASE (20000 * MICROSECOND)
+
+struct hit {
+    const struct plan *plan;
+    struct window *window;
+    struct cores *cores;
+    struct thread *thread;
+    __u64 id, epoch;
+    __s64 now;
+    __s64 sleep_above, give_up; // during a pause
+};
+
+INLINE __s64 least(__s64 a, __s64 b) { return a < b ? a : b; }
+INLINE __s64 most(__s64 a, __s64 b) { return a > b ? a : b; }
+
+INLINE __u64 read_switch(__u32 which) {
+    const volatile __u64 *value = bpf_map_lookup_elem(&switches, &which);
+    return value ? *value : 0;
+}
+
+static __noinline struct thread *add_thread(__u64 id) {
+    struct thread fresh = {};
+    bpf_map_update_elem(&threads, &id, &fresh, BPF_NOEXIST);
+    return bpf_map_lookup_elem(&threads, &id);
+}
+
+INLINE struct thread *find_thread(__u64 id) {
+    struct thread *t = bpf_map_lookup_elem(&threads, &id);
+    return t ? t : add_thread(id);
+}
+
+INLINE __s64 saved(const struct hit *h, __s64 span) { return span * h->plan->speedup >> 10; }
+
+// A term is opened by subtracting what it would be worth had it been open from the start, and closed by adding that. So
+// one atomic word tells every thread the sum at any instant.
+INLINE __s64 read_meter(const __u64 *meter, __s64 worth) {
+    __s64 word = *(const volatile __s64 *)meter;
+    return (word >> OPEN_BITS) + (word & OPEN_MASK) * worth;
+}
+
+INLINE void add_to_meter(__u64 *meter, __s64 amount, __s64 terms) {
+    __sync_fetch_and_add(meter, ((__u64)amount << OPEN_BITS) + terms);
+}
+
+INLINE __s64 debt(const struct hit *h) { return read_meter(&h->window->debt, saved(h, h->now)); }
+
+INLINE struct core *core_at(const struct hit *h, __u64 number) {
+    asm volatile("" : "+r"(number));
+    return &h->cores->of[number % CORES];
+}
+
+INLINE struct core *own_core(const struct hit *h) { return core_at(h, h->thread->core); }
+INLINE __s64 removed_on_core(const struct hit *h) { return read_meter(&own_core(h)->removed, saved(h, h->now)); }
+
+// It reports whether a window is on, and the thread is not in one of these programs already, as under a signal.
+INLINE int begin(struct hit *h) {
+    h->epoch = read_switch(EPOCH);
+    if (!h->epoch) {
+        return 0;
+    }
+    __u32 index = h->epoch % WINDOWS;
+    h->id = bpf_get_current_pid_tgid();
+    h->plan = bpf_map_lookup_elem(&plans, &index);
+    h->window = bpf_map_lookup_elem(&windows, &index);
+    h->cores = bpf_map_lookup_elem(&cores, &index);
+    struct thread *t = h->thread = find_thread(h->id);
+    if (!h->plan || !h->window || !h->cores || !t || t->busy == h->epoch) {
+        return 0;
+    }
+    *(volatile __u64 *)&t->busy = h->epoch;
+    __u64 now = bpf_ktime_get_ns();
+    if (now > read_switch(DEADLINE) || now < h->plan->start) {
+        t->busy = 0;
+        return 0;
+    }
+    h->now = now - h->plan->start;
+    if (t->epoch != h->epoch) {
+        t->settled = t->epoch ? 0 : debt(h); // a new thread was started by one that had settled
+        t->earned = t->paused = t->core_removed = 0;
+        t->opened = CLOSED;
+        t->core_checked = -CORE_CHECK;
+        t->sampled = 0;
+        t->epoch = h->epoch;
+    }
+    return 1;
+}
+
+INLINE void end(struct hit *h) { *(volatile __u64 *)&h->thread->busy = 0; }
+
+INLINE void start_earning(struct hit *h, int on_core) {
+    struct thread *t = h->thread;
+    add_to_meter(&h->window->debt, -saved(h, h->now), 1);
+    if (on_core) {
+        add_to_meter(&own_core(h)->removed, -saved(h, h->now), 1);
+    }
+    t->earns_on = on_core ? t->core : NO_CORE;
+    t->opened = h->now;
+}
+
+INLINE void stop_earning(struct hit *h) {
+    struct thread *t = h->thread;
+    if (t->opened == CLOSED) {
+        return;
+    }
+    __s64 amount = saved(h, h->now) - saved(h, t->opened);
+    t->opened = CLOSED;
+    add_to_meter(&h->window->debt, saved(h, h->now), -1);
+    if (t->earns_on != NO_CORE) {
+        add_to_meter(&core_at(h, t->earns_on)->removed, saved(h, h->now), -1);
+        t->core_removed += amount;
+    }
+    t->earned += amount;
+    t->settled += amount;
+}
+
+// earn is for time that has turned out, afterwards, not to count.
+INLINE void earn(struct hit *h, __s64 amount, int on_core) {
+    add_to_meter(&h->window->debt, amount, 0);
+    if (on_core) {
+        add_to_meter(&own_core(h)->removed, amount, 0);
+        h->thread->core_removed += amount;
+    }
+    h->thread->earned += amount;
+    h->thread->settled += amount;
+}
+
+// It returns the time that others have removed from the thread's core since the thread last asked.
+INLINE __s64 displaced(struct hit *h) {
+    struct thread *t = h->thread;
+    __u16 was = t->core;
+    if (h->now - t->core_checked >= CORE_CHECK) {
+        t->core = xtop_core() % CORES;
+        t->core_checked = h->now;
+    }
+    __s64 removed = removed_on_core(h);
+    __s64 amount = was == t->core ? removed - t->core_removed : 0;
+    t->core_removed = removed;
+    own_core(h)->visitor = h->id;
+    return amount;
+}
+
+INLINE void credit(struct hit *h, __s64 amount) {
+    if (amount > 0) {
+        h->thread->settled = most(h->thread->settled, least(h->thread->settled + amount, debt(h)));
+    }
+}
+
+// A short pause spins. Sleeping would be too coarse, and would lend the core to threads that should not have it.
+static long pause_step(__attribute__((unused)) __u64 round, struct hit *h) {
+    struct thread *t = h->thread;
+    __s64 owed = debt(h) - t->settled;
+    if (owed < NEGLIGIBLE || h->now > h->give_up || read_switch(EPOCH) != h->epoch ||
+        h->plan->start + h->now > read_switch(DEADLINE)) {
+        return 1;
+    }
+    int sleeps = owed > h->sleep_above;
+    if (sleeps) {
+        xtop_sleep(owed - OVERSLEEP);
+    }
+    __s64 span = (__s64)(bpf_ktime_get_ns() - h->plan->start) - h->now;
+    h->now += span;
+    if (!sleeps && span > PREEMPTED && own_core(h)->visitor != h->id) {
+        credit(h, displaced(h)); // another of the job's threads had the core, which is no pause
+        return 0;
+    }
+    t->paused += span;
+    t->settled += span;
+    if (sleeps) {
+        displaced(h);
+    } else {
+        add_to_meter(&own_core(h)->removed, span, 0);
+        t->core_removed += span;
+    }
+    return 0;
+}
+
+// pay pauses until the thread's virtual time is the job's, so that what it does next happens in the right order.
+INLINE void pay(struct hit *h, __s64 sleep_above) {
+    struct thread *t = h->thread;
+    __s64 owed = debt(h) - t->settled;
+    if (owed < NEGLIGIBLE || !h->plan->pauses) {
+        return;
+    }
+    h->sleep_above = sleep_above;
+    h->give_up = h->now + owed + LONGEST_CHASE;
+    bpf_loop(1 << 23, pause_step, h, 0);
+    // The others make up for a pause that ran long.
+    __s64 surplus = t->settled - debt(h);
+    if (surplus > PREEMPTED / 4) {
+        add_to_meter(&h->window->debt, surplus, 0);
+        t->paused -= surplus;
+        t->earned += surplus;
+    }
+}
+
+INLINE int in_function(const struct hit *h) {
+    __u64 which = h->plan->which;
+    asm volatile("" : "+r"(which));
+    return h->thread->outermost[which % FUNCTIONS] != 0;
+}
+
+INLINE int in_region(const struct hit *h) {
+    return h->plan->region == IN_FUNCTION ? in_function(h) : h->thread->sampled;
+}
+
+// Between settle and resume the thread is in neither the region nor debt.
+INLINE void settle(struct hit *h) {
+    stop_earning(h);
+    credit(h, displaced(h));
+    pay(h, LONGEST_SPIN);
+}
+
+INLINE void resume(struct hit *h) {
+    if (in_region(h) && !h->thread->syncing) {
+        start_earning(h, 1);
+    }
+    end(h);
+}
+
+enum { ARRIVAL = 1, DEPARTURE = 2, WILL_DEPART = 4 };
+
+INLINE void count_visit(struct hit *h, __u64 kinds, __s64 virtual_time) {
+    struct window *w = h->window;
+    if (kinds & DEPARTURE && w->in_flight & OPEN_MASK) { // not of what arrived before the window
+        add_to_meter(&w->in_flight, virtual_time, -1);
+        __sync_fetch_and_add(&w->departures, 1);
+    }
+    if (kinds & ARRIVAL) {
+        if (kinds & WILL_DEPART && (w->in_flight & OPEN_MASK) < OPEN_MASK / 2) {
+            add_to_meter(&w->in_flight, -virtual_time, 1);
+        }
+        w->visited = virtual_time;
+        w->visited_real = h->now;
+        __sync_fetch_and_add(&w->visits, 1);
+    }
+    w->last_event = virtual_time;
+}

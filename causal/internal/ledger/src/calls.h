@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//
+// System calls, where threads wait and wake each other.
+//
+// A thread settles before it wakes another. So one that a member wakes has lost that much already, and gets it as
+// credit, but for no more than it has waited. A timer or a device knows nothing of the debt, and a wait for one earns none.
+#pragma once
+
+#include "samples.h"
+
+#define TICK_MARK 0x6b63697470746f78 // as in ticks.c
+#define PYTHON_MARK 0x6c6c616379706f78 // pycalls.Mark
+#define BRIEF (30 * MICROSECOND)     // a call that was no longer did not wait
+
+struct call_context {
+    __u64 unused;
+    __s64 number;
+    __s64 arguments[6]; // after the call, the first is its result
+};
+
+INLINE struct call *call_of(const struct call_context *ctx) {
+    __u32 number = ctx->number;
+    return bpf_map_lookup_elem(&calls, &number);
+}
+
+INLINE __u64 file_key(__u64 id, __s64 descriptor) { return id >> 32 << 32 | (__u32)descriptor; }
+
+INLINE int has_mask(const struct call_context *ctx, __u64 traits) {
+    __u64 argument = traits >> MASK_SHIFT & 7;
+    return !argument || (argument == 3 && ctx->arguments[3]) || (argument == 4 && ctx->arguments[4]) ||
+           (argument == 5 && ctx->arguments[5]);
+}
+
+// It returns the traits of this very call.
+INLINE __u32 refine(const struct hit *h, const struct call_context *ctx, __u32 traits) {
+    enum { WAIT = 0, LOCK_PI = 6, WAIT_BITSET = 9, WAIT_REQUEUE_PI = 11, LOCK_PI2 = 13 };
+    const __u32 waits = 1 << WAIT | 1 << LOCK_PI | 1 << WAIT_BITSET | 1 << WAIT_REQUEUE_PI | 1 << LOCK_PI2;
+    if (traits & FUTEX) {
+        return FUTEX | (waits >> (ctx->arguments[1] & 15) & 1 ? AWAITS : WAKES);
+    }
+    if (!(traits & (ON_FILE | CLOSES))) {
+        return traits;
+    }
+    __u64 key = file_key(h->id, ctx->arguments[0]);
+    if (traits & CLOSES) {
+        bpf_map_delete_elem(&files, &key);
+        return traits;
+    }
+    return bpf_map_lookup_elem(&files, &key) ? DISK : traits;
+}
+
+INLINE void note_wake(struct hit *h, enum channel channel) {
+    h->window->wakes[channel].settled = h->thread->settled;
+    h->window->wakes[channel].at = h->now;
+}
+
+INLINE int wait_class(__u32 traits) {
+    if (traits & (DISK | SLEEPING)) {
+        return traits & DISK ? DISK_WAITS : SLEEPS;
+    }
+    return traits & FUTEX && traits & AWAITS ? LOCK_WAITS : WAIT_CLASSES;
+}
+
+INLINE int waits_in_region(const struct hit *h, __u32 traits) {
+    return h->plan->region == WAITS_IN_FUNCTION ? in_function(h)
+                                                : h->plan->region == WAITS_OF_CLASS && (__u32)wait_class(traits) == h->plan->which;
+}
+
+INLINE int holds_calls(const struct hit *h) { return h->plan->region != AT_ADDRESSES && in_region(h); }
+
+INLINE void tick(struct hit *h, __u64 address) {
+    h->thread->ticks++;
+    if (h->thread->call_began || h->thread->syncing) {
+        end(h);
+        return;
+    }
+    settle(h);
+    sample(h, address);
+    resume(h);
+}
+
+INLINE void enter_call(struct hit *h, const struct call_context *ctx, __u32 traits) {
+    struct thread *t = h->thread;
+    traits = refine(h, ctx, traits);
+    stop_earning(h);
+    credit(h, displaced(h));
+    // A pause just before a wait would widen the gap in which a program misses a signal.
+    if (traits & (WAKES | YIELDS)) {
+        pay(h, LONGEST_SPIN);
+    }
+    if (traits & WAKES && traits & (FUTEX | EXITS)) {
+        note_wake(h, BY_FUTEX);
+    }
+    if (traits & WAKES && !(traits & FUTEX)) {
+        note_wake(h, BY_WRITE);
+    }
+    if (traits & READS) {
+        note_wake(h, BY_READ);
+    }
+    if (traits & (DISK | SLEEPING) && ((h->plan->region == IN_FUNCTION && in_function(h)) || waits_in_region(h, traits))) {
+        start_earning(h, 0);
+    }
+    t->call_traits = traits;
+    t->call_began = traits & EXITS ? 0 : h->plan->start + h->now;
+}
+
+// It returns what the member that ended the wait had settled by then, or -1 if none did.
+INLINE __s64 waker_settled(const struct hit *h, __u32 traits, __s64 result, __s64 began) {
+    if (!(traits & AWAITS) || result < 0 || (traits & POLLS && result == 0)) {
+        return -1;
+    }
+    const struct wake *w = &h->window->wakes[BY_WRITE];
+    if (traits & FUTEX) {
+        w = &h->window->wakes[BY_FUTEX];
+    } else if (traits & WAKES) {
+        w = &h->window->wakes[BY_READ];
+    }
+    // The waker notes its call as it begins, which may be just before this one did.
+    if (w->at > 0 && w->at >= began - BRIEF) {
+        return w->settled;
+    }
+    return traits & FUTEX ? debt(h) : -1;
+}
+
+INLINE void survey_wait(struct hit *h, __u32 traits, __s64 span, int by_member) {
+    __u64 class = wait_class(traits);
+    if (class < WAIT_CLASSES && span > BRIEF) {
+        __sync_fetch_and_add(&h->window->waited[class], span);
+    }
+    if (traits & (POLLS | READS) && span > BRIEF) {
+        __sync_fetch_and_add(by_member ? &h->window->woken_inside : &h->window->woken_outside, 1);
+    }
+}
+
+INLINE void leave_call(struct hit *h, __s64 result) {
+    struct thread *t = h->thread;
+    __u32 traits = t->call_traits;
+    __s64 began = most(t->call_began - h->plan->start, 0);
+    __s64 span = h->now - began;
+    __s64 waker = waker_settled(h, traits, result, began);
+    int has_earned = t->opened != CLOSED;
+    int kept_core = own_core(h)->visitor == h->id;
+    int by_device = span > BRIEF && waker < 0 && (traits & (DISK | SLEEPING) || (traits & (AWAITS | WAKES)) == AWAITS);
+    t->call_began = 0;
+    stop_earning(h);
+    if (h->plan->survey && (result > 0 || !(traits & (POLLS | READS)))) {
+        survey_wait(h, traits, span, waker >= 0);
+    }
+
+    __s64 before = t->settled;
+    __s64 on_core = displaced(h);
+    credit(h, most(by_device ? 0 : on_core, least(waker - before, span)));
+    span -= t->settled - before;
+    if (h->plan->region == IN_PYTHON && by_device) {
+        sample(h, 0);
+    }
+    // A function's time includes its calls, but for waits that are another thread's work.
+    int own_time = by_device || (kept_core && (waker < 0 || span <= BRIEF));
+    if (!has_earned && !t->syncing && ((own_time && holds_calls(h)) || (span > BRIEF && waits_in_region(h, traits)))) {
+        earn(h, saved(h, span), own_time && !by_device);
+    }
+    if (!t->syncing) {
+        pay(h, by_device ? 2 * OVERSLEEP : LONGEST_SPIN);
+    }
+    resume(h);
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: MIT OR GPL-2.0-only
+//
+// GPU work. Nothing is put on the device. Its queue has a virtual time, which each launch advances by the kernel's usual
+// run. A thread that waits for the queue is then held back until that time, and so pays the queue's debt.
+#pragma once
+
+#include "account.h"
+
+// The cookies of hooks on the driver.
+enum { KERNEL_FIRST, KERNEL_SECOND, GRAPH_FIRST };
+enum { AWAITS_ALL, AWAITS_SOME };
+
+INLINE struct queue *find_queue(const struct hit *h) {
+    __u32 process = h->id >> 32;
+    struct queue *q = bpf_map_lookup_elem(&queues, &process);
+    if (!q) {
+        const struct queue fresh = {};
+        bpf_map_update_elem(&queues, &process, &fresh, BPF_NOEXIST);
+        q = bpf_map_lookup_elem(&queues, &process);
+    }
+    if (q && q->epoch != h->epoch) {
+        q->epoch = h->epoch;
+        q->settled = 0;
+    }
+    return q;
+}
+
+INLINE __s64 real_end(const struct hit *h, const struct queue *q) { return most(q->ends - h->plan->start, 0); }
+
+// A step is done when the work that it has launched is.
+INLINE __s64 progress_time(const struct hit *h) {
+    const struct queue *q = h->thread->launches ? find_queue(h) : 0;
+    return most(h->now - debt(h), q ? real_end(h, q) - q->settled : 0);
+}
+
+INLINE void enqueue(struct hit *h, struct queue *q, const struct work *w) {
+    __s64 gain = h->plan->region == KERNELS ? saved(h, w->in_region) : 0;
+    __s64 virtual_end = most(real_end(h, q) - q->settled, h->now - h->thread->settled) + w->run - gain;
+    __s64 ends = most(real_end(h, q), h->now) + w->run;
+    q->ends = h->plan->start + ends;
+    q->settled = ends - virtual_end;
+    add_to_meter(&h->window->debt, gain, 0); // the queue has earned it, and every thread owes it
+}
+
+INLINE void count_launch(const struct handle *key) {
+    __u64 *count = bpf_map_lookup_elem(&launched, key);
+    const __u64 first = 1;
+    if (count) {
+        ++*count;
+    } else {
+        bpf_map_update_elem(&launched, key, &first, BPF_NOEXIST);
+    }
+}
+
+// A wait that took time shows when the work really ended, which corrects the estimate.
+INLINE void await_queue(struct hit *h, struct queue *q, __s64 began, int all) {
+    struct thread *t = h->thread;
+    int waited = h->now - began > PREEMPTED;
+    __s64 ended = waited ? h->now : least(real_end(h, q), h->now);
+    if (all) {
+        q->ends = h->plan->start + ended;
+    }
+    if (all || waited) {
+        t->settled = least(h->now - most(began - t->settled, ended - q->settled), debt(h));
+    }
+}

@@ -1,0 +1,5 @@
+//go:build linux && !amd64
+
+package ticks
+
+var image []byte // no library can be loaded here

@@ -1,0 +1,110 @@
+package ticks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/target"
+	"xtop/internal/target/inject"
+)
+
+const (
+	library   = "xtop-ticks"
+	signalBit = 1 << (unix.SIGURG - 1)
+	loadLimit = time.Second
+)
+
+// ErrTaken says that a program has its own use for the signal.
+var ErrTaken = errors.New("it has its own use for SIGURG")
+
+// Installed reports whether a process has the handler, from this xtop or an earlier one.
+func Installed(p *target.Process, mappings []target.Mapping) bool {
+	status, _ := p.Status(p.PID)
+	return status.Bits("SigCgt")&signalBit != 0 &&
+		slices.ContainsFunc(mappings, func(m target.Mapping) bool { return strings.HasPrefix(m.Path, "/memfd:"+library) })
+}
+
+// Install gives a process the handler, unless its threads could have no clocks.
+func Install(ctx context.Context, p *target.Process) error {
+	if status, _ := p.Status(p.PID); (status.Bits("SigCgt")|status.Bits("SigIgn"))&signalBit != 0 {
+		return ErrTaken
+	}
+	tids, err := p.Threads()
+	if err != nil || len(tids) == 0 {
+		return errors.Join(err, target.ErrGone)
+	}
+	trial, err := Open(tids[0])
+	if err != nil {
+		return err
+	}
+	trial.Close()
+	ctx, cancel := context.WithTimeout(ctx, loadLimit)
+	defer cancel()
+	err = inject.Load(ctx, p, inject.Library{Name: library, Image: image, Entry: "xtop_take_ticks"})
+	if _, refused := errors.AsType[inject.EntryError](err); refused {
+		return ErrTaken
+	}
+	return err
+}
+
+// Blocks reports whether a thread holds the signal back. It must then get none: one that was left pending would end
+// the next wait that lets it through.
+func Blocks(status target.Status) bool { return status.Bits("SigBlk")&signalBit != 0 }
+
+// A Clock sends one thread its ticks.
+type Clock struct {
+	fd     int
+	period time.Duration // 0 while it is stopped
+}
+
+// Open returns a clock that is stopped.
+func Open(tid int) (*Clock, error) {
+	fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{
+		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_TASK_CLOCK, Size: uint32(unsafe.Sizeof(unix.PerfEventAttr{})),
+		Sample: uint64(time.Second), Wakeup: 1, Bits: unix.PerfBitDisabled | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv,
+	}, tid, -1, -1, unix.PERF_FLAG_FD_CLOEXEC)
+	if errors.Is(err, unix.ESRCH) {
+		return nil, target.ErrGone
+	} else if err != nil {
+		return nil, fmt.Errorf("the kernel refused a perf event: %w", err)
+	}
+	const ownerThread = 0 // F_OWNER_TID
+	owner := [2]int32{ownerThread, int32(tid)}
+	// The signal is set before any can be sent: the default one, SIGIO, kills.
+	if _, err = unix.FcntlInt(uintptr(fd), unix.F_SETSIG, int(unix.SIGURG)); err == nil {
+		if _, _, errno := unix.Syscall(unix.SYS_FCNTL, uintptr(fd), unix.F_SETOWN_EX, uintptr(unsafe.Pointer(&owner))); errno != 0 {
+			err = errno
+		} else {
+			_, err = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_ASYNC)
+		}
+	}
+	if err != nil {
+		unix.Close(fd) //nolint:errcheck // it has done nothing yet
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	return &Clock{fd: fd}, nil
+}
+
+// Set starts the clock, changes its period, or stops it for 0. On the clock of a thread that has ended it does nothing.
+func (c *Clock) Set(period time.Duration) {
+	if period == c.period {
+		return
+	}
+	c.period = period
+	_ = unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_DISABLE, 0)
+	if period > 0 {
+		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(c.fd), unix.PERF_EVENT_IOC_PERIOD, uintptr(unsafe.Pointer(&period)))
+		_ = unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_ENABLE, 0)
+	}
+}
+
+// Close stops the clock for good.
+func (c *Clock) Close() { _ = unix.Close(c.fd) }

@@ -1,0 +1,113 @@
+package causal
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"xtop/causal/internal/ledger"
+	"xtop/recorder"
+)
+
+// A window begins with a warm-up, in which queues fill or drain. Both parts need some time and some visits.
+const (
+	warmShare    = 0.3
+	warmVisits   = 8
+	leastVisits  = 10
+	shortestPoll = 4 * time.Millisecond
+	longestPoll  = ledger.Lease / 4
+)
+
+// Ticks cost the target time, so they are frequent only where they tell when a thread is in the region.
+const (
+	settlingTicks = 4003 * time.Microsecond
+	samplingTicks = 1009 * time.Microsecond
+)
+
+var errStalled = errors.New("the progress point is not being reached")
+
+// A measurement is the part of a window that counts, from one visit to another.
+type measurement struct {
+	units                int64
+	virtual              time.Duration
+	length, debt, paused time.Duration // of the whole window
+}
+
+func (s *study) measurePair(ctx context.Context, r *region, speedup int) (e recorder.Experiment, err error) {
+	plan, period := s.place(r), settlingTicks
+	if r.sampled() {
+		period = samplingTicks
+	}
+	s.members.tick(period)
+	defer s.members.tick(0)
+	if err := s.backend.take(&s.members); err != nil {
+		return e, err
+	}
+	defer s.backend.release()
+	defer s.books.End()
+
+	var baseline, trial measurement
+	for _, isTrial := range s.chooser.random.Perm(2) {
+		into := &baseline
+		if plan.Speedup = 0; isTrial == 1 {
+			into, plan.Speedup = &trial, float64(speedup)/100
+		}
+		if *into, err = s.measure(ctx, plan); err != nil {
+			return e, err
+		}
+	}
+	return recorder.Experiment{
+		Time: recorder.Now(), Progress: s.state.Progress, Region: r.text, Speedup: speedup,
+		BaselineUnits: baseline.units, BaselineTime: baseline.virtual, Units: trial.units, VirtualTime: trial.virtual,
+		Length: trial.length, Debt: trial.debt, Paused: trial.paused,
+	}, nil
+}
+
+func (s *study) measure(ctx context.Context, plan ledger.Plan) (m measurement, err error) {
+	if err := s.backend.begin(s.books, plan); err != nil {
+		return m, err
+	}
+	first, err := s.await(ctx, ledger.Reading{}, time.Duration(warmShare*float64(s.plan.Window)), warmVisits)
+	if err != nil {
+		return m, err
+	}
+	last, err := s.await(ctx, first, s.plan.Window, leastVisits)
+	if err != nil {
+		return m, err
+	}
+	m = measurement{units: last.Visits - first.Visits, virtual: last.Visited - first.Visited, length: last.Elapsed, debt: last.Debt}
+	if m.paused = s.backend.paused(s.books); plan.Speedup == 0 && m.virtual > 0 {
+		s.period = m.virtual / time.Duration(m.units)
+	}
+	if s.state.Latency {
+		m.units, m.virtual = last.Departures-first.Departures, last.InFlight-first.InFlight
+	}
+	return m, nil
+}
+
+// await returns the first reading that is both some time and some visits after another. It wakes seldom, so as not to
+// disturb the job.
+func (s *study) await(ctx context.Context, from ledger.Reading, least time.Duration, visits int64) (ledger.Reading, error) {
+	patience := time.Second + 50*s.period
+	for now, moved := from, from.Elapsed; ; {
+		missing := min(from.Visits+visits-now.Visits, visits)
+		wait := max(from.Elapsed+least-now.Elapsed, time.Duration(missing)*s.period)
+		if missing <= 0 && now.Elapsed >= from.Elapsed+least {
+			return now, nil
+		}
+		if err := s.backend.wait(ctx, s.books, min(max(wait, shortestPoll), longestPoll)); err != nil {
+			return now, err
+		}
+		before := now
+		switch now = s.books.Read(); {
+		case now.Elapsed-before.Elapsed > ledger.Lease: // xtop stood still, and the threads stopped keeping books
+			return now, errLapsed
+		case now.Visits != before.Visits:
+			moved = now.Elapsed
+		case now.Elapsed-moved > patience:
+			return now, errStalled
+		}
+	}
+}
+
+var errLapsed = errors.New("the window's lease lapsed")

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/bench/measure"
+	"xtop/internal/gain"
+)
+
+const sources = "testdata/causal"
+
+// A subject is a job with regions whose true gains can be measured.
+type subject struct {
+	name, group string
+	script      string // for sh, which has JOBS, SHIM, PORT and WORK
+	call        string // that the shim wraps
+	progress    string
+	regions     []string
+	automatic   bool // xtop has to find the regions
+	coz         bool
+}
+
+const (
+	jobs    = "jobs"
+	servers = "servers"
+	gpu     = "gpu"
+
+	// largestKernel stands for the first of xtop's candidates on the GPU.
+	largestKernel = "gpu:"
+)
+
+func job(name string, coz bool, regions ...string) subject {
+	return subject{name: name, group: jobs, script: `exec "$JOBS" ` + name, progress: "done", regions: regions, coz: coz}
+}
+
+// A server shares the first core with its load.
+func server(name, call, progress, serve, load string) subject {
+	script := fmt.Sprintf(`taskset -cp 0 $$; LD_PRELOAD="$SHIM" %s & while :; do %s; sleep 0.1; done`, serve, load)
+	return subject{name: name, group: servers, script: script, call: call, progress: progress, regions: []string{"planted_delay", "decoy"}, automatic: true}
+}
+
+func training(name, arguments string) subject {
+	return subject{
+		name: name, group: gpu, script: "exec python3 " + sources + "/train.py " + arguments, progress: "py:train_step",
+		regions: []string{"py:decode", largestKernel}, automatic: true,
+	}
+}
+
+const nginxSettings = `daemon off; user root; pid nginx.pid; error_log stderr; events {}
+http { access_log off; keepalive_requests 1000000000; server { listen 127.0.0.1:$PORT; location / { return 200 ok; } } }`
+
+var subjects = []subject{
+	job("barrier", true, "slow", "quick"),
+	job("pipeline", true, "fetch", "parse", "store"),
+	job("lock", true, "critical", "think"),
+	job("io", false, "load", "unpack", "tally"),
+	job("processes", false, "prepare", "serve", "finish"),
+	server("memcached", "sendmsg", "syscall:sendmsg", `memcached -u root -t 1 -l 127.0.0.1 -p $PORT`,
+		`memcaslap -s 127.0.0.1:$PORT -T 1 -c 4 -t 1h -X 64 -w 1k`),
+	server("redis", "write", "processCommand", `redis-server --bind 127.0.0.1 --port $PORT --save '' --dir "$WORK"`,
+		`redis-cli -h 127.0.0.1 -p $PORT ping && redis-benchmark -h 127.0.0.1 -p $PORT -c 4 -n 20000000 -t set -q`),
+	server("nginx", "writev", "ngx_http_process_request", `nginx -p "$WORK" -e stderr -c "$(echo "`+nginxSettings+`" >"$WORK/$PORT"; echo "$WORK/$PORT")"`,
+		`wrk -t 1 -c 4 -d 1h http://127.0.0.1:$PORT/`),
+	{
+		name: "sqlite", group: servers, call: "pwrite64", progress: "sqlite3_finalize", regions: []string{"planted_delay", "decoy"}, automatic: true,
+		script: `taskset -cp 0 $$; cd "$WORK"; yes 'replace into t values (1, random());' | head -n 10000 >writes.sql
+			yes '.read writes.sql' | head -n 10000 >all.sql
+			LD_PRELOAD="$SHIM" exec sqlite3 $PORT.db 'pragma synchronous=off; pragma journal_mode=off' 'create table t(k integer primary key, v)' '.read all.sql'`,
+	},
+	training("loader-bound", "8 20"),
+	training("gpu-bound", "2 30"),
+}
+
+// A dial is the file of dial.h.
+type dial struct {
+	units, doneAt, removed atomic.Int64
+	region                 [8]byte
+}
+
+// A running is a subject at work.
+type running struct {
+	*exec.Cmd
+	dial *dial
+}
+
+func compile(output string, arguments ...string) error {
+	if said, err := exec.Command("gcc", append(arguments, "-O2", "-pthread", "-o", output)...).CombinedOutput(); err != nil {
+		return fmt.Errorf("gcc: %w: %s", err, said)
+	}
+	return nil
+}
+
+func freePort() (int, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return 0, err
+	}
+	defer listener.Close() //nolint:errcheck // it was only to find a port
+	return listener.Addr().(*net.TCPAddr).Port, nil
+}
+
+func (s subject) start(work string, environment ...string) (*running, error) {
+	program := filepath.Join(work, s.name+".out")
+	var err error
+	if s.group == servers {
+		err = compile(program, sources+"/planted.c", "-shared", "-fPIC", "-DCALL="+s.call)
+	} else if s.group == jobs {
+		err = compile(program, sources+"/jobs.c", "-g")
+	}
+	port, noPort := freePort()
+	file, noFile := os.CreateTemp(work, "dial")
+	if err := errors.Join(err, noPort, noFile); err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if err := file.Truncate(int64(unsafe.Sizeof(dial{}))); err != nil {
+		return nil, err
+	}
+	memory, err := unix.Mmap(int(file.Fd()), 0, int(unsafe.Sizeof(dial{})), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return nil, err
+	}
+	r := &running{exec.Command("sh", "-c", s.script), (*dial)(unsafe.Pointer(&memory[0]))}
+	r.Env = append(os.Environ(), append(environment, "DIAL="+file.Name(), "JOBS="+program, "SHIM="+program, "WORK="+work, "PORT="+strconv.Itoa(port))...)
+	var said strings.Builder
+	r.SysProcAttr, r.Stderr = &syscall.SysProcAttr{Setpgid: true}, &said
+	if err := r.Start(); err != nil {
+		return nil, err
+	}
+	const warmUnits = 200
+	for began := time.Now(); r.dial.units.Load() < warmUnits; time.Sleep(20 * time.Millisecond) {
+		if time.Since(began) > 40*time.Second {
+			r.stop()
+			return nil, fmt.Errorf("%s does no work: %s", s.name, said.String())
+		}
+	}
+	return r, nil
+}
+
+func (r *running) stop() {
+	_ = syscall.Kill(-r.Process.Pid, syscall.SIGKILL) // it may have ended
+	_ = r.Wait()
+}
+
+// period returns the time for a unit of work, with a part of the dial's region removed.
+func (r *running) period(removed int, window time.Duration) float64 {
+	r.dial.removed.Store(int64(removed))
+	time.Sleep(window / 2)
+	units, began := r.dial.units.Load(), r.dial.doneAt.Load()
+	time.Sleep(window)
+	return float64(r.dial.doneAt.Load()-began) / float64(max(1, r.dial.units.Load()-units))
+}
+
+// truth returns the gain from really shortening a region, over pairs of windows in alternating order.
+func (r *running) truth(region string, speedup, pairs int, window time.Duration) measure.Estimate {
+	copy(r.dial.region[:], strings.TrimPrefix(region, "py:"))
+	defer r.dial.removed.Store(0)
+	var ratios []float64
+	for pair := range pairs {
+		var periods [2]float64
+		for _, shortened := range []int{pair % 2, 1 - pair%2} {
+			periods[shortened] = r.period(shortened*speedup, window)
+		}
+		ratios = append(ratios, periods[0]/max(1, periods[1]))
+	}
+	mean, margin := gain.TrimmedMean(ratios)
+	return measure.Estimate{Value: mean - 1, Margin: margin}
+}

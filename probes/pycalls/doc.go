@@ -1,0 +1,12 @@
+// Package pycalls makes the calls of a Python function visible to engine hooks.
+//
+// A small library gives each function of a name a wrapper, through the interpreter's own slot for that. The wrapper makes
+// the system call gettid(Mark, event) before and after the function, which has no effect unless a hook is there. When its
+// lease lapses, it takes itself out.
+//
+// Python 3.11 ignores the slot when Python code calls the function directly, so there only calls through C are seen.
+package pycalls
+
+//go:generate sh -c "clang-19 --sysroot=${XTOP_SYSROOT} -O2 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -fno-ident -shared -nostdlib -fuse-ld=lld-19 -Wl,-z,now,-z,nodelete,--build-id,-s src/wrap.c -lc -lpthread -o wrap_linux_amd64.so"
+//go:generate llvm-objcopy-19 --remove-section=.comment wrap_linux_amd64.so
+//go:generate chmod 644 wrap_linux_amd64.so

@@ -1,0 +1,98 @@
+package pycalls
+
+import (
+	"encoding/binary"
+	"os/exec"
+	"strconv"
+	"testing"
+
+	"xtop/engine"
+	"xtop/internal/stacks"
+	"xtop/internal/target"
+	"xtop/internal/testenv"
+)
+
+const script = `
+import sys
+class Model:
+    def step(self, n):
+        if n % 2:
+            raise ValueError
+        return n
+def deep(n):
+    return n and 1 + deep(n - 1)
+sys.setrecursionlimit(3000)
+print("ready", flush=True)
+for line in sys.stdin:
+    total = deep(2000)
+    for n in range(int(line)):
+        try:
+            total += Model().step(n) if sys.version_info[:2] != (3, 11) else next(map(Model().step, [n]))
+        except ValueError:
+            pass
+    print(total, flush=True)
+`
+
+func counter(t *testing.T, pid int, w *Watch) func(event uint64) uint64 {
+	t.Helper()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	_, data := testenv.BPFObject(t, "python_calls")
+	object, err := engine.LoadObject(data)
+	check(err)
+	check(object.Set("entry", strconv.FormatUint(w.Entry, 10)))
+	job, err := engine.Attach(pid)
+	check(err)
+	t.Cleanup(func() { check(job.Close()) })
+	instance, err := job.Arena().Instantiate(object, nil)
+	check(err)
+	program, err := instance.Program("count")
+	check(err)
+	_, err = job.Hook(engine.Hook{Program: program, Site: engine.Site{Kind: engine.SyscallEnter, Library: "libc", Name: "gettid"}})
+	check(err)
+	return func(event uint64) uint64 {
+		values, err := instance.Map(".bss").Lookup(make([]byte, 4))
+		check(err)
+		return binary.LittleEndian.Uint64(values[0][8*(event-w.Entry):])
+	}
+}
+
+func TestEveryCallIsAnEntryAndAReturn(t *testing.T) {
+	for _, python := range testenv.Pythons(t) {
+		t.Run(python, func(t *testing.T) {
+			t.Parallel()
+			program := testenv.Converse(t, exec.Command(python, "-c", script))
+			program.Expect(t, "1000", "251500") // so that the call has been specialised
+			job, err := target.NewJob(program.PID)
+			if err != nil {
+				t.Fatal(err)
+			}
+			resolver := stacks.NewResolver()
+			defer resolver.Close()
+			var watches []*Watch
+			for _, name := range []string{"step", "deep"} {
+				w, err := Start(job, resolver, name)
+				if err != nil {
+					t.Fatal(err)
+				}
+				defer w.Close()
+				testenv.Eventually(t, name, func() bool { _, err = w.State(); return err == nil })
+				watches = append(watches, w)
+			}
+			w := watches[0]
+			count := counter(t, program.PID, w)
+			program.Expect(t, "1000", "251500")
+			if entries, returns := count(w.Entry), count(w.Return); entries != 1000 || returns != 1000 {
+				t.Errorf("%d entries and %d returns", entries, returns)
+			}
+			w.Close()
+			if program.Expect(t, "1000", "251500"); count(w.Entry) != 1000 {
+				t.Error("the wrapper outlives its lease")
+			}
+		})
+	}
+}

@@ -1,0 +1,136 @@
+// Jobs with at most two busy threads, whose regions can really be shortened while they run.
+//
+//   jobs barrier|pipeline|lock|io|processes|rival|serial [SECONDS]
+//
+// Each unit of work calls done. Each region's loop is one line, for profilers that go by lines.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "dial.h"
+
+#ifdef COZ
+#include <coz.h>
+#else
+#define COZ_PROGRESS
+#endif
+
+// clang-format off
+REGION slow(void) { WORK(4000); }
+REGION quick(void) { WORK(2000); }
+REGION fetch(void) { WORK(1400); }
+REGION parse(void) { WORK(1200); }
+REGION store(void) { WORK(800); }
+REGION think(void) { WORK(200); }
+REGION critical(void) { WORK(400); }
+REGION unpack(void) { WORK(1000); }
+REGION tally(void) { WORK(1600); }
+REGION prepare(void) { WORK(1000); }
+REGION serve(void) { WORK(2000); }
+REGION finish(void) { WORK(1000); }
+REGION rest(void) { WORK(1000); }
+REGION hog(void) { WORK(1000); }
+// clang-format on
+
+// A device that takes half a millisecond for each of four blocks.
+REGION load(void) {
+    for (long blocks = amount(__func__, 4); blocks > 0; blocks--) {
+        nanosleep(&(struct timespec){0, 500000}, NULL);
+    }
+}
+
+REGION done(void) {
+    COZ_PROGRESS;
+    count_unit();
+}
+
+static pthread_barrier_t barrier;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static int queued, requests[2], answers[2];
+
+static void barrier_first(void) { slow(), pthread_barrier_wait(&barrier), done(); }
+static void barrier_second(void) { quick(), pthread_barrier_wait(&barrier); }
+
+static void change_queue(int by) {
+    enum { ROOM = 4 };
+    pthread_mutex_lock(&mutex);
+    while (queued + by < 0 || queued + by > ROOM) {
+        pthread_cond_wait(&changed, &mutex);
+    }
+    queued += by;
+    pthread_cond_signal(&changed);
+    pthread_mutex_unlock(&mutex);
+}
+
+static void producer(void) { fetch(), change_queue(1); }
+static void consumer(void) { change_queue(-1), parse(), store(), done(); }
+
+static void contender(void) { think(), pthread_mutex_lock(&mutex), critical(), pthread_mutex_unlock(&mutex), done(); }
+
+static void reader(void) { load(), unpack(), pthread_barrier_wait(&barrier), done(); }
+static void counter(void) { tally(), pthread_barrier_wait(&barrier); }
+
+static void pass(int from, int to) {
+    char byte = 0;
+    if ((from >= 0 && read(from, &byte, 1) != 1) || (to >= 0 && write(to, &byte, 1) != 1)) {
+        _exit(0);
+    }
+}
+
+static void client(void) { pass(-1, requests[1]), prepare(), pass(answers[0], -1), finish(), done(); }
+static void server(void) { pass(requests[0], -1), serve(), pass(-1, answers[1]); }
+
+// The less the rival rests, the more often it holds the lock that the victim needs.
+static void victim(void) { think(), pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex), done(); }
+static void rival(void) { rest(), pthread_mutex_lock(&mutex), hog(), pthread_mutex_unlock(&mutex); }
+
+static void alone(void) { serve(), done(); }
+static void absent_thread(void) { pause(); }
+
+static const struct job {
+    const char *name;
+    void (*steps[2])(void);
+} jobs[] = {
+    {"barrier", {barrier_first, barrier_second}}, {"pipeline", {producer, consumer}}, {"lock", {contender, contender}},
+    {"io", {reader, counter}},                    {"processes", {client, server}},    {"rival", {victim, rival}},
+    {"serial", {alone, absent_thread}},
+};
+
+static void *repeat(void *step) {
+    for (;;) {
+        (*(void (*const *)(void))step)();
+    }
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    const struct job *job = NULL;
+    for (size_t i = 0; argc > 1 && i < sizeof jobs / sizeof *jobs; i++) {
+        job = strcmp(jobs[i].name, argv[1]) ? job : &jobs[i];
+    }
+    if (!job || pipe(requests) || pipe(answers)) {
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    open_dial();
+    pthread_barrier_init(&barrier, NULL, 2);
+    int forks = job->steps[1] == server;
+    if (forks && fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        repeat((void *)&job->steps[1]);
+    }
+    for (int i = 0; i < 2 - forks; i++) {
+        pthread_t thread;
+        pthread_create(&thread, NULL, repeat, (void *)&job->steps[i]);
+    }
+    puts("ready");
+    sleep(argc > 2 ? (unsigned)atoi(argv[2]) : 3600);
+    return 0;
+}
