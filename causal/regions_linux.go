@@ -126,6 +126,8 @@ func (s *study) locate(r *region) bool {
 	r.located = time.Now()
 	var missing string
 	switch {
+	case !r.named && r.idle >= 2:
+		missing = "it does not run"
 	case r.kind == waitsInFunction && r.hooks == nil:
 		missing = r.why
 	case r.kind == gpuKernels && !s.gpu.runs(r.name):
@@ -144,7 +146,7 @@ func (s *study) locate(r *region) bool {
 	r.ready, r.note = missing == "", missing
 	switch {
 	case r.ready && r.idle >= 2:
-		r.note = "it did not run during the latest experiments"
+		r.note = "it hardly ran during the latest experiments"
 	case r.ready && r.why != "":
 		r.note = r.why + ", so only its own code counts"
 	}
@@ -152,7 +154,7 @@ func (s *study) locate(r *region) bool {
 }
 
 func (r *region) noteDebt(e *recorder.Experiment) {
-	if r.idle++; e.Debt > 0 || e.Speedup == 0 {
+	if r.idle++; e.Debt > e.Length/1000 || e.Speedup == 0 {
 		r.idle = 0
 	}
 }

@@ -157,6 +157,7 @@ func (s *study) awaitProgress(ctx context.Context) error {
 		cause, remedy := s.whyNoProgress(v.Reading)
 		s.explain(cause, remedy)
 	}
+	s.profile.forgetStacks()
 	s.state.Suggestions = nil
 	s.explain(surveying, "")
 	return nil

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"time"
 
 	"xtop/internal/gain"
 	"xtop/recorder"
@@ -18,6 +19,8 @@ type Causal struct {
 	Study       recorder.Study
 	Regions     []CausalRegion // the largest gain first
 	Experiments int
+	// Debt is the time that the experiments removed, and Paused what threads were held back for in all.
+	Debt, Paused time.Duration
 }
 
 // A CausalRegion is a region with its curve.
@@ -81,7 +84,7 @@ func (s *Session) Causal(f Filter) Causal {
 				effects[e.Region] = map[int][]float64{}
 			}
 			effects[e.Region][e.Speedup] = append(effects[e.Region][e.Speedup], gain.Effect(baseline, trial))
-			c.Experiments++
+			c.Experiments, c.Debt, c.Paused = c.Experiments+1, c.Debt+e.Debt, c.Paused+e.Paused
 		}
 	}
 	for name, bySpeedup := range effects {

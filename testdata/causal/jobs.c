@@ -1,6 +1,6 @@
 // Jobs with at most two busy threads, whose regions can really be shortened while they run.
 //
-//   jobs barrier|pipeline|lock|io|processes|rival|serial [SECONDS]
+//   jobs barrier|pipeline|lock|io|processes|rival|serial|apart [SECONDS]
 //
 // Each unit of work calls done. Each region's loop is one line, for profilers that go by lines.
 #define _GNU_SOURCE
@@ -92,6 +92,7 @@ static void victim(void) { think(), pthread_mutex_lock(&mutex), pthread_mutex_un
 static void rival(void) { rest(), pthread_mutex_lock(&mutex), hog(), pthread_mutex_unlock(&mutex); }
 
 static void alone(void) { serve(), done(); }
+static void aloof(void) { slow(); }
 static void absent_thread(void) { pause(); }
 
 static const struct job {
@@ -100,7 +101,7 @@ static const struct job {
 } jobs[] = {
     {"barrier", {barrier_first, barrier_second}}, {"pipeline", {producer, consumer}}, {"lock", {contender, contender}},
     {"io", {reader, counter}},                    {"processes", {client, server}},    {"rival", {victim, rival}},
-    {"serial", {alone, absent_thread}},
+    {"serial", {alone, absent_thread}},          {"apart", {alone, aloof}},
 };
 
 static void *repeat(void *step) {

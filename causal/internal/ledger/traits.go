@@ -59,6 +59,6 @@ var (
 	launches = map[string]uint64{"cuLaunchKernel": 0, "cuLaunchCooperativeKernel": 0, "cuLaunchKernelEx": 1, "cuGraphLaunch": 2}
 	syncs    = map[string]uint64{
 		"cuCtxSynchronize": 0, "cuCtxSynchronize_v2": 0, "cuStreamSynchronize": 0,
-		"cuEventSynchronize": 1, "cuMemcpyDtoH_v2": 1, "cuMemcpyDtoHAsync_v2": 1,
+		"cuEventSynchronize": 1, "cuMemcpyDtoH_v2": 0, "cuMemcpyDtoHAsync_v2": 2,
 	}
 )

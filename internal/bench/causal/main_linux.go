@@ -20,7 +20,7 @@ var (
 	only     = flag.String("only", "jobs,servers,cost", "the subjects, or their groups: jobs, servers, gpu, cost")
 	duration = flag.Duration("d", time.Minute, "how long each profiler experiments on each subject")
 	pairs    = flag.Int("pairs", 12, "the pairs of windows for each true gain")
-	speedups = flag.String("speedups", "", "in place of 50,25,75 for jobs and 50 for the others")
+	speedups = flag.String("speedups", "", "in place of 50,25,75 for jobs, 50 for servers and 50,30 on the GPU")
 	backend  = flag.String("backend", "portable", "xtop's back end")
 	withCoz  = flag.Bool("coz", true, "also run Coz where it can")
 	binary   = flag.String("xtop", "", "the binary to measure (default: build it)")
@@ -106,6 +106,8 @@ func (s subject) speedups() (list []int) {
 		text = *speedups
 	} else if s.group == jobs {
 		text = "50,25,75"
+	} else if s.group == gpu {
+		text = "50,30"
 	}
 	for word := range strings.SplitSeq(text, ",") {
 		n, _ := strconv.Atoi(word) // xtop refuses what is no number

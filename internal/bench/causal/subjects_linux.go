@@ -80,8 +80,8 @@ var subjects = []subject{
 			yes '.read writes.sql' | head -n 10000 >all.sql
 			LD_PRELOAD="$SHIM" exec sqlite3 $PORT.db 'pragma synchronous=off; pragma journal_mode=off' 'create table t(k integer primary key, v)' '.read all.sql'`,
 	},
-	training("loader-bound", "8 20"),
-	training("gpu-bound", "2 30"),
+	training("loader-bound", "8 18"),
+	training("gpu-bound", "2 24"),
 }
 
 // A dial is the file of dial.h.

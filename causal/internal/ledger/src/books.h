@@ -128,6 +128,7 @@ enum trait {
     MASKS = 1 << 12, // always, or if the argument numbered in the next bits is not null
     MASK_SHIFT = 13,
     TICKS = 1 << 16,
+    LOCKED = 1 << 17,
 };
 
 struct call {

@@ -36,7 +36,10 @@ INLINE __u32 refine(const struct hit *h, const struct call_context *ctx, __u32 t
     enum { WAIT = 0, LOCK_PI = 6, WAIT_BITSET = 9, WAIT_REQUEUE_PI = 11, LOCK_PI2 = 13 };
     const __u32 waits = 1 << WAIT | 1 << LOCK_PI | 1 << WAIT_BITSET | 1 << WAIT_REQUEUE_PI | 1 << LOCK_PI2;
     if (traits & FUTEX) {
-        return FUTEX | (waits >> (ctx->arguments[1] & 15) & 1 ? AWAITS : WAKES);
+        // A contended mutex holds 2 in glibc and Rust. Other waits are for work to come, and shortening those means nothing.
+        __u32 operation = ctx->arguments[1] & 15;
+        int locked = (__u32)ctx->arguments[2] == 2 || operation == LOCK_PI || operation == LOCK_PI2;
+        return FUTEX | (waits >> operation & 1 ? AWAITS | (locked ? LOCKED : 0) : WAKES);
     }
     if (!(traits & (ON_FILE | CLOSES))) {
         return traits;
@@ -58,7 +61,7 @@ INLINE int wait_class(__u32 traits) {
     if (traits & (DISK | SLEEPING)) {
         return traits & DISK ? DISK_WAITS : SLEEPS;
     }
-    return traits & FUTEX && traits & AWAITS ? LOCK_WAITS : WAIT_CLASSES;
+    return traits & LOCKED ? LOCK_WAITS : WAIT_CLASSES;
 }
 
 INLINE int waits_in_region(const struct hit *h, __u32 traits) {

@@ -8,7 +8,9 @@
 
 // The cookies of hooks on the driver.
 enum { KERNEL_FIRST, KERNEL_SECOND, GRAPH_FIRST };
-enum { AWAITS_ALL, AWAITS_SOME };
+enum { AWAITS_ALL, AWAITS_SOME, MAY_AWAIT_ALL };
+
+#define SLOWEST_CALL (150 * MICROSECOND) // of the driver's, when it does not wait
 
 INLINE struct queue *find_queue(const struct hit *h) {
     __u32 process = h->id >> 32;
@@ -53,9 +55,10 @@ INLINE void count_launch(const struct handle *key) {
 }
 
 // A wait that took time shows when the work really ended, which corrects the estimate.
-INLINE void await_queue(struct hit *h, struct queue *q, __s64 began, int all) {
+INLINE void await_queue(struct hit *h, struct queue *q, __s64 began, __u64 how) {
     struct thread *t = h->thread;
-    int waited = h->now - began > PREEMPTED;
+    int waited = h->now - began > SLOWEST_CALL;
+    int all = how == AWAITS_ALL || (how == MAY_AWAIT_ALL && waited);
     __s64 ended = waited ? h->now : least(real_end(h, q), h->now);
     if (all) {
         q->ends = h->plan->start + ended;

@@ -185,7 +185,7 @@ int leave_sync(void *ctx) {
     if (begin(&h)) {
         struct queue *q = find_queue(&h);
         if (q) {
-            await_queue(&h, q, most(t->sync_began - h.plan->start, 0), bpf_get_attach_cookie(ctx) == AWAITS_ALL);
+            await_queue(&h, q, most(t->sync_began - h.plan->start, 0), bpf_get_attach_cookie(ctx));
         }
         displaced(&h);
         pay(&h, LONGEST_SPIN);
