@@ -122,10 +122,8 @@ func (n *namer) queues() []*lookupQueue {
 	return []*lookupQueue{&n.functions, &n.late, &n.lines, &n.texts}
 }
 
-// waitForFunctions reports whether every address had a name within limit.
-func (n *namer) waitForFunctions(limit time.Duration) bool {
-	return waitFor(limit, &n.functions, &n.late)
-}
+// waitForFunctions waits, for at most limit, until every address has a name.
+func (n *namer) waitForFunctions(limit time.Duration) { waitFor(limit, &n.functions, &n.late) }
 
 // wait reports whether every lookup ended within limit.
 func (n *namer) wait(limit time.Duration) bool {

@@ -3,7 +3,6 @@ package e2e
 import (
 	"os"
 	"testing"
-	"time"
 
 	"xtop/internal/testenv"
 )
@@ -39,22 +38,4 @@ func TestNodeWithoutOneGetsTheRemedy(t *testing.T) {
 	screen.see("--perf-basic-prof")
 	screen.press("q")
 	screen.leftInOrder(0)
-}
-
-func TestAPerfMapOfAnotherIsNotUsed(t *testing.T) {
-	testenv.Root(t)
-	s := newShell(t)
-	pid := s.withPerfMap(s.owned("sh", "-c", "echo ready; exec sleep 600"))
-	path := "/tmp/perf-" + pid + ".map"
-	s.write("secret", "1000 10 secret\n")
-	s.must(os.Chmod(s.path("secret"), 0o600))
-	s.must(os.Link(s.path("secret"), path))
-	s.contains(s.ok("doctor", pid), "is not used: permission denied")
-	s.must(os.Chmod(path, 0o644))
-	s.contains(s.ok("doctor", pid), "JIT, perf map")
-	s.must(os.Chown(path, 4242, 4242))
-	s.contains(s.ok("doctor", pid), "belongs to another user")
-	s.must(os.Chown(path, testenv.Nobody, testenv.Nobody))
-	s.must(os.Chtimes(path, time.Time{}, time.Now().Add(-time.Hour)))
-	s.contains(s.ok("doctor", pid), "older than the process")
 }

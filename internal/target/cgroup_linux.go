@@ -23,14 +23,14 @@ type Cgroup struct{ Dir string }
 
 // OpenCgroup returns the cgroup that a directory is.
 func OpenCgroup(dir string) (*Cgroup, error) {
-	real, err := filepath.EvalSymlinks(dir)
+	resolved, err := filepath.EvalSymlinks(dir)
 	if err == nil {
-		real, err = filepath.Abs(real)
+		resolved, err = filepath.Abs(resolved)
 	}
-	if err != nil || !isCgroup(real) {
+	if err != nil || !isCgroup(resolved) {
 		return nil, fault.New(listCgroups, "%s is not the directory of a cgroup", dir)
 	}
-	switch _, err := os.ReadFile(filepath.Join(real, "cgroup.procs")); {
+	switch _, err := os.ReadFile(filepath.Join(resolved, "cgroup.procs")); {
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return nil, fault.New("Give the cgroup above it", "%s is a cgroup of threads, not of processes", dir)
 	case errors.Is(err, fs.ErrPermission):
@@ -38,7 +38,7 @@ func OpenCgroup(dir string) (*Cgroup, error) {
 	case err != nil:
 		return nil, fault.New(listCgroups, "%s is not the directory of a cgroup", dir)
 	}
-	return &Cgroup{Dir: real}, nil
+	return &Cgroup{Dir: resolved}, nil
 }
 
 func isCgroup(dir string) bool {

@@ -173,9 +173,11 @@ func (o owner) do(work func() error) error {
 	if err := unix.Capget(&header, &own[0]); err != nil {
 		return err
 	}
-	if own[0].Effective != 0 {
-		defer unix.Capset(&header, &own[0]) //nolint:errcheck // they are still permitted
+	// Without privileges, xtop reaches only its user's processes, though in a container those may have other ids.
+	if own[0].Effective == 0 && os.Geteuid() != 0 {
+		return work()
 	}
+	defer unix.Capset(&header, &own[0]) //nolint:errcheck // they are still permitted
 	if uid := os.Geteuid(); o.uid != uid || uid == 0 {
 		restore, err := o.assume()
 		defer restore()

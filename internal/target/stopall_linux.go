@@ -119,16 +119,16 @@ func (c *crowd) admit() error {
 		if owner == nil && !held {
 			stops.crowds[c.process.PID], owner = c, c
 		}
-		clear := owner == c
+		alone := owner == c
 		for _, r := range stops.byThread {
-			clear = clear && r.process.PID != c.process.PID
+			alone = alone && r.process.PID != c.process.PID
 		}
 		stops.Unlock()
 		if held {
 			c.leave()
 			return ErrHeld
 		}
-		if clear {
+		if alone {
 			return nil
 		}
 	}

@@ -77,10 +77,7 @@ func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder
 func (w *Walker) walk(frames []Frame) (_ []Frame, trusted int, cut recorder.Cut) {
 	for len(frames) < MaxFrames {
 		pc, sp := w.ruleAddr(), w.regs[regSP]
-		r, known := w.rule(pc)
-		if !known && pc < pageSize && len(frames) > 0 && frames[len(frames)-1].Signal {
-			r, known = &nullCall, true
-		}
+		r, known := w.ruleAfter(frames, pc)
 		if len(frames) > 0 && !w.plausible(r, known) {
 			if w.stepAgain() {
 				frames[len(frames)-1].CFA = w.regs[regSP]
@@ -125,6 +122,14 @@ func (w *Walker) ruleAddr() uint64 {
 		return w.regs[regPC] - 1
 	}
 	return w.regs[regPC]
+}
+
+// ruleAfter is rule for the caller of those frames.
+func (w *Walker) ruleAfter(frames []Frame, pc uint64) (r *rule, known bool) {
+	if r, known = w.rule(pc); !known && pc < pageSize && len(frames) > 0 && frames[len(frames)-1].Signal {
+		return &nullCall, true
+	}
+	return r, known
 }
 
 // nullCall is the rule of a call through a null pointer, whose handler is running.

@@ -57,11 +57,12 @@ func newListings(s *query.Session, o Options) listings {
 			v.Functions, v.Rows = append(v.Functions, part), append(v.Rows, part.rows...)
 		}
 	}
-	if len(all) == 0 {
+	switch {
+	case len(all) == 0:
 		v.Note = s.WhyNoSamples(o.Filter)
-	} else if len(chosen) == 0 && o.Function == "" {
+	case len(chosen) == 0 && o.Function == "":
 		v.Note = "The time is in the OS kernel. Name a function that calls it with --function."
-	} else if len(chosen) == 0 {
+	case len(chosen) == 0:
 		v.Note = fmt.Sprintf("No function with samples has %q in its name. List them with --view top.", o.Function)
 	}
 	return v

@@ -138,7 +138,7 @@ KEEP void timer() {
 KEEP void null_call() {
     static void (*volatile nothing)();
     handle(SIGSEGV, lasting_handler, 0);
-    nothing();
+    nothing();  // NOLINT(clang-analyzer-core.CallAndMessage): the fault is the scene
     AFTER;
 }
 

@@ -3,7 +3,7 @@
 #include <regex>
 #include <string>
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape): the pattern is valid
     const std::regex pattern("([a-z]+)@([a-z]+)\\.(com|org)");
     const std::string text = "write to someone at someone@example.org today";
     puts("ready");
