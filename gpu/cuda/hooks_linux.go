@@ -97,12 +97,12 @@ func (h *hooks) read() uint64 {
 
 func (h *hooks) close() {
 	if h.link != nil {
-		h.link.Close()
+		_ = h.link.Close() // hooks that stay in fall through once the lease lapses
 	}
 	if h.instance != nil {
 		h.instance.Close()
 	}
 	if h.job != nil {
-		h.job.Close()
+		_ = h.job.Close()
 	}
 }

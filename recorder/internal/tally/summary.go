@@ -220,7 +220,7 @@ func MergeLaunches(d *wire.Decoder, into func(lane, work uint32) *Site) {
 	sites := make([]*Site, len(counts))
 	for i, c := range counts {
 		if site := into(c.Lane, c.Work); site != nil {
-			site.Counts.Merge(c)
+			site.Merge(c)
 			sites[i] = site
 		}
 	}

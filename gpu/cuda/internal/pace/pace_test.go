@@ -11,22 +11,21 @@ import (
 
 const allowance = 0.01
 
-// A simulation is a host-bound process and its agent. Each call that is traced takes longer by cost.
+// A simulation is a host-bound process and its agent. Each call that is traced takes longer by callCost.
 type simulation struct {
 	pacer  *Pacer
 	now    recorder.Time
 	status agent.Status
 	asked  uint64
 	length time.Duration
-	cost   time.Duration
 	kind   agent.CallKind
 
 	made   uint32
 	traced []recorder.Time
 }
 
-func simulate(cost time.Duration) *simulation {
-	s := &simulation{now: 1e9, cost: cost}
+func simulate() *simulation {
+	s := &simulation{now: 1e9}
 	s.pacer = New(s, allowance, 0)
 	return s
 }
@@ -55,7 +54,7 @@ func (s *simulation) run(span, interval time.Duration, full bool) {
 		if s.made++; s.status.Closed != s.asked {
 			s.pacer.Charge(agent.Call{Kind: s.kind, Correlation: s.made, Entry: s.now})
 			s.traced = append(s.traced, s.now)
-			s.now = s.now.Add(s.cost)
+			s.now = s.now.Add(callCost)
 		}
 	}
 }
@@ -69,7 +68,7 @@ func (s *simulation) estimate() (sum float64) {
 }
 
 func TestQuietProcessIsTracedWhole(t *testing.T) {
-	s := simulate(callCost)
+	s := simulate()
 	s.run(time.Minute, time.Millisecond, false)
 	if len(s.traced) != int(s.made) || s.estimate() != float64(s.made) || s.pacer.Share() != 1 {
 		t.Errorf("%d of %d calls traced, standing for %v", len(s.traced), s.made, s.estimate())
@@ -78,9 +77,9 @@ func TestQuietProcessIsTracedWhole(t *testing.T) {
 
 func TestBusyProcessKeepsToTheAllowanceAndIsEstimated(t *testing.T) {
 	for _, interval := range []time.Duration{3 * time.Microsecond, 30 * time.Microsecond, 150 * time.Microsecond} {
-		s := simulate(callCost)
+		s := simulate()
 		s.run(time.Minute, interval, false)
-		added := float64(len(s.traced)) * float64(s.cost) / float64(time.Minute)
+		added := float64(len(s.traced)) * float64(callCost) / float64(time.Minute)
 		// At 3 µs, weights by time alone would come out at less than half.
 		if off := s.estimate()/float64(s.made) - 1; added > allowance || added < allowance/2 || math.Abs(off) > 0.06 {
 			t.Errorf("a call every %v: %.2f%% added, estimate off by %.1f%%", interval, 100*added, 100*off)
@@ -92,7 +91,7 @@ func TestBusyProcessKeepsToTheAllowanceAndIsEstimated(t *testing.T) {
 }
 
 func TestReplaysInBurstsAreWeightedByTheirCount(t *testing.T) {
-	s := simulate(callCost)
+	s := simulate()
 	s.kind = agent.CallGraph
 	s.pacer.ObserveGraph(500)
 	var madeByLastWindow uint32
@@ -115,7 +114,7 @@ func TestReplaysInBurstsAreWeightedByTheirCount(t *testing.T) {
 }
 
 func TestPaceFollowsTheProcessAndTheUser(t *testing.T) {
-	s := simulate(callCost)
+	s := simulate()
 	for _, phase := range []struct {
 		interval   time.Duration
 		full, want bool
