@@ -1,7 +1,6 @@
 package ui
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -83,5 +82,6 @@ func TestRanksStartClosed(t *testing.T) {
 		job.steps(100+rank, 2)
 	}
 	s := show(t, 100, 30, Config{Session: job.replay()}).press("7").want("+ rank 0, pid 107", "+ rank 7, pid 100", "not stream 7")
-	s.press("g", "j", "enter").want("- rank 1", "stream 7", fmt.Sprint("+ rank ", 2))
+	s.press("g", "j", "enter").want("- rank 1", "stream 7", "+ rank 2")
+	s.press("n", "n").want("- rank 7", ">  steps")
 }

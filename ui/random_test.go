@@ -41,7 +41,7 @@ func pound(s *screen, seed uint64, step func()) {
 			words = append(words, b.Keys[0])
 		}
 	}
-	words = append(words, slices.Repeat([]string{"enter", "down", "right", "1"}, 4)...)
+	words = append(words, slices.Repeat([]string{"enter", "down", "right", "1", "7"}, 4)...)
 	random := rand.New(rand.NewPCG(seed, 0))
 	for range 700 {
 		at := tea.Mouse{X: random.IntN(s.terminal.width + 1), Y: random.IntN(s.terminal.height + 1), Button: tea.MouseLeft}
@@ -74,7 +74,7 @@ func pound(s *screen, seed uint64, step func()) {
 
 func TestRandomUse(t *testing.T) {
 	for seed := range uint64(*rounds) {
-		job := newTraining(t, 3)
+		job := newTraining(t, 3).steps(rootPID, 2)
 		log := func() []string { return []string{"one", "two"} }
 		pound(show(t, 1, 1, Config{Session: job.follow(), Started: true, Log: log}), seed, func() { job.train(1) })
 		pound(show(t, 20, 5, Config{Session: job.replay(), Color: "16", ASCII: true}), seed+1000, func() {})

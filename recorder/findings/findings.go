@@ -60,7 +60,7 @@ func New(s *query.Session) *Finder { return &Finder{session: s} }
 // Find returns the findings of the selected range, costliest first.
 func (f *Finder) Find(filter query.Filter) []Finding {
 	o := f.session.Overview()
-	if filter.From, filter.To = o.Span(filter); o.Import.Untimed || filter.From == filter.To || tooClose(o, filter) {
+	if filter.From, filter.To = o.Span(filter); o.Import.Untimed || filter.To.Sub(filter.From) <= 0 || tooClose(o, filter) {
 		return nil
 	}
 	whole := newRange(f.session, o, filter)
@@ -115,12 +115,14 @@ func (f *Finder) survey(whole *scene) (cuts []interval, lost [][]loss) {
 	}
 	f.slices, f.who = map[interval][]loss{}, who
 	for from := whole.from; from < whole.to; {
-		// Slices keep their places as a live range moves on.
-		cut := interval{from, min(whole.to, o.Start.Add((from.Sub(o.Start)/length+1)*length))}
-		if o.Flight && (cut.length() < length || whole.to.Sub(cut.to) < length) { // a shorter slice would have no sums
-			if cut.to = min(whole.to, cut.from.Add(length)); whole.to.Sub(cut.to) < length {
-				cut.to = whole.to
-			}
+		// Slices keep their places as a live range moves on. In a flight recording a shorter one would have no sums.
+		step := length - from.Sub(o.Start)%length
+		if o.Flight {
+			step = length
+		}
+		cut := interval{from, whole.to}
+		if left := whole.to.Sub(from) - step; left > 0 && (!o.Flight || left >= length) {
+			cut.to = from.Add(step)
 		}
 		losses, ok := known[cut]
 		if !ok {

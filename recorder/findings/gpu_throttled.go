@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"xtop/recorder"
+	"xtop/recorder/query"
 )
 
 // NVML's clock event reasons.
@@ -23,13 +24,18 @@ func gpuThrottled(s *scene, p *process) verdict {
 	device := s.onlyGPU(p)
 	clock, _ := s.meter(p.Host, recorder.GPUClock, device, 0)
 	reasons, _ := s.meter(p.Host, recorder.GPUClockReasons, device, 0)
-	highest, known := s.whole.meter(p.Host, recorder.GPUClockLimit, device, 0)
-	if !known {
-		highest, _ = s.whole.meter(p.Host, recorder.GPUClock, device, 0)
+	bits := reasons.Max | reasons.Last
+	if bits&(powerCap|slowdown|temperature) == 0 || clock.Readings == 0 {
+		return verdict{}
 	}
-	speed := clock.Mean / float64(max(1, highest.Max))
+	highest, known := s.session.Latest(recorder.GPUClockLimit, device, 0, query.Filter{To: s.to, Hosts: []string{p.Host}})
+	if !known {
+		seen, _ := s.whole.meter(p.Host, recorder.GPUClock, device, 0)
+		highest = seen.Max
+	}
+	speed := clock.Mean / float64(max(1, highest))
 	var why, advice string
-	switch bits := reasons.Max | reasons.Last; {
+	switch {
 	case bits&temperature != 0:
 		why, advice = "its temperature", "Check the node's cooling, or move the job to another GPU."
 	case bits&slowdown != 0:
@@ -41,6 +47,6 @@ func gpuThrottled(s *scene, p *process) verdict {
 	}
 	return verdict{
 		cost: share(p.busy, 1-speed), advice: advice,
-		evidence: fmt.Sprintf("The GPU of %s ran at %.0f of its %d MHz, held down by %s.", p, clock.Mean, highest.Max, why),
+		evidence: fmt.Sprintf("The GPU of %s ran at %.0f of its %d MHz, held down by %s.", p, clock.Mean, highest, why),
 	}
 }

@@ -250,6 +250,7 @@ func FuzzOpen(f *testing.F) {
 	stored, err = os.ReadFile(timed.Path)
 	must(f, err)
 	f.Add(stored)
+	f.Add(withSpans(f))
 	file := newScratch(f)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s, err := file.open(t, reseal(data))
@@ -261,6 +262,7 @@ func FuzzOpen(f *testing.F) {
 			t.Errorf("control characters in %q", text)
 		}
 		s.Activity(query.Filter{}, 50)
+		s.Lanes(query.Filter{}, query.LaneOptions{Cells: 50})
 		s.Series(recorder.JobCPU, "", 0, query.Filter{}, 50)
 		s.Profile(query.Filter{}, query.CPU).Flame(query.FlameOptions{Invert: true})
 	})

@@ -2,6 +2,7 @@ package query_test
 
 import (
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"testing"
 	"time"
@@ -105,4 +106,19 @@ func TestBreakdownsAddUpWhateverOverlaps(t *testing.T) {
 			t.Fatalf("%v of %v: %+v", sum, s.Duration(), s)
 		}
 	}
+}
+
+// withSpans returns the bytes of a small recording with a row in every table of spans.
+func withSpans(tb testing.TB) []byte {
+	r := rectest.New(tb, recorder.Options{})
+	s := span(r, "step", milli, 900*milli)
+	s.Kind, s.Parts, s.Marks, s.Attributes = recorder.SpanStep, []recorder.Part{{Cause: "own", Time: milli}}, []recorder.Time{r.At(2 * milli)}, []recorder.Attribute{{Key: "a", Value: "b"}}
+	r.Emit(s)
+	r.Emit(&recorder.Launch{PID: 7, TID: 7, Batch: true, Weight: 9, Entry: r.At(milli), Ready: r.At(990 * milli)})
+	r.Emit(&recorder.Wait{Time: r.At(milli), PID: 7, TID: 7, Runnable: 500 * milli, Weight: 2})
+	r.Emit(&recorder.ThreadTimes{Time: r.At(time.Second), PID: 7, TID: 7, Running: 500 * milli, Runnable: 500 * milli, UnlistedRunnable: 500 * milli})
+	r.Advance(time.Second)
+	data, err := os.ReadFile(r.Finish().Overview().Paths[0])
+	must(tb, err)
+	return data
 }

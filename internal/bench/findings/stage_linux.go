@@ -65,7 +65,7 @@ func (s *stage) playAll(trials []*trial) error {
 }
 
 func (s *stage) record(p *measure.Program, t *trial) error {
-	r, err := s.xtop.Record(filepath.Join(s.dir, t.File), p.PID)
+	r, err := s.xtop.Record(filepath.Join(s.dir, t.File), p.PID, "--no-source")
 	if err != nil {
 		return err
 	}

@@ -108,7 +108,7 @@ func BenchmarkRanks(b *testing.B) {
 	fmt.Printf("report of findings: %v, %d MB\n", took.Round(time.Millisecond), measure.UsageOf(cmd, time.Now()).PeakRSS>>20)
 }
 
-// BenchmarkFlight records two like jobs on the fake driver for two minutes, one with --flight.
+// BenchmarkFlight records two like jobs on the fake driver for 100 s, one with --flight.
 func BenchmarkFlight(b *testing.B) {
 	xtop, driver := build(b), testenv.FakeDriver(b)
 	var programs []*measure.Program
@@ -120,7 +120,7 @@ func BenchmarkFlight(b *testing.B) {
 		defer p.Kill()
 		r := must(xtop.Record(filepath.Join(b.TempDir(), "run.xtop"), p.PID, flags...))
 		must(0, r.AwaitProbe("cuda"))
-		must(0, p.Send("3000"))
+		must(0, p.Send("2500"))
 		programs, recorders = append(programs, p), append(recorders, r)
 	}
 	for i, r := range recorders {

@@ -2,6 +2,7 @@
 package lanes
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"time"
@@ -32,7 +33,7 @@ type View struct {
 	onFinding bool
 	finding   string // the kind of the selected one
 	top       int
-	seek      *findings.Finding // whose lane the cursor goes to with the next snapshot
+	sought    query.LaneID // where the cursor goes once its process is open
 	trail     []timeline.Timeline
 
 	span *query.Span // the one whose page is open
@@ -49,17 +50,37 @@ func (v *View) Load(s *data.Snapshot) {
 		v.row = max(0, slices.IndexFunc(s.Lanes.Rows, func(l *query.Lane) bool { return l.Kind > query.LaneProcess }))
 	}
 	v.snap = s
-	if f := v.seek; f != nil {
-		v.lane, v.seek = query.LaneID{Kind: query.LaneThread, Host: f.Host, PID: f.PID, TID: f.TID}, nil
-		if !slices.ContainsFunc(s.Lanes.Rows, v.isCursors) {
-			v.lane = query.LaneID{Kind: query.LaneProcess, Host: f.Host, PID: f.PID}
-		}
-	}
-	if i := slices.IndexFunc(s.Lanes.Rows, v.isCursors); i >= 0 {
-		v.row = i
+	if v.sought != (query.LaneID{}) && len(s.LaneChoice.Flipped) == len(v.Request.LaneChoice.Flipped) {
+		v.lane, v.sought = v.sought, query.LaneID{}
 	}
 	v.onFinding = v.onFinding && len(s.Lanes.Findings) > 0
+	v.findLane()
+}
+
+// findLane puts the cursor on its lane, or else on that lane's process, or else where it was.
+func (v *View) findLane() {
+	rows := v.snap.Lanes.Rows
+	i := slices.IndexFunc(rows, v.isCursors)
+	if i < 0 && v.lane.Kind != query.LaneValue {
+		i = slices.IndexFunc(rows, func(l *query.Lane) bool { return l.Host == v.lane.Host && l.PID == v.lane.PID })
+	}
+	if i >= 0 {
+		v.row = i
+	}
+	v.row = max(0, min(v.row, len(rows)-1))
 	v.moveTo(v.position())
+}
+
+// goTo moves the cursor to a lane, and opens its process.
+func (v *View) goTo(id query.LaneID) {
+	for _, l := range v.snap.Lanes.Rows {
+		if l.Closed && l.Host == id.Host && l.PID == id.PID && v.sought == (query.LaneID{}) {
+			v.flip(l.LaneID)
+			v.sought = id
+		}
+	}
+	v.lane, v.onFinding = id, false
+	v.findLane()
 }
 
 func (v *View) isCursors(l *query.Lane) bool { return l.LaneID == v.lane }
@@ -226,8 +247,7 @@ func (v *View) visitSpan(forward bool) {
 		s := &all[((first+n*by)%len(all)+len(all))%len(all)]
 		if pattern.Text == "" && s.Slow || pattern.Text != "" && pattern.Keeps(s.Name) {
 			v.jump(timeline.Range{From: s.Start.Add(-s.Duration()), To: s.End.Add(s.Duration())})
-			v.lane, v.onFinding = query.LaneID{Kind: query.LaneSpans, Host: s.Host, PID: s.PID, TID: s.TID, Spans: s.Kind, Level: s.Level}, false
-			v.expand(s.Host, s.PID)
+			v.goTo(query.LaneID{Kind: query.LaneSpans, Host: s.Host, PID: s.PID, TID: s.TID, Spans: s.Kind, Level: s.Level})
 			return
 		}
 	}
@@ -242,21 +262,13 @@ func (v *View) flip(id query.LaneID) {
 	}
 }
 
-func (v *View) expand(host string, pid int) {
-	for _, l := range v.snap.Lanes.Rows {
-		if l.Closed && l.Host == host && l.PID == pid {
-			v.flip(l.LaneID)
-		}
-	}
-}
-
 func (v *View) open() {
 	l, cell := v.selected()
 	switch {
 	case v.onFinding:
-		v.seek, v.onFinding = &v.snap.Lanes.Findings[v.findingIndex()], false
-		v.jump(timeline.Range{From: v.seek.WorstFrom, To: v.seek.WorstTo})
-		v.expand(v.seek.Host, v.seek.PID)
+		f := v.snap.Lanes.Findings[v.findingIndex()]
+		v.jump(timeline.Range{From: cmp.Or(f.WorstFrom, f.From), To: cmp.Or(f.WorstTo, f.To)})
+		v.goTo(query.LaneID{Kind: query.LaneThread, Host: f.Host, PID: f.PID, TID: f.TID})
 	case l == nil:
 	case l.Kind == query.LaneProcess:
 		v.flip(l.LaneID)
