@@ -12,6 +12,7 @@ import (
 	"xtop/internal/session"
 	"xtop/probes/cpu"
 	"xtop/probes/funcs"
+	"xtop/probes/spans"
 )
 
 // collectFlags say what to collect, and are the same on every command that does.
@@ -19,7 +20,7 @@ type collectFlags struct {
 	options              session.Options
 	cpuSource, gpuDetail string
 	spillDir             string
-	funcs                []string
+	funcs, spans         []string
 }
 
 func (f *collectFlags) addTo(cmd *cobra.Command) {
@@ -29,6 +30,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.Var(list(&o.Probes, oneOf(session.Probes, laterProbes)), "probes", "collect only these: "+strings.Join(session.Probes, ", "))
 	completeWith(cmd, "probes", session.Probes)
 	flags.StringArrayVar(&f.funcs, "func", nil, "count and time the calls of a function, as `[LIBRARY:]SYMBOL` (repeatable)")
+	flags.StringArrayVar(&f.spans, "span", nil, "record the calls of a `FUNCTION` or py:NAME as spans, or FROM..TO, or a preset: "+strings.Join(spans.Presets(), ", ")+" (repeatable)")
 	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
 	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"}, nil)
 	flags.Var(parsed(&o.Warps, "REGEXP", "", regexp.Compile), "warps", "time every warp of sampled launches of the kernels that match")
@@ -56,6 +58,15 @@ func (f *collectFlags) config() (session.Config, error) {
 		case !slices.Contains(o.Funcs, function):
 			o.Funcs = append(o.Funcs, function)
 		}
+	}
+	for _, text := range slices.Compact(slices.Sorted(slices.Values(f.spans))) {
+		spec, err := spans.Parse(text)
+		if err != nil {
+			return session.Config{}, usagef("invalid --span %q: %w", text, err)
+		} else if o.NoInject {
+			return session.Config{}, usagef("--span writes hooks into the target, which --no-inject forbids")
+		}
+		o.Spans = append(o.Spans, spec)
 	}
 	if o.NoInject && o.Warps != nil {
 		return session.Config{}, usagef("--warps works from inside the target, which --no-inject forbids")

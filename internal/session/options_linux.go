@@ -6,6 +6,7 @@ import (
 
 	"xtop/causal"
 	"xtop/probes/funcs"
+	"xtop/probes/spans"
 	"xtop/probes/user"
 	"xtop/recorder"
 )
@@ -24,6 +25,7 @@ type Options struct {
 	MaxSize       int64 // of the recording, in bytes; 0 for no limit
 
 	Funcs []funcs.Function
+	Spans []spans.Spec
 	// Program is a user's eBPF object. With one, no probe runs by default.
 	Program *user.Probe
 	// Experiments, if set, are made from the start.

@@ -58,6 +58,7 @@ var collectors = []collector{
 	gpuCollector,
 	cudaCollector,
 	funcsCollector,
+	spansCollector,
 	programCollector,
 	offCPUCollector,
 	schedCollector,

@@ -128,7 +128,7 @@ func (s *Session) open(config Config) (err error) {
 		return err
 	}
 	s.stacks = stacks.NewResolver()
-	s.stacks.NoPython, s.stacks.NoSource = !s.options.wants(ProbePython), s.options.NoSource
+	s.stacks.NoPython, s.stacks.NoSource = !s.options.wants(ProbePython) && len(s.options.Spans) == 0, s.options.NoSource
 	s.writer, err = createWriter(config, s.stacks)
 	return err
 }
