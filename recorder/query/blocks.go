@@ -45,8 +45,24 @@ type sketch struct {
 	times  wire.Range
 }
 
-// eventsPerGrain keeps sketches to a small share of what they stand for, and bounds the events read for one cell.
-const eventsPerGrain = 128
+// eventsPerGrain, of each shape, keeps sketches to a small share of what they stand for, and bounds the events read for one cell.
+const eventsPerGrain = 64
+
+// slot spreads a chunk's shapes over a small table. Two that share a slot only merge less well.
+func (s shape) slot() uint8 {
+	return uint8(s.lane*37 + uint32(s.class)*8 + uint32(s.kind)*3 + uint32(s.level)*67)
+}
+
+func grainOf(times wire.Range, blocks []block) int64 {
+	var used [256]bool
+	shapes := 1
+	for i := range blocks {
+		if slot := blocks[i].slot(); !used[slot] {
+			used[slot], shapes = true, shapes+1
+		}
+	}
+	return max(1, (times.To-times.From)/int64(1+len(blocks)/(eventsPerGrain*shapes)))
+}
 
 // sketches are what drawing has learnt of a segment.
 type sketches struct {
@@ -75,7 +91,7 @@ func (c *contents) sketchOf(ch chunk) *sketch {
 		*s = sketches{byOffset: map[int64]*sketch{}, shapes: map[shape]bool{}, runs: map[uint32][2]int64{}, ran: map[uint32][2]int64{}}
 	}
 	blocks := c.blocksOf(ch, true)
-	made := &sketch{grain: max(1, (ch.Times.To-ch.Times.From)/int64(1+len(blocks)/eventsPerGrain)), times: wire.EmptyRange()}
+	made := &sketch{grain: grainOf(ch.Times, blocks), times: wire.EmptyRange()}
 	type open struct {
 		shape
 		index   int // in made.blocks, plus one
@@ -85,7 +101,7 @@ func (c *contents) sketchOf(ch chunk) *sketch {
 	for i := range blocks {
 		b := &blocks[i]
 		made.times.Join(wire.Range{From: b.from, To: b.to})
-		o := &recent[uint8(b.lane*37+uint32(b.class)*8+uint32(b.kind)*3+uint32(b.level)*67)]
+		o := &recent[b.slot()]
 		if o.index > 0 && o.shape == b.shape {
 			if last := &made.blocks[o.index-1]; max(last.to, b.to)-min(last.from, b.from) <= made.grain {
 				last.from, last.to, last.busy, last.count = min(last.from, b.from), max(last.to, b.to), last.busy+b.busy, last.count+b.count

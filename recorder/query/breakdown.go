@@ -108,7 +108,7 @@ func (s *Session) Explain(spans []Span) {
 	// A collection is filed under its end, and a call under its entry.
 	const margin = time.Second
 	f.From, f.To = max(1, f.From.Add(-margin)), f.To.Add(margin)
-	s.visit(f, func(sel *selection) { sel.post(threads) })
+	s.visitHosts(f, func(sel *selection) { sel.post(threads) })
 	for i := range ledgers {
 		ledgers[i].settle()
 	}

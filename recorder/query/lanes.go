@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"xtop/recorder"
@@ -95,8 +96,10 @@ const (
 type painter struct {
 	axis
 	LaneOptions
-	cell   float64 // nanoseconds
-	open   bool    // processes are, unless flipped
+	cell float64 // nanoseconds
+	open bool    // processes are, unless flipped
+
+	mu     sync.Mutex // hosts are painted side by side, each on its own lanes
 	lanes  map[LaneID]*Lane
 	active map[LaneID]bool // threads that are not idle
 }
@@ -117,7 +120,7 @@ func (s *Session) Lanes(f Filter, o LaneOptions) []*Lane {
 	p.open = len(leaders) <= mostOpenProcesses
 	wide := f
 	wide.From, wide.To = max(1, p.from.Add(-queueDepth)), p.to.Add(time.Second)
-	s.visit(wide, p.paintSegment)
+	s.visitHosts(wide, p.paintSegment)
 
 	lanes := s.valueLanes(f, overview, o.Cells)
 	for _, l := range p.lanes {
@@ -171,6 +174,7 @@ func (p *painter) paintSegment(sel *selection) {
 		return !sel.times.Overlaps(c.Times) || !view.Overlaps(sel.sketchOf(c).times)
 	})
 	wanted, known := [2][]bool{sel.wantedLanes(false), sel.wantedLanes(true)}, map[shape]targets{}
+	p.mu.Lock()
 	// Every lane that drawing has come upon is listed, so that the rows hold still as the range narrows.
 	for sh := range sel.sketches.shapes {
 		if sh.class <= classUntimed && *entry(wanted[1], sh.lane) {
@@ -182,6 +186,7 @@ func (p *painter) paintSegment(sel *selection) {
 			known[sh] = p.targetsOf(sel, sh)
 		}
 	}
+	p.mu.Unlock()
 	for _, c := range chunks {
 		sketch := sel.sketchOf(c)
 		blocks := sketch.blocks

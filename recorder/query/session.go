@@ -140,6 +140,44 @@ func (s *Session) visit(filter Filter, do func(*selection)) {
 	}
 }
 
+// visitHosts is visit with the hosts side by side, for work that shares nothing between them. That is done only if the
+// cache could hold all that it reads, since nothing can be dropped meanwhile.
+func (s *Session) visitHosts(filter Filter, do func(*selection)) {
+	const mostAtOnce = 128
+	s.mu.Lock()
+	byHost, all := map[string][]*segment{}, []*segment(nil)
+	for _, f := range s.files {
+		for _, seg := range f.segments {
+			if filter.wantsHost(f) && filter.timesIn(f).Overlaps(seg.times) {
+				byHost[f.host], all = append(byHost[f.host], seg), append(all, seg)
+			}
+		}
+	}
+	if len(byHost) < 2 || len(all) > mostAtOnce {
+		s.mu.Unlock()
+		s.visit(filter, do)
+		return
+	}
+	defer s.mu.Unlock()
+	var hosts sync.WaitGroup
+	for _, segments := range byHost {
+		hosts.Go(func() {
+			for _, seg := range segments {
+				do(&selection{contents: seg.open(), filter: filter, times: filter.timesIn(seg.file)})
+			}
+		})
+	}
+	hosts.Wait()
+	for _, seg := range all {
+		if seg.contents != nil { // else an earlier one has pushed it out
+			s.cache.keep(seg, len(s.files))
+		}
+	}
+	if !s.Overview().Damaged && slices.ContainsFunc(s.files, func(f *file) bool { return f.damaged }) {
+		s.publish()
+	}
+}
+
 // A cache keeps the contents of the segments last used.
 type cache struct{ segments []*segment }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"xtop/recorder"
@@ -50,9 +51,12 @@ type CallTotals struct {
 func (s *Session) Totals(f Filter) []*ProcessTotals {
 	processes, lives := map[threadKey]*ProcessTotals{}, s.gpuLives()
 	from, to := s.Overview().Span(f)
-	s.visit(f, func(sel *selection) {
+	var creating sync.Mutex
+	s.visitHosts(f, func(sel *selection) {
 		t := totalling{selection: sel, wanted: sel.wantedLanes(false), processes: make([]*ProcessTotals, len(sel.lanes))}
 		t.create = func(key threadKey) *ProcessTotals {
+			creating.Lock()
+			defer creating.Unlock()
 			if processes[key] == nil {
 				life := lives[sel.file]
 				p := &ProcessTotals{

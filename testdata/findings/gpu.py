@@ -139,9 +139,16 @@ class Unified:
 
     def __init__(self) -> None:
         self.address, attach_global = ctypes.c_uint64(), 1
-        if ctypes.CDLL("libcuda.so.1").cuMemAllocManaged(ctypes.byref(self.address), ctypes.c_size_t(self.size), attach_global):
+        if ctypes.CDLL("libcuda.so.1").cuMemAllocManaged(
+            ctypes.byref(self.address), ctypes.c_size_t(self.size), attach_global
+        ):
             raise MemoryError("cuMemAllocManaged failed")
-        self.__cuda_array_interface__ = {"shape": (self.size,), "typestr": "|u1", "data": (self.address.value, False), "version": 2}
+        self.__cuda_array_interface__ = {
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "data": (self.address.value, False),
+            "version": 2,
+        }
         self.managed = torch.as_tensor(self, device="cuda")
         self.ordinary = ctypes.create_string_buffer(self.size)
         self.matrix = torch.ones(WIDTH, WIDTH, device="cuda", dtype=torch.bfloat16)

@@ -1,4 +1,4 @@
-"""Trains on the fake driver: for each line of input, that many steps of 60 kernels. Every 100th waits long for its batch."""
+"""Trains on the fake driver, for as many steps of 60 kernels as each line says. One in 100 waits for its batch."""
 
 import ctypes
 import random
