@@ -13,7 +13,7 @@ cd "$(dirname "$0")/../.."
 source .ci/vm/kernels.sh
 
 compilers=(gcc g++ clang-19 musl-gcc rustc go)
-time_limit=${XTOP_VM_SECONDS:-600}
+time_limit=${XTOP_VM_SECONDS:-900}
 
 # suites prints the lines of .ci/vm/suites, or those that the command line asks for.
 suites() {
@@ -116,6 +116,7 @@ boot() {
     done
 
     # With a thread for each CPU, qemu's emulation loses the kernel's patches of its own code, and the guest panics.
+    # So it does on a busy host without no_timer_check.
     timeout --foreground "$time_limit" qemu-system-x86_64 -accel tcg,thread=single -cpu max -smp 2 -m 2G \
         -object memory-backend-memfd,id=memory,size=2G,share=on -machine q35,memory-backend=memory \
         -nodefaults -display none -no-reboot -serial "file:$dir/console" \
@@ -123,7 +124,7 @@ boot() {
         -chardev "socket,id=exchange,path=$dir/exchange.sock" -device vhost-user-fs-pci,chardev=exchange,tag=exchange \
         -drive "file=$dir/disk,format=raw,if=virtio,cache=unsafe" \
         -kernel "$(kernel_folder "$1")/vmlinuz" -initrd "$dir/initrd" \
-        -append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable init_on_alloc=0 xtop.exchange=$dir/exchange" || true
+        -append "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off tsc=reliable init_on_alloc=0 xtop.exchange=$dir/exchange" || true
     kill "${servers[@]}" 2>/dev/null || true
 }
 

@@ -36,7 +36,7 @@ func (s shell) recordUntilSeen(cmd *exec.Cmd) map[string]string {
 	s.Helper()
 	r := s.start(cmd)
 	function := slices.Contains(cmd.Args, "--func")
-	for limit := time.Now().Add(100 * time.Second); alive(strconv.Itoa(cmd.Process.Pid)) && time.Now().Before(limit); {
+	for limit := time.Now().Add(testenv.Patience()); alive(strconv.Itoa(cmd.Process.Pid)) && time.Now().Before(limit); {
 		if time.Sleep(time.Second); s.samplesIn("toy.xtop") >= 10 && (!function || s.hasTimedAFunction("toy.xtop")) {
 			break
 		}
@@ -134,7 +134,7 @@ func TestRightsUnderUbuntusDefaultsOnRun(t *testing.T) {
 	s := underSettings(t, "4", "1")
 	// Yama lets xtop trace its descendants, as here a grandchild.
 	states := s.recordUntilSeen(testenv.AsNobody(s.command("record", "-o", "toy.xtop", "-F", "19", "--budget", "100", "--func", "w10", "--probes", "cpu,syscalls", "--",
-		"timeout", "120", s.linkedToy())))
+		"timeout", "600", s.linkedToy())))
 	s.contains(states["cpu"], "stop")
 	s.contains(states["syscalls"], "degraded: hooked")
 	s.expectTimed("w10")

@@ -66,7 +66,7 @@ func newShell(t *testing.T) shell {
 func (s shell) path(name string) string { return filepath.Join(s.dir, name) }
 
 func (s shell) program(name string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(s.Context(), 2*testenv.Patience())
 	s.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.WaitDelay = s.dir, time.Second

@@ -139,10 +139,10 @@ func (p *Program) Line(tb testing.TB) string {
 	}
 }
 
-// Eventually waits until done reports true, and fails the test if a minute passes first.
+// Eventually waits until done reports true, and fails the test if Patience runs out first.
 func Eventually(tb testing.TB, what string, done func() bool) {
 	tb.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(Patience()); !done(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			tb.Fatalf("gave up waiting for %s", what)
 		}

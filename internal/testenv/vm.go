@@ -3,6 +3,7 @@ package testenv
 import (
 	"os"
 	"testing"
+	"time"
 )
 
 // Emulated reports whether the test runs in the guest of .ci/vm, where everything takes about 15 times as long.
@@ -23,4 +24,12 @@ func Set(tb testing.TB, path, value string) {
 	if err := os.WriteFile(path, []byte(value), 0); err != nil {
 		tb.Fatal(err)
 	}
+}
+
+// Patience is how long a test waits for what must happen. A guest's clock runs on while its host is busy.
+func Patience() time.Duration {
+	if Emulated() {
+		return 8 * time.Minute
+	}
+	return time.Minute
 }

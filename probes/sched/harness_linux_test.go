@@ -142,7 +142,7 @@ func (p paths) String() string {
 // await waits until the stacks that match each pattern have at least that much time.
 func (tr *trial) await(least time.Duration, patterns ...string) {
 	tr.t.Helper()
-	deadline := time.Now().Add(time.Minute)
+	deadline := time.Now().Add(testenv.Patience())
 	for _, pattern := range patterns {
 		for found := tr.paths(query.Filter{}); found.time(pattern) < least; found = tr.paths(query.Filter{}) {
 			if time.Now().After(deadline) {
