@@ -80,6 +80,7 @@ type collector struct {
 	python  *engine.Link
 	lost    uint64
 	lapses  int
+	failure error // to take a hook out
 }
 
 // Run records spans until ctx ends, and then takes its hooks out.
@@ -104,7 +105,7 @@ func Run(ctx context.Context, config Config) (err error) {
 	}
 	defer c.instance.Close()
 	defer c.files.Close()
-	defer c.finish()
+	defer func() { err = errors.Join(err, c.finish()) }()
 	for i, spec := range config.Specs {
 		for _, p := range spec.parts {
 			s := &source{pairs: pairs{part: p}, spec: i}
@@ -344,7 +345,7 @@ func (c *collector) missing(s *source, search bool) error {
 
 func (c *collector) unhook(s *source) {
 	if s.link != nil {
-		s.link.Close()
+		c.failure = errors.Join(c.failure, s.link.Close())
 	}
 	watches := s.watches
 	s.link, s.watches, s.open = nil, nil, nil
@@ -356,12 +357,13 @@ func (c *collector) unhook(s *source) {
 	}
 }
 
-func (c *collector) finish() {
+func (c *collector) finish() error {
 	for _, s := range c.sources {
 		c.unhook(s)
 	}
 	if c.python != nil {
-		c.python.Close()
+		c.failure = errors.Join(c.failure, c.python.Close())
 	}
 	c.Finish()
+	return c.failure
 }

@@ -17,7 +17,7 @@ func gpuContention(s *scene, p *process) verdict {
 		return verdict{}
 	}
 	others := func(metric recorder.Metric) (rest float64) {
-		whole, _ := s.meter(p.Host, metric, p.device, 0)
+		whole, _ := s.meter(p.Host, metric, p.device)
 		told := false
 		for _, m := range s.meters() {
 			if m.Metric == metric && m.GPU == p.device && m.PID != 0 {

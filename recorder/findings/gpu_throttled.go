@@ -22,15 +22,15 @@ func gpuThrottled(s *scene, p *process) verdict {
 		return verdict{}
 	}
 	device := s.onlyGPU(p)
-	clock, _ := s.meter(p.Host, recorder.GPUClock, device, 0)
-	reasons, _ := s.meter(p.Host, recorder.GPUClockReasons, device, 0)
+	clock, _ := s.meter(p.Host, recorder.GPUClock, device)
+	reasons, _ := s.meter(p.Host, recorder.GPUClockReasons, device)
 	bits := reasons.Max | reasons.Last
 	if bits&(powerCap|slowdown|temperature) == 0 || clock.Readings == 0 {
 		return verdict{}
 	}
 	highest, known := s.session.Latest(recorder.GPUClockLimit, device, 0, query.Filter{To: s.to, Hosts: []string{p.Host}})
 	if !known {
-		seen, _ := s.whole.meter(p.Host, recorder.GPUClock, device, 0)
+		seen, _ := s.whole.meter(p.Host, recorder.GPUClock, device)
 		highest = seen.Max
 	}
 	speed := clock.Mean / float64(max(1, highest))

@@ -98,10 +98,10 @@ func (s *scene) importing(id processID) bool {
 	return d > 0 && 3*d > t.Running
 }
 
-// meter returns a metric of a GPU, of a process on it, or of the job.
-func (s *scene) meter(host string, metric recorder.Metric, gpu string, pid int) (query.Meter, bool) {
+// meter returns a metric of a whole GPU.
+func (s *scene) meter(host string, metric recorder.Metric, gpu string) (query.Meter, bool) {
 	meters := s.meters()
-	i := slices.IndexFunc(meters, func(m query.Meter) bool { return m.Metric == metric && m.GPU == gpu && m.PID == pid && m.Host == host })
+	i := slices.IndexFunc(meters, func(m query.Meter) bool { return m.Metric == metric && m.GPU == gpu && m.PID == 0 && m.Host == host })
 	if i < 0 {
 		return query.Meter{}, false
 	}

@@ -123,7 +123,7 @@ func (s *scene) measureWork(p *process) bool {
 	case 10*unknown <= p.launches:
 		return true
 	}
-	m, read := s.meter(p.Host, recorder.GPUBusy, s.onlyGPU(p), 0)
+	m, read := s.meter(p.Host, recorder.GPUBusy, s.onlyGPU(p))
 	p.busy = share(p.life, m.Mean/100)
 	return read
 }

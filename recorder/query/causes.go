@@ -116,12 +116,6 @@ func (c *contents) eachStretch(d *wire.Decoder, yield func(stretch)) {
 	if d.Failed() {
 		return
 	}
-	// Sampled waits have their place, so only the time that they stand for beyond themselves is still to be spread.
-	type sampling struct {
-		seen, stoodFor float64
-		cause          recorder.Cause
-		heaviest       float64
-	}
 	sampled := map[uint32]*[parts]sampling{}
 	for i := range waits {
 		w := &waits[i]
@@ -144,23 +138,36 @@ func (c *contents) eachStretch(d *wire.Decoder, yield func(stretch)) {
 			}
 		}
 	}
-	for _, t := range intervals {
-		spread := func(cause recorder.Cause, us float64) {
-			if times := t.Times(); us >= 1 && t.Length > 0 {
-				yield(stretch{from: times.From, to: times.To + 1, lane: t.Lane, cause: cause, spread: int64(1000 * min(us, float64(t.Length)))})
-			}
+	for i := range intervals {
+		spreadOver(&intervals[i], sampled[intervals[i].Lane], yield)
+	}
+}
+
+// A sampling adds up one part of a thread's sampled waits.
+type sampling struct {
+	seen, stoodFor float64
+	cause          recorder.Cause // of the heaviest
+	heaviest       float64
+}
+
+// spreadOver yields what an interval adds up. Sampled waits have their place, so of their time only what they stand for
+// beyond themselves is left. sampled may be nil.
+func spreadOver(t *wire.ThreadTimes, sampled *[parts]sampling, yield func(stretch)) {
+	spread := func(cause recorder.Cause, us float64) {
+		if times := t.Times(); us >= 1 && t.Length > 0 {
+			yield(stretch{from: times.From, to: times.To + 1, lane: t.Lane, cause: cause, spread: int64(1000 * min(us, float64(t.Length)))})
 		}
-		spread(recorder.CauseRunning, float64(t.Running))
-		causes := [parts]recorder.Cause{recorder.WaitOther.Cause(), recorder.WaitRunnable.Cause()}
-		if t.Throttled > t.Runnable {
-			causes[runnablePart] = recorder.WaitThrottled.Cause()
-		}
-		for part, us := range [parts]uint64{t.UnlistedBlocked, t.UnlistedRunnable} {
-			if s := sampled[t.Lane]; s != nil && s[part].stoodFor > 0 {
-				spread(s[part].cause, float64(us)*(1-s[part].seen/s[part].stoodFor))
-			} else {
-				spread(causes[part], float64(us))
-			}
+	}
+	spread(recorder.CauseRunning, float64(t.Running))
+	causes := [parts]recorder.Cause{recorder.WaitOther.Cause(), recorder.WaitRunnable.Cause()}
+	if t.Throttled > t.Runnable {
+		causes[runnablePart] = recorder.WaitThrottled.Cause()
+	}
+	for part, us := range [parts]uint64{t.UnlistedBlocked, t.UnlistedRunnable} {
+		if sampled != nil && sampled[part].stoodFor > 0 {
+			spread(sampled[part].cause, float64(us)*(1-sampled[part].seen/sampled[part].stoodFor))
+		} else {
+			spread(causes[part], float64(us))
 		}
 	}
 }

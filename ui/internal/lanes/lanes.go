@@ -256,10 +256,11 @@ func (v *View) visitSpan(forward bool) {
 func (v *View) flip(id query.LaneID) {
 	flipped := slices.Clone(v.Request.LaneChoice.Flipped)
 	if i := slices.Index(flipped, id); i >= 0 {
-		v.Request.LaneChoice.Flipped = slices.Delete(flipped, i, i+1)
+		flipped = slices.Delete(flipped, i, i+1)
 	} else {
-		v.Request.LaneChoice.Flipped = append(flipped, id)
+		flipped = append(flipped, id)
 	}
+	v.Request.LaneChoice.Flipped = flipped
 }
 
 func (v *View) open() {
