@@ -4,12 +4,12 @@ import os
 import sys
 
 
-def save_checkpoint(fd):
+def save_checkpoint(fd: int) -> None:
     os.write(fd, b"x" * 65536)
     os.fsync(fd)
 
 
-def train(fd):
+def train(fd: int) -> None:
     save_checkpoint(fd)
 
 
