@@ -51,7 +51,8 @@ int on_queue(struct bpf_raw_tracepoint_args *ctx) {
     queued.began = begin_time();
     cost_end(cost);
     if (queued.began) {
-        if ((queued.origin = send_origin(ctx, queued.began))) {
+        queued.origin = send_origin(ctx, queued.began);
+        if (queued.origin) {
             queued.began = bpf_ktime_get_ns();
         }
         bpf_map_update_elem(&in_flight, &bio, &queued, BPF_ANY);

@@ -59,7 +59,8 @@ static __always_inline void begin_call(__u64 thread, const struct event *event, 
     if (!call) {
         struct call fresh = {};
         bpf_map_update_elem(&calls, &thread, &fresh, BPF_ANY);
-        if (!(call = bpf_map_lookup_elem(&calls, &thread))) {
+        call = bpf_map_lookup_elem(&calls, &thread);
+        if (!call) {
             __sync_fetch_and_add(&control.dropped, 1);
             return;
         }

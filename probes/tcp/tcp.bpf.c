@@ -96,7 +96,8 @@ static __always_inline struct owner *owner_of(__u64 sk) {
     }
     __u64 file = kernel_u64(kernel_u64(sk + fields.sk_socket) + fields.socket_file);
     __u64 inode = kernel_u64(kernel_u64(file + fields.f_inode) + fields.i_ino);
-    if ((owner = bpf_map_lookup_elem(&inherited, &inode)) || !kernel_u32(sk + fields.sk_max_ack_backlog)) {
+    owner = bpf_map_lookup_elem(&inherited, &inode);
+    if (owner || !kernel_u32(sk + fields.sk_max_ack_backlog)) {
         return owner;
     }
     struct listener listener = listener_of(sk);

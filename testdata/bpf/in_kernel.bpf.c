@@ -41,7 +41,7 @@ static __noinline int count(__u32 place) {
 static __always_inline int ours(void) { return bpf_get_current_pid_tgid() >> 32 == process; }
 
 SEC("tracepoint")
-int called_last(void *ctx) { return count(TAIL); }
+int called_last(void) { return count(TAIL); }
 
 struct {
     __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
@@ -71,15 +71,15 @@ SEC("tp_btf/sys_enter")
 int on_typed(__u64 *args) { return ours() && args[1] == number ? count(TYPED) : 0; }
 
 SEC("perf_event")
-int on_clock(void *ctx) { return count(CLOCK); }
+int on_clock(void) { return count(CLOCK); }
 
 SEC("tracepoint/syscalls/no_such_thing")
-int nowhere(void *ctx) { return 0; }
+int nowhere(void) { return 0; }
 
 SEC("uprobe")
-int meddles(void *ctx) {
+int meddles(void) {
     char byte = 0;
-    return bpf_probe_write_user((void *)1, &byte, 1);
+    return (int)bpf_probe_write_user((void *)1, &byte, 1);
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

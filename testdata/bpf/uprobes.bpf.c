@@ -50,7 +50,7 @@ int leave(struct pt_regs *ctx) {
 SEC("uprobe")
 int peek(struct pt_regs *ctx) {
     char byte;
-    return bpf_probe_read_user(&byte, 1, (void *)ctx->rsp);
+    return (int)bpf_probe_read_user(&byte, 1, (void *)ctx->rsp);
 }
 
 SEC("usdt")
