@@ -69,13 +69,14 @@ static __always_inline __u64 begin_time(void) {
 // How many stacks may be taken ahead of the average rate. Each rank leaves room for those above it.
 enum rank { FOR_GRAPH = 8, FOR_OBJECT = 32, FOR_OPERATION = 128, FOR_STALL = 160 };
 
-static __always_inline int ring_is_crowded(void) {
-    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(&ring, BPF_RB_RING_SIZE) / 2;
+// A graph leaves room for the slow cases.
+static __always_inline int ring_is_crowded(__u64 rank) {
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(&ring, BPF_RB_RING_SIZE) / (rank == FOR_GRAPH ? 4 : 2);
 }
 
 static __always_inline int stack_allowed(__u64 now, __u64 rank) {
     __u64 due = control.stacks_due > now ? control.stacks_due : now;
-    if (due - now >= rank * control.stack_gap || ring_is_crowded()) {
+    if (due - now >= rank * control.stack_gap || ring_is_crowded(rank)) {
         return 0;
     }
     control.stacks_due = due + control.stack_gap;
@@ -91,7 +92,7 @@ __u32 graph_excess = 0; // the picks that could not be afforded
 // for, or 0. The odds change only between picks, so the weights add up to the count.
 static __always_inline __u32 graph_weight(__u64 now) {
     __u32 step = graph_step;
-    if (step > 1 && control.stacks_due < now && !ring_is_crowded()) {
+    if (step > 1 && control.stacks_due < now && !ring_is_crowded(FOR_GRAPH)) {
         graph_step = step /= 2;
     }
     if (bpf_get_prandom_u32() & (step - 1)) {
@@ -99,7 +100,7 @@ static __always_inline __u32 graph_weight(__u64 now) {
     }
     if (!stack_allowed(now, FOR_GRAPH)) {
         control.stacks_due += control.stack_gap;
-        if ((++graph_excess % PICKS_A_DOUBLING == 0 || ring_is_crowded()) && step < 1 << 20) {
+        if ((++graph_excess % PICKS_A_DOUBLING == 0 || ring_is_crowded(FOR_GRAPH)) && step < 1 << 20) {
             graph_step = step * 2;
         }
     }

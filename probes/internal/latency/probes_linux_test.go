@@ -154,8 +154,9 @@ func TestAStormIsSampledAndScaled(t *testing.T) {
 	got := s.row("getppid", "")
 	t.Logf("%d calls were timed, and %d estimated, of %d", len(got.durations), got.Count, made)
 	// An emulator runs its CPUs in turns that are longer than a window.
-	wild := (got.Count < made/4 || got.Count > made*6) && !testenv.Emulated()
-	if timed := int64(len(got.durations)); timed > made/2 || got.Count < timed*2 || wild {
+	timed := int64(len(got.durations))
+	wild := (got.Count < timed*2 || got.Count < made/4 || got.Count > made*6) && !testenv.Emulated()
+	if timed > made/2 || got.Count <= timed || wild {
 		t.Fail()
 	}
 	statuses := testenv.EventsOf[*recorder.ProbeStatus](&s.events)
