@@ -57,15 +57,19 @@ func (s *scheduler) begin(books *ledger.Ledger, plan ledger.Plan) error {
 
 // The debt is the sum of what has been earned, so that the two agree though they are not read at one instant.
 func (s *scheduler) wait(ctx context.Context, books *ledger.Ledger, d time.Duration) error {
-	earned := map[int]time.Duration{}
-	for end := time.Now().Add(d); time.Now().Before(end) && sleep(ctx, relayEvery); {
+	earned, gap := map[int]time.Duration{}, relayEvery
+	for end := time.Now().Add(d); time.Now().Before(end) && sleep(ctx, gap); {
 		var debt time.Duration
-		for id, account := range books.Accounts() {
-			debt, earned[s.tids[id]] = debt+account.Earned, account.Earned
+		began := time.Now()
+		for id, tid := range s.tids {
+			earned[tid] = books.Account(id).Earned
+			debt += earned[tid]
 		}
 		if err := s.Relay(debt, earned); err != nil {
 			return err
 		}
+		// xtop too ranks above the scheduler's threads, so it keeps to a tenth of a core.
+		gap = min(max(relayEvery, 10*time.Since(began)), 20*relayEvery)
 	}
 	return ctx.Err()
 }

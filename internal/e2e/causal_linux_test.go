@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"syscall"
 	"testing"
+	"time"
 
 	"xtop/internal/testenv"
 	"xtop/recorder/query"
@@ -26,6 +27,7 @@ type causalView struct {
 func (s shell) awaitCausal(file, what string, done func(query.Causal) bool) {
 	s.Helper()
 	testenv.Eventually(s, what, func() bool {
+		time.Sleep(50 * time.Millisecond) // looking takes time from the experiments
 		recorded, err := query.Open(s.path(file))
 		if err != nil {
 			return false

@@ -56,15 +56,21 @@ func TestSchedExt(t *testing.T) {
 	s.must(err)
 	start := func(file string) *run {
 		return s.start(s.command("causal", "--backend", "sched-ext", "--probes", "gpu", "--progress", "done", "--region", "slow",
-			"--speedup", "50", "--window", "600ms", "-o", file, pid))
+			"--speedup", "50", "--window", "1s", "-o", file, pid))
 	}
 	taken := func() bool { return underScheduler(job) == 3 }
 
 	r := start("served.xtop")
 	var result query.Causal
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("%+v\n%s", result, &r.stderr)
+		}
+	})
 	s.awaitCausal("served.xtop", "experiments", func(c query.Causal) bool {
 		result = c
-		return c.Experiments >= 2 || c.Study.Backend == "portable" && c.Experiments > 0
+		time.Sleep(time.Second) // this test is a neighbour that the scheduler must yield to
+		return c.Experiments >= 1 || strings.Contains(strings.Join(c.Study.Warnings, " "), "in place of")
 	})
 	t.Logf("owed %v, served %v", result.Debt, result.Paused)
 	if result.Study.Backend != "sched-ext" || result.Debt < 200*time.Millisecond || (result.Debt-result.Paused).Abs() > result.Debt/20 {

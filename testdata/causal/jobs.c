@@ -5,6 +5,7 @@
 // Each unit of work calls done. Each region's loop is one line, for profilers that go by lines.
 #define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -104,15 +105,30 @@ static const struct job {
     {"serial", {alone, absent_thread}},          {"apart", {alone, aloof}},
 };
 
-static void *repeat(void *step) {
+// With two cores to choose from, each thread keeps to one, so that no gain depends on where the scheduler puts them.
+static void take_core(long which) {
+    cpu_set_t allowed, own;
+    CPU_ZERO(&own);
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &allowed) && which-- == 0) {
+            CPU_SET(core, &own);
+            sched_setaffinity(0, sizeof own, &own);
+        }
+    }
+}
+
+static const struct job *job;
+
+static void *repeat(void *which) {
+    take_core((long)which);
     for (;;) {
-        (*(void (*const *)(void))step)();
+        job->steps[(long)which]();
     }
     return NULL;
 }
 
 int main(int argc, char **argv) {
-    const struct job *job = NULL;
     for (size_t i = 0; argc > 1 && i < sizeof jobs / sizeof *jobs; i++) {
         job = strcmp(jobs[i].name, argv[1]) ? job : &jobs[i];
     }
@@ -125,11 +141,11 @@ int main(int argc, char **argv) {
     int forks = job->steps[1] == server;
     if (forks && fork() == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        repeat((void *)&job->steps[1]);
+        repeat((void *)1);
     }
-    for (int i = 0; i < 2 - forks; i++) {
+    for (long i = 0; i < 2 - forks; i++) {
         pthread_t thread;
-        pthread_create(&thread, NULL, repeat, (void *)&job->steps[i]);
+        pthread_create(&thread, NULL, repeat, (void *)i);
     }
     puts("ready");
     sleep(argc > 2 ? (unsigned)atoi(argv[2]) : 3600);

@@ -93,7 +93,7 @@ type thread struct {
 	_                       [4]uint64
 	_                       [2]uint32
 	_, Masks, _, _          uint8
-	Ticks                   uint32
+	_                       uint32
 	_                       [Functions]uint64
 	Calls                   [Functions]int64
 }

@@ -143,7 +143,6 @@ type Account struct {
 	// In this window, Settled is what the thread has earned, been paused for, and been credited with.
 	Settled, Earned, Paused time.Duration
 	Masks                   bool // it has waited under a signal mask of its own
-	Ticks                   int64
 	Calls                   [Functions]int64
 }
 
@@ -151,18 +150,31 @@ type Account struct {
 func (l *Ledger) Accounts() map[ThreadID]Account {
 	accounts := map[ThreadID]Account{}
 	for key, values := range l.instance.Map("threads").All() {
-		t := decode[thread](values[0])
-		a := Account{Masks: t.Masks != 0, Ticks: int64(t.Ticks), Calls: t.Calls}
-		if t.Epoch == l.epoch {
-			var open time.Duration
-			if t.Opened >= 0 {
-				open = l.saved(l.elapsed() - t.Opened)
-			}
-			a.Settled, a.Earned, a.Paused = t.Settled+open, t.Earned+open, t.Paused
-		}
-		accounts[decode[ThreadID](key)] = a
+		accounts[decode[ThreadID](key)] = l.account(values[0])
 	}
 	return accounts
+}
+
+// Account returns one thread's, which is empty if the hooks have not seen it.
+func (l *Ledger) Account(id ThreadID) Account {
+	values, err := l.instance.Map("threads").Lookup(encode(id))
+	if err != nil {
+		return Account{}
+	}
+	return l.account(values[0])
+}
+
+func (l *Ledger) account(value []byte) Account {
+	t := decode[thread](value)
+	a := Account{Masks: t.Masks != 0, Calls: t.Calls}
+	if t.Epoch == l.epoch {
+		var open time.Duration
+		if t.Opened >= 0 {
+			open = l.saved(l.elapsed() - t.Opened)
+		}
+		a.Settled, a.Earned, a.Paused = t.Settled+open, t.Earned+open, t.Paused
+	}
+	return a
 }
 
 // SystemCalls returns how often surveys have seen each call that waits or wakes.

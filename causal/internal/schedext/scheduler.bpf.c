@@ -45,7 +45,7 @@ enum { OPS_ENQ_LAST = 1 << 1, OPS_SWITCH_PARTIAL = 1 << 3, KICK_PREEMPT = 1 << 1
 #define SLICE 3000000
 #define LOOK_EVERY 500000
 #define LEAST_HOLD 200000
-#define STARVED_AFTER 250000000
+#define STARVED_AFTER 600000000
 
 // xtop writes these. Nobody is held once the lease has lapsed.
 volatile __u64 epoch, lease, relays;
@@ -228,9 +228,7 @@ static long look_at(__u64 slot, struct search *s) {
     struct account *a = account_at(slot);
     __u64 queued_at = a->queued_at;
     __s64 late = a->held_at ? overdue(slot, a, s->now) : -1;
-    if (late >= 0) {
-        scx_bpf_kick_cpu(a->cpu, KICK_PREEMPT);
-    } else if (a->runs && owed(slot, s->now) > LEAST_HOLD) {
+    if (late >= 0 || (a->runs && owed(slot, s->now) > LEAST_HOLD)) {
         scx_bpf_kick_cpu(a->cpu, KICK_PREEMPT);
     }
     if (late > STARVED_AFTER || (queued_at && (__s64)(s->now - queued_at) > STARVED_AFTER)) {
@@ -264,7 +262,7 @@ __s32 BPF_PROG(init) {
     return bpf_timer_start(&l->timer, LOOK_EVERY, 0);
 }
 
-// The kernel's watchdog unloads the scheduler if a thread waits for a second, as when xtop is suspended and cannot back out.
+// The kernel's watchdog unloads the scheduler if a thread waits for over a second, as when xtop is suspended and cannot back out.
 SEC(".struct_ops.link")
 struct sched_ext_ops scheduler = {
     .select_cpu = (void *)select_cpu,
@@ -275,7 +273,7 @@ struct sched_ext_ops scheduler = {
     .quiescent = (void *)quiescent,
     .init = (void *)init,
     .flags = OPS_SWITCH_PARTIAL | OPS_ENQ_LAST,
-    .timeout_ms = 1000,
+    .timeout_ms = 1200,
     .name = "xtop_causal",
 };
 

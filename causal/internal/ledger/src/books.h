@@ -96,7 +96,7 @@ struct thread {
     __u8 masks;    // it waits with a signal mask of its own
     __u8 launches; // GPU work
     __u8 syncing;
-    __u32 ticks;
+    __u32 unused;
     __u64 outermost[FUNCTIONS]; // the call of each hooked function that it is in
     __u64 calls[FUNCTIONS];
 };

@@ -72,7 +72,6 @@ INLINE int waits_in_region(const struct hit *h, __u32 traits) {
 INLINE int holds_calls(const struct hit *h) { return h->plan->region != AT_ADDRESSES && in_region(h); }
 
 INLINE void tick(struct hit *h, __u64 address) {
-    h->thread->ticks++;
     if (h->thread->call_began || h->thread->syncing) {
         end(h);
         return;
