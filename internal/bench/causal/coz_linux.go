@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math"
 	"os"
 	"os/exec"
@@ -9,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 )
 
 // A cozExperiment is a line of Coz's log, with the visits of the line after it.
@@ -20,15 +21,11 @@ type cozExperiment struct {
 // runCoz gives the cells Coz's errors. Coz draws its speed-ups in steps of 5%, so all its experiments within 10% of a
 // cell's are pooled, each against the truth interpolated for it, and all its baselines are too.
 func (s subject) runCoz(work string, cells []cell) error {
-	program, log := filepath.Join(work, "coz-jobs"), filepath.Join(*keep, s.name+".coz")
-	// Coz aborts on DWARF 5, and finds no lines beside location views.
-	if err := compile(program, sources+"/jobs.c", "-DCOZ", "-gdwarf-4", "-gno-variable-location-views", "-ldl"); err != nil {
-		return err
-	}
-	_ = os.Remove(log) // Coz appends
-	cmd := exec.Command("coz", "run", "-o", log, "---", program, s.name, strconv.Itoa(int(duration.Seconds())))
-	if said, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("coz: %w: %s", err, said)
+	log := filepath.Join(*keep, s.name+".coz")
+	if !kept(log) {
+		if err := s.logCoz(filepath.Join(work, "coz-jobs"), log); err != nil {
+			return err
+		}
 	}
 	experiments, err := readCoz(log)
 	var baseline cozExperiment
@@ -50,6 +47,22 @@ func (s subject) runCoz(work string, cells []cell) error {
 		}
 	}
 	return err
+}
+
+// Coz writes each experiment as it ends. It is killed on time, since its own exit can take long.
+func (s subject) logCoz(program, log string) error {
+	// Coz aborts on DWARF 5, and finds no lines beside location views.
+	if err := compile(program, sources+"/jobs.c", "-DCOZ", "-gdwarf-4", "-gno-variable-location-views", "-ldl"); err != nil {
+		return err
+	}
+	r := running{Cmd: exec.Command("coz", "run", "-o", log, "---", program, s.name)}
+	r.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := r.Start(); err != nil {
+		return err
+	}
+	time.Sleep(*duration)
+	r.stop()
+	return nil
 }
 
 // truePeriod interpolates the time for a unit of work, as a share of the baseline's.

@@ -24,7 +24,7 @@ var (
 	backend  = flag.String("backend", "portable", "xtop's back end")
 	withCoz  = flag.Bool("coz", true, "also run Coz where it can")
 	binary   = flag.String("xtop", "", "the binary to measure (default: build it)")
-	keep     = flag.String("keep", "", "a folder for the recordings and results, whose earlier results join the summary")
+	keep     = flag.String("keep", "", "a folder for the recordings and results, where those of earlier runs are used again")
 )
 
 // A result is one subject's.
@@ -100,6 +100,11 @@ func run(work string) error {
 	return err
 }
 
+func kept(file string) bool {
+	_, err := os.Stat(file)
+	return err == nil
+}
+
 func (s subject) speedups() (list []int) {
 	text := "50"
 	if *speedups != "" {
@@ -137,7 +142,10 @@ func (s subject) compare(xtop measure.Xtop, work string) error {
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	fmt.Printf("== %s\n", s.name)
 	var whole, early view
-	if err := errors.Join(cmd.Run(), xtop.Report(&whole, file, "causal"), xtop.Report(&early, file, "causal", "--to", min(*duration, 10*time.Second).String())); err != nil {
+	if !kept(file) {
+		err = cmd.Run()
+	}
+	if err := errors.Join(err, xtop.Report(&whole, file, "causal"), xtop.Report(&early, file, "causal", "--to", min(*duration, 10*time.Second).String())); err != nil {
 		r.stop()
 		return fmt.Errorf("%s: %w", s.name, err)
 	}
