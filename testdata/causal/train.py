@@ -71,7 +71,8 @@ class Trainer:
 def main() -> None:
     torch.set_num_threads(1)
     cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, cores[-2:])  # the worker's, so that it shares no core with the thread that spins for the GPU
+    # The worker shares no core with the thread that spins for the GPU.
+    os.sched_setaffinity(0, cores[-2:])
     batches = iter(torch.utils.data.DataLoader(Batches(size_for(float(sys.argv[1]))), batch_size=None, num_workers=1))
     os.sched_setaffinity(0, cores[:2])
     trainer = Trainer(int(sys.argv[2]))

@@ -63,7 +63,8 @@ struct account {
     __u64 held_at, queued_at, slept_at;
     __s64 creditable; // what is left of its last wait
     __u64 woken_in;   // which relay
-    __u32 waker, cpu, runs;
+    __u32 waker, runs;
+    __s32 cpu;
 } accounts[SLOTS];
 
 struct {
@@ -137,6 +138,7 @@ static __always_inline __s64 overdue(__u64 slot, const struct account *a, __u64 
     return (__s64)(now - a->held_at) - (left > 0 ? left : 0);
 }
 
+// NOLINTBEGIN(misc-unused-parameters): the kernel sets the signatures
 SEC("struct_ops/select_cpu")
 __s32 BPF_PROG(select_cpu, struct task_struct *task, __s32 cpu, __u64 flags) {
     bool is_idle = false;
@@ -167,7 +169,7 @@ struct search {
 
 static long release(__u64 slot, struct search *s) {
     struct account *a = account_at(slot);
-    __s64 held = s->now - a->held_at;
+    __s64 held = (__s64)(s->now - a->held_at);
     if (!a->held_at || overdue(slot, a, s->now) < 0 || !scx_bpf_dsq_move_to_local(slot)) {
         return 0;
     }
@@ -259,7 +261,7 @@ __s32 BPF_PROG(init) {
     }
     bpf_timer_init(&l->timer, &looks, MONOTONIC);
     bpf_timer_set_callback(&l->timer, look);
-    return bpf_timer_start(&l->timer, LOOK_EVERY, 0);
+    return (__s32)bpf_timer_start(&l->timer, LOOK_EVERY, 0);
 }
 
 // The kernel's watchdog unloads the scheduler if a thread waits for over a second, as when xtop is suspended and cannot back out.
@@ -304,8 +306,9 @@ int BPF_PROG(waking, struct task_struct *task) {
         struct account *a = account_at(slot);
         a->waker = waker;
         a->woken_in = relays;
-        a->creditable = bpf_ktime_get_ns() - a->slept_at;
+        a->creditable = (__s64)(bpf_ktime_get_ns() - a->slept_at);
         take_credit(slot, a);
     }
     return 0;
 }
+// NOLINTEND(misc-unused-parameters)

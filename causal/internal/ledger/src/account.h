@@ -89,7 +89,7 @@ INLINE int begin(struct hit *h) {
         t->busy = 0;
         return 0;
     }
-    h->now = now - h->plan->start;
+    h->now = (__s64)(now - h->plan->start);
     if (t->epoch != h->epoch) {
         t->settled = t->epoch ? 0 : debt(h); // a new thread was started by one that had settled
         t->earned = t->paused = t->core_removed = 0;

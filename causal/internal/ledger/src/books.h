@@ -155,7 +155,7 @@ struct handle {
 MAP(launched, LRU_HASH, 16384, struct handle, __u64);
 
 struct work {
-    __u64 run, in_region;
+    __s64 run, in_region;
     __u64 visits; // what a launch counts as: see count_visit
 };
 MAP(works, LRU_HASH, 16384, struct handle, struct work);

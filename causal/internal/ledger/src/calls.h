@@ -137,7 +137,7 @@ INLINE void survey_wait(struct hit *h, __u32 traits, __s64 span, int by_member) 
 INLINE void leave_call(struct hit *h, __s64 result) {
     struct thread *t = h->thread;
     __u32 traits = t->call_traits;
-    __s64 began = most(t->call_began - h->plan->start, 0);
+    __s64 began = most((__s64)(t->call_began - h->plan->start), 0);
     __s64 span = h->now - began;
     __s64 waker = waker_settled(h, traits, result, began);
     int has_earned = t->opened != CLOSED;

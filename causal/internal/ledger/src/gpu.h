@@ -27,7 +27,7 @@ INLINE struct queue *find_queue(const struct hit *h) {
     return q;
 }
 
-INLINE __s64 real_end(const struct hit *h, const struct queue *q) { return most(q->ends - h->plan->start, 0); }
+INLINE __s64 real_end(const struct hit *h, const struct queue *q) { return most((__s64)(q->ends - h->plan->start), 0); }
 
 // A step is done when the work that it has launched is.
 INLINE __s64 progress_time(const struct hit *h) {

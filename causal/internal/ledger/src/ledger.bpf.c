@@ -185,7 +185,8 @@ int leave_sync(void *ctx) {
     if (begin(&h)) {
         struct queue *q = find_queue(&h);
         if (q) {
-            await_queue(&h, q, most(t->sync_began - h.plan->start, 0), bpf_get_attach_cookie(ctx));
+            __s64 began = most((__s64)(t->sync_began - h.plan->start), 0);
+            await_queue(&h, q, began, bpf_get_attach_cookie(ctx));
         }
         displaced(&h);
         pay(&h, LONGEST_SPIN);
