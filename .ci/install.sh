@@ -8,7 +8,7 @@ debian_packages=(
     binutils clang-19 clang-tidy-19 dwz g++ libbpf-dev libbpf-tools libc6-dbg lld-19 llvm-19 musl-tools
     default-jdk-headless libmemcached-tools memcached nginx nodejs openssl python3 python3-dev qemu-user-static redis-server redis-tools shellcheck strace tmux util-linux xz-utils
     busybox-static cpio e2fsprogs qemu-system-x86 systemtap-sdt-dev
-    chromium-headless-shell python3-jsonschema
+    chromium-headless-shell python3-jsonschema python3-yaml
     iproute2 mandoc openssh-client openssh-server prometheus slurm-client slurmctld slurmd
 )
 python_versions=(3.9 3.10 3.11 3.12 3.13 3.14)
@@ -56,6 +56,18 @@ install_otlp_receiver() {
     fi
 }
 
+# Kubernetes keeps the schema of its API in its Go module. Only that file is kept.
+install_kubernetes_schema() {
+    local version=v1.34.1 modules
+    export XTOP_TEST_KUBERNETES=$cache/kubernetes-$version.json
+    if [ ! -s "$XTOP_TEST_KUBERNETES" ]; then
+        modules=$(mktemp -d)
+        GOMODCACHE=$modules go mod download -C "$modules" -modcacherw "k8s.io/kubernetes@$version"
+        install -m 644 "$modules/k8s.io/kubernetes@$version/api/openapi-spec/swagger.json" "$XTOP_TEST_KUBERNETES"
+        rm -rf "$modules"
+    fi
+}
+
 install_everything() {
     mkdir -p "$cache/bin"
     install_debian
@@ -72,8 +84,7 @@ install_everything() {
     ln -sf "$cache"/cuda/bin/{ptxas,nvdisasm,cuobjdump,fatbinary} "$cache/bin"
     printf '#!/bin/sh\nexec %s/cuda/bin/nvcc "$@"\n' "$cache" >"$cache/bin/nvcc"
     chmod +x "$cache/bin/nvcc"
-    install_conda kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
-    ln -sf "$cache"/kubernetes/bin/{etcd,kube-apiserver,kubectl} "$cache/bin"
+    install_kubernetes_schema
     install_otlp_receiver
     export PATH=$cache/bin:$PATH
 

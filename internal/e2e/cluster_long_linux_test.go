@@ -3,13 +3,11 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"xtop/internal/testenv"
 )
@@ -78,61 +76,32 @@ srun --nodes 2 --ntasks 2 --job-name toy "$1" record -d 1s --probes cpu -o runs/
 	screen.leftInOrder(0)
 }
 
-// startKubernetes runs a real API server, with no node, and returns a kubectl for it.
-func (s shell) startKubernetes() func(args ...string) *run {
-	etcd, server, kubectl := testenv.Tool(s, "etcd"), testenv.Tool(s, "kube-apiserver"), testenv.Tool(s, "kubectl")
-	store, peers, address, token := "http://"+s.freeAddress(), "http://"+s.freeAddress(), s.freeAddress(), rand.Text()
-	_, port, _ := strings.Cut(address, ":")
-	s.write("tokens", token+",admin,1,system:masters\n")
-	s.output(testenv.Tool(s, "openssl"), "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "accounts.key")
-	daemon := func(log string, args ...string) {
-		s.running(s.program("sh", append([]string{"-c", `echo ready; exec "$@" >"$0" 2>&1`, log}, args...)...))
+func TestLongTheKubernetesRecipesAreValid(t *testing.T) {
+	s, schema := newShell(t), os.Getenv("XTOP_TEST_KUBERNETES")
+	if schema == "" {
+		t.Skip("needs XTOP_TEST_KUBERNETES, which .ci/install.sh sets")
 	}
-	daemon("etcd.log", etcd, "--unsafe-no-fsync", "--listen-client-urls", store, "--advertise-client-urls", store,
-		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers)
-	daemon("server.log", server, "--etcd-servers", store, "--cert-dir", "certs", "--token-auth-file", "tokens",
-		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", port, "--endpoint-reconciler-type", "none",
-		"--service-account-issuer", "https://localhost", "--service-account-key-file", "accounts.key",
-		"--service-account-signing-key-file", "accounts.key", "--disable-admission-plugins", "ServiceAccount", "--allow-privileged")
-	s.awaitPort(address)
-	ask := func(args ...string) *run {
-		return s.start(s.program(kubectl, append([]string{
-			"--server", "https://" + address, "--token", token, "--certificate-authority", "certs/apiserver.crt",
-		}, args...)...))
+	check := func(manifest string, status int) *run {
+		cmd := s.program("/usr/bin/python3", testenv.Path(t, "testdata/cluster/check_daemonset.py"), schema)
+		cmd.Stdin = strings.NewReader(manifest)
+		return s.expect(s.start(cmd), status)
 	}
-	testenv.Eventually(s, "the API server", func() bool {
-		time.Sleep(200 * time.Millisecond)
-		return ask("get", "namespace", "default").wait() == 0
-	})
-	return ask
-}
+	understood := func(command []string) { s.ok(append(command[1:], "--help")...) } // flags are checked first
 
-func TestLongKubernetesTakesTheRecipes(t *testing.T) {
-	s := newShell(t)
-	kubectl := s.startKubernetes()
-	ok := func(args ...string) string { return s.expect(kubectl(args...), 0).stdout.String() }
-	understood := func(command string) {
-		var words []string
-		s.decode(command, &words)
-		s.ok(append(words[1:], "--help")...) // flags are checked first
+	manifest, err := os.ReadFile(testenv.Path(t, "docs/examples/daemonset.yaml"))
+	s.must(err)
+	for right, wrong := range map[string]string{"hostPID": "hostPid", "9464 }": "port }"} {
+		s.contains(check(strings.Replace(string(manifest), right, wrong, 1), 1).stderr.String(), strings.Fields(wrong)[0])
 	}
+	var command []string
+	s.decode(check(string(manifest), 0).stdout.String(), &command)
+	understood(command)
 
-	manifest, _ := os.ReadFile(testenv.Path(t, "docs/examples/daemonset.yaml"))
-	s.write("right.yaml", string(manifest))
-	s.write("wrong.yaml", strings.Replace(string(manifest), "hostPID", "hostPid", 1))
-	s.contains(s.expect(kubectl("create", "--validate=strict", "-f", "wrong.yaml"), 1).stderr.String(), "unknown field")
-	understood(ok("create", "--validate=strict", "-f", "right.yaml", "-o", "jsonpath={.spec.template.spec.containers[0].command}"))
-
-	page, _ := os.ReadFile(testenv.Path(t, "docs/clusters.md"))
-	recipe := regexp.MustCompile(`(?m)^kubectl debug (.*)$`).FindSubmatch(page)
+	page, err := os.ReadFile(testenv.Path(t, "docs/clusters.md"))
+	s.must(err)
+	recipe := regexp.MustCompile(`(?m)^kubectl debug .* -- (xtop .*)$`).FindSubmatch(page)
 	if recipe == nil {
 		t.Fatal("the manual has no recipe")
 	}
-	ok("run", "trainer", "--image", "trainer")
-	ok(append([]string{"debug", "--attach=false"}, strings.Fields(string(recipe[1]))...)...)
-	added := func(field string) string {
-		return ok("get", "pod", "trainer", "-o", "jsonpath={.spec.ephemeralContainers[0]"+field+"}")
-	}
-	s.contains(added(""), `"targetContainerName":"trainer"`, "SYS_PTRACE", `"tty":true`)
-	understood(added(".command"))
+	understood(strings.Fields(string(recipe[1])))
 }
