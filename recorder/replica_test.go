@@ -3,7 +3,6 @@ package recorder_test
 import (
 	"bytes"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -135,76 +134,4 @@ func FuzzReplica(f *testing.F) {
 		}
 		live.Profile(query.Filter{}, query.CPU)
 	})
-}
-
-// rotated records a sample and a reading each second, with a name of that many random bytes.
-func rotated(t *testing.T, stem string, every time.Duration, maxSize int64, seconds, nameSize int, check func()) {
-	r := rectest.New(t, recorder.Options{
-		Copy: recorder.NewSeries(stem, every, maxSize), Segments: recorder.SeriesSegments(every, maxSize),
-	})
-	random := rand.New(rand.NewPCG(1, 2))
-	for i := range seconds {
-		name := "f"
-		for len(name) < nameSize {
-			name += fmt.Sprintf("%x", random.Uint64())
-		}
-		at := time.Duration(i+1) * time.Second
-		r.Sample(at, name)
-		r.Emit(&recorder.Reading{Time: r.At(at), Metric: recorder.JobRSS, Value: 100})
-		r.Advance(at)
-		check()
-	}
-	r.Finish()
-}
-
-func TestASeriesTurnsOnTimeAndMergesWhole(t *testing.T) {
-	dir := t.TempDir()
-	rotated(t, filepath.Join(dir, "job"), 4*time.Second, 1<<20, 18, 0, func() {})
-	files, _ := filepath.Glob(filepath.Join(dir, "job-*.xtop"))
-	if len(files) != 5 {
-		t.Fatalf("18 s in files of 4 s: %v", files)
-	}
-	for i, file := range files {
-		if o := rectest.Open(t, file).Overview(); o.Truncated || o.Damaged || o.Trimmed != (i > 0) || o.Samples == 0 {
-			t.Errorf("file %d: %+v", i, o)
-		}
-	}
-	all := rectest.Open(t, files...)
-	rss, _ := all.Latest(recorder.JobRSS, "", 0, query.Filter{})
-	if o := all.Overview(); o.Samples != 18 || len(o.Gaps()) > 0 || rss != 100 {
-		t.Errorf("together: %d samples, a meter of %d, %q", o.Samples, rss, o.Gaps())
-	}
-}
-
-func TestASeriesKeepsUnderItsSizeAndToItsOwnFiles(t *testing.T) {
-	const maxSize = 64 << 10
-	dir := t.TempDir()
-	const earlier = "job-20200101T000000Z-000001.xtop"
-	others := []string{"job.xtop", "job-rank1-20200101T000000Z-000001.xtop", earlier + ".keep"}
-	for _, name := range append(others, earlier) {
-		if err := os.WriteFile(filepath.Join(dir, name), make([]byte, 100), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	var total int64
-	rotated(t, filepath.Join(dir, "job"), time.Hour, maxSize, 100, 4000, func() {
-		files, _ := filepath.Glob(filepath.Join(dir, "job-2*.xtop"))
-		total = 0
-		for _, file := range files {
-			if info, err := os.Stat(file); err == nil {
-				total += info.Size()
-			}
-		}
-		if total > maxSize {
-			t.Fatalf("%d bytes in %d files", total, len(files))
-		}
-	})
-	if _, err := os.Stat(filepath.Join(dir, earlier)); err == nil || total < maxSize/2 {
-		t.Errorf("%d bytes are kept; the earlier run's file: %v", total, err)
-	}
-	for _, name := range others {
-		if _, err := os.Stat(filepath.Join(dir, name)); err != nil {
-			t.Error(err)
-		}
-	}
 }

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -92,16 +92,14 @@ func (s *Series) turn(at int64) (err error) {
 	if s.earlier, err = s.list(); err != nil {
 		return fault.New("Give -o a directory that you can read and write.", "cannot list %s: %w", filepath.Dir(s.stem), withoutPath(err))
 	}
-	var path string
-	for taken := true; taken; { // by a run that ended within this second
+	for taken := true; taken; taken = errors.Is(err, fs.ErrExist) { // by another run, within this second
 		s.made++
-		path = fmt.Sprintf("%s-%s-%06d.xtop", s.stem, time.Now().UTC().Format("20060102T150405Z"), s.made)
-		taken = slices.ContainsFunc(s.earlier, func(f seriesFile) bool { return f.path == filepath.Clean(path) })
+		s.file, err = createPrivate(fmt.Sprintf("%s-%s-%06d.xtop", s.stem, time.Now().UTC().Format("20060102T150405Z"), s.made), os.O_EXCL)
 	}
-	if s.file, err = createPrivate(path, os.O_EXCL); err != nil {
+	if err != nil {
 		return err
 	}
-	_ = syscall.Flock(int(s.file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) // see inUse; not every file system has locks
+	_ = syscall.Flock(int(s.file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) // see expendable; not every file system has locks
 	s.size, s.began = 0, at
 	return nil
 }
@@ -123,21 +121,23 @@ func (s *Series) list() (files []seriesFile, err error) {
 
 func (s *Series) makeRoom(n int64) {
 	for total := s.total(); total+n > s.maxSize && len(s.earlier) > 0; s.earlier = s.earlier[1:] {
-		if oldest := s.earlier[0]; !inUse(oldest.path) {
+		if oldest := s.earlier[0]; expendable(oldest.path) {
 			_ = os.Remove(oldest.path) // the user may have moved it away
 		}
 		total -= s.earlier[0].size
 	}
 }
 
-// inUse reports whether another xtop, with the same name for its series, is writing a file.
-func inUse(path string) bool {
+// expendable reports whether a file with the series' name is a recording, and no other xtop is writing it.
+func expendable(path string) bool {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return false
 	}
 	defer f.Close()
-	return errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+	head := make([]byte, len(wire.Magic))
+	n, _ := f.Read(head)
+	return string(head[:n]) == wire.Magic && !errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
 }
 
 func (s *Series) total() int64 {
