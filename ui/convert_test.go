@@ -43,7 +43,8 @@ func TestExportWritesWhatIsInView(t *testing.T) {
 	s.press("esc").press(":export folded my file", "enter").want("Exported my file.")
 	o := session.Overview()
 	var want strings.Builder
-	err := convert.WriteFolded(&want, session, query.Filter{From: o.Start + 2e9, To: o.Start + 5e9, PIDs: []int{48213}}, query.CPU)
+	folded, _ := convert.FormatNamed("folded")
+	_, err := folded.Export(&want, session, convert.Selection{Filter: query.Filter{From: o.Start + 2e9, To: o.Start + 5e9, PIDs: []int{48213}}, Weight: query.CPU})
 	if got, _ := os.ReadFile("my file"); err != nil || string(got) != want.String() || len(got) == 0 {
 		t.Errorf("got\n%swant\n%s%v", got, &want, err)
 	}

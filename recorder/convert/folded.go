@@ -3,7 +3,6 @@ package convert
 import (
 	"bufio"
 	"fmt"
-	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -13,13 +12,8 @@ import (
 	"xtop/recorder/query"
 )
 
-// WriteFolded writes a line "root;…;leaf COUNT" for each stack, in order of name. The count is samples, or
+// writeFolded writes a line "root;…;leaf COUNT" for each stack, in order of name. The count is samples, or
 // microseconds for a weight of time. A Python frame is "function (file:line)", and a semicolon in a name becomes \x3b.
-func WriteFolded(w io.Writer, s *query.Session, f query.Filter, weight query.Weight) error {
-	_, err := Format{write: writeFolded}.Export(w, s, Selection{Filter: f, Weight: weight})
-	return err
-}
-
 func writeFolded(w *bufio.Writer, p *profile) error {
 	out := folder{out: w, unit: 1}
 	if p.IsTime() {

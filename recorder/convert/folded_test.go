@@ -14,7 +14,8 @@ import (
 func wantFolded(t *testing.T, r *rectest.Recording, weight query.Weight, want string) {
 	t.Helper()
 	var got strings.Builder
-	if err := convert.WriteFolded(&got, r.Finish(), query.Filter{}, weight); err != nil || got.String() != want {
+	folded, _ := convert.FormatNamed("folded")
+	if _, err := folded.Export(&got, r.Finish(), convert.Selection{Weight: weight}); err != nil || got.String() != want {
 		t.Errorf("got %v and\n%swant\n%s", err, &got, want)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"os"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/recorder/convert/internal/foreign"
@@ -65,7 +67,7 @@ func asRecording(path string, o OpenOptions) (*os.File, error) {
 		return nil, nil
 	}
 	if info.Mode().Type() == fs.ModeNamedPipe {
-		_ = syscall.SetNonblock(int(source.Fd()), false) // not every system can poll one
+		awaitWriter(int(source.Fd()))
 	}
 	file, err := imported(path, source, o)
 	if errors.Is(err, foreign.ErrUnknown) && info.Mode().IsRegular() {
@@ -75,6 +77,18 @@ func asRecording(path string, o OpenOptions) (*os.File, error) {
 		}
 	}
 	return file, err
+}
+
+// awaitWriter gives a pipe's writer, which may have been started at the same time, a moment to open it. Until one has,
+// the pipe reads as empty.
+func awaitWriter(pipe int) {
+	const polls, millisecondsEach = 20, 100
+	for range polls {
+		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pipe), Events: unix.POLLIN}}, millisecondsEach); ready > 0 {
+			break
+		}
+	}
+	_ = syscall.SetNonblock(pipe, false) // not every system lets Go poll one
 }
 
 func startsAsRecording(f *os.File) bool {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
@@ -44,6 +45,8 @@ func openFile(path string, source *os.File) (*file, error) {
 	}
 	if e, ok := errors.AsType[*fs.PathError](err); ok && errors.Is(err, fs.ErrPermission) {
 		return nil, fault.New("A recording is private to the user who made it: open it as that user.", "cannot open %s: %w", name, e.Err)
+	} else if ok && errors.Is(err, syscall.EMFILE) {
+		return nil, fault.New("Name fewer files, or raise ulimit -n.", "cannot open %s: %w", name, e.Err)
 	} else if ok {
 		return nil, fault.New(remedy, "cannot open %s: %w", name, e.Err)
 	}
@@ -99,7 +102,9 @@ func (f *file) session() sessionID {
 // repeats reports whether the two files have a segment in common, as two saves of one live session do.
 func (f *file) repeats(other *file) bool {
 	if f.begin.Format != "" {
-		return f.path == other.path
+		mine, _ := filepath.Abs(f.path)
+		theirs, err := filepath.Abs(other.path)
+		return f.path == other.path || err == nil && mine == theirs
 	}
 	return f.session() == other.session() && slices.ContainsFunc(f.segments, func(mine *segment) bool {
 		return slices.ContainsFunc(other.segments, func(theirs *segment) bool { return mine.begin == theirs.begin })

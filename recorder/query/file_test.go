@@ -219,8 +219,11 @@ func everything(tb testing.TB, s *query.Session, f query.Filter) string {
 	for _, view := range report.Views() {
 		must(tb, report.Write(&out, s, report.Options{View: view, Filter: f, JSON: view != "summary"}))
 	}
-	must(tb, convert.WriteFolded(&out, s, f, query.CPU))
-	must(tb, convert.WriteFolded(&out, s, f, query.GPU))
+	folded, _ := convert.FormatNamed("folded")
+	for _, weight := range []query.Weight{query.CPU, query.GPU} {
+		_, err := folded.Export(&out, s, convert.Selection{Filter: f, Weight: weight})
+		must(tb, err)
+	}
 	lines := strings.Split(out.String(), "\n")
 	return strings.Join(slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "recorded") }), "\n")
 }

@@ -25,6 +25,9 @@ func (c *converter) readFolded(r io.Reader) error {
 	if c.Measure != "" && c.Measure != "samples" {
 		return c.noSuchMeasure([]string{"samples"})
 	}
+	if f.all > 1 && f.twice == f.all {
+		c.notef("every line ends in two numbers, and the first was taken for part of a name. If difffolded.pl wrote it, give its inputs to xtop diff.")
+	}
 	if f.fractions.rounded {
 		c.notef("rounded its counts to whole numbers, keeping their sum.")
 	}
@@ -36,6 +39,8 @@ type folded struct {
 	known     map[string]recorder.Frame
 	stack     []recorder.Frame
 	fractions rounder
+	// Lines of data, and those of them whose last name ends in a number, as if they had two counts.
+	all, twice int
 }
 
 func (f *folded) read(line []byte) {
@@ -49,10 +54,13 @@ func (f *folded) read(line []byte) {
 		f.reject(line, bytes.Contains(line, []byte(";")), "does not end in a count")
 		return
 	}
-	f.started = true
+	f.started, stack = true, bytes.TrimSpace(stack)
+	if f.all++; bytes.HasSuffix(bytes.TrimRight(stack, "0123456789"), []byte(" ")) {
+		f.twice++
+	}
 	f.start(recorder.Options{Import: recorder.Import{Format: "folded", Untimed: true}}, 0)
 	f.stack = f.stack[:0]
-	for stack = bytes.TrimSpace(stack); len(stack) > 0 && len(f.stack) <= wire.MaxDepth; {
+	for len(stack) > 0 && len(f.stack) <= wire.MaxDepth {
 		cut := bytes.LastIndexByte(stack, ';')
 		if name := stack[cut+1:]; len(name) > 0 {
 			f.stack = append(f.stack, f.frameNamed(name))

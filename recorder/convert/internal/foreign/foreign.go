@@ -50,8 +50,22 @@ var (
 	jsonAfterText = regexp.MustCompile("^\\s*(```|//|/\\*).*\n\\s*[{[]")
 )
 
+var otherPackings = []struct {
+	name, command string
+	offset        int
+	magic         string
+}{
+	{"xz", "xz -dc", 0, "\xfd7zXZ\x00"}, {"bzip2", "bzip2 -dc", 4, "1AY&SY"}, {"lz4", "lz4 -dc", 0, "\x04\x22\x4d\x18"},
+	{"zip", "funzip", 0, "PK\x03\x04"}, {"tar", "tar -xO", 257, "ustar\x00"}, {"tar", "tar -xO", 257, "ustar  \x00"},
+}
+
 func (c *converter) read(r *bufio.Reader) error {
 	head, _ := r.Peek(headSize)
+	for _, p := range otherPackings {
+		if len(head) > p.offset && bytes.HasPrefix(head[p.offset:], []byte(p.magic)) {
+			return fault.New("Unpack it first, or pipe it through: "+p.command, "%s is packed with %s, and xtop undoes only gzip and zstd", c.name, p.name)
+		}
+	}
 	switch {
 	case len(bytes.TrimSpace(head)) == 0 && len(head) < headSize:
 		return fault.New("Check what wrote it.", "%s is empty", c.name)

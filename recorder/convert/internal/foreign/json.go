@@ -24,6 +24,8 @@ type jsonReader struct {
 	decoder  *jsontext.Decoder
 	newlines int // in all that the decoder has been given
 	given    int64
+	// openEnded says that the file is a bare array of events, whose ] Chrome's format lets a writer leave out.
+	openEnded, ended bool
 }
 
 func (c *converter) readJSON(r io.Reader) error {
@@ -39,7 +41,7 @@ func (c *converter) readJSON(r io.Reader) error {
 	}), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 	t, s := newTrace(j), &speedscope{jsonReader: j}
-	if j.decoder.PeekKind() == '[' {
+	if j.openEnded = j.decoder.PeekKind() == '['; j.openEnded {
 		t.readEvents()
 	} else {
 		for key := range j.members() {
@@ -48,7 +50,9 @@ func (c *converter) readJSON(r io.Reader) error {
 			}
 		}
 	}
-	if _, err := j.decoder.ReadToken(); !errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	if _, err := j.decoder.ReadToken(); j.ended {
+		c.notef("ends without its closing bracket, so it may be cut short.")
+	} else if !errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		j.badf("more follows the end of the JSON")
 	}
 	switch {
@@ -106,6 +110,13 @@ func (j *jsonReader) enter(kind jsontext.Kind, what string) bool {
 func (j *jsonReader) more(end jsontext.Kind) bool {
 	if j.err == nil && j.decoder.PeekKind() == end {
 		j.skipToken()
+		return false
+	}
+	if j.err == nil && j.openEnded && j.decoder.StackDepth() == 1 && j.decoder.PeekKind() == 0 {
+		_, err := j.decoder.ReadToken()
+		if j.ended = errors.Is(err, io.ErrUnexpectedEOF); !j.ended {
+			j.check(err)
+		}
 		return false
 	}
 	return j.err == nil

@@ -13,6 +13,9 @@ type repairer struct {
 	wordLength        int // so far, of the word that is being replaced
 }
 
+// A lookahead holds the bytes after one, enough for the rest of \uXXXX, and zeros past the end.
+type lookahead [5]byte
+
 // suspect tells the bytes that need a look, outside a string and inside.
 var suspect = func() (tables [2][256]bool) {
 	for c := range 256 {
@@ -25,12 +28,12 @@ var suspect = func() (tables [2][256]bool) {
 func (r *repairer) Read(b []byte) (int, error) {
 	n, err := r.source.Read(b)
 	b = b[:n]
-	after := func(i int) byte {
-		if i+1 < n {
-			return b[i+1]
+	after := func(i int) (next lookahead) {
+		if have := copy(next[:], b[i+1:]); have < len(next) {
+			more, _ := r.source.Peek(len(next) - have)
+			copy(next[have:], more)
 		}
-		next, _ := r.source.Peek(1)
-		return append(next[:len(next):len(next)], 0)[0]
+		return next
 	}
 	for i := 0; i < n; i++ {
 		switch {
@@ -46,7 +49,7 @@ func (r *repairer) Read(b []byte) (int, error) {
 		default:
 			r.wordLength = 0
 			if i = skipHarmless(b, i, &suspect[0]); i < n {
-				r.outside(&b[i], after(i))
+				r.outside(&b[i], after(i)[0])
 			}
 		}
 	}
@@ -60,13 +63,13 @@ func skipHarmless(b []byte, i int, suspect *[256]bool) int {
 	return i
 }
 
-func (r *repairer) inside(c *byte, next byte) {
+func (r *repairer) inside(c *byte, next lookahead) {
 	switch {
 	case *c == '"':
 		r.inString = false
 	case *c != '\\':
 		*c = ' '
-	case strings.IndexByte(`"\/bfnrtu`, next) >= 0:
+	case strings.IndexByte(`"\/bfnrt`, next[0]) >= 0, next[0] == 'u' && strings.Trim(string(next[1:]), "0123456789abcdefABCDEF") == "":
 		r.escaped = true
 	default:
 		*c = '/'
