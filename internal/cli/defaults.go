@@ -58,6 +58,9 @@ func applyDefault(cmd *cobra.Command, scope []string, name string, setting any) 
 		return fault.New("Give it on the command line.", "--%s cannot have a default", name)
 	}
 	flag := cmd.Flags().Lookup(name)
+	if name == "output" && len(scope) == 0 && cmd.Name() != "record" { // the others would write every result to one file
+		return nil
+	}
 	if flag == nil || flag.Changed || len(scope) > 0 && owner != cmd && owner != cmd.Parent() {
 		return nil
 	}
@@ -73,7 +76,16 @@ func applyDefault(cmd *cobra.Command, scope []string, name string, setting any) 
 			return err
 		}
 	}
-	return nil
+	return cmd.Flags().SetAnnotation(name, fromSettings, []string{})
+}
+
+// fromSettings marks a flag that the settings file set.
+const fromSettings = "from settings"
+
+// typed reports whether a flag is on the command line. Only then may it conflict with another that is.
+func typed(cmd *cobra.Command, name string) bool {
+	flag := cmd.Flags().Lookup(name)
+	return flag.Changed && flag.Annotations[fromSettings] == nil
 }
 
 // hasFlag looks at a command and those under it.

@@ -3,17 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
-	"unicode"
-
-	"github.com/spf13/cobra"
 
 	"xtop/internal/cluster"
 	"xtop/internal/publish"
@@ -30,53 +23,6 @@ const (
 	// lastPush is how long record waits at its end for an OTLP endpoint.
 	lastPush = 5 * time.Second
 )
-
-// recordFlags say for how long to record, and where to.
-type recordFlags struct {
-	out              outputFlags
-	duration, rotate time.Duration
-	labels           []string
-	otlp, metrics    string
-	pushEvery        time.Duration
-	flight           bool
-}
-
-func (f *recordFlags) addTo(cmd *cobra.Command) {
-	flags := cmd.Flags()
-	flags.SortFlags = false
-	f.out.addTo(cmd, "the `FILE` to write, or a directory that ends in / (default: xtop-<name>-<time>.xtop)")
-	flags.VarP(parsed(&f.duration, "DURATION", "", parseSpan), "duration", "d", "stop after this long, and end a started command")
-	flags.BoolVar(&f.flight, "flight", false, "keep events only around slow spans, and otherwise their sums")
-	flags.Var(parsed(&f.rotate, "DURATION", "", parseInterval), "rotate", "begin a new file this often, and remove the oldest beyond --max-size, or else 1G")
-	flags.Var(&value{kind: "KEY=VALUE", set: f.addLabel}, "label", "label the recording, its profiles and its metrics (repeatable)")
-	flags.StringVar(&f.otlp, "otlp", "", "push profiles to this `URL`, as OTLP over HTTP, with the headers in "+publish.HeadersVariable)
-	flags.Var(parsed(&f.pushEvery, "DURATION", "10s", parseInterval), "otlp-interval", "the length of each pushed profile")
-	flags.StringVar(&f.metrics, "metrics", "", "serve Prometheus metrics on `[HOST:]PORT`; without a host, on loopback")
-}
-
-func parseInterval(text string) (time.Duration, error) {
-	span, err := parseSpan(text)
-	if err != nil || span < time.Second {
-		return 0, errors.New("want a time of a second or more, such as 10s or 1h")
-	}
-	return span, nil
-}
-
-var labelPattern = regexp.MustCompile(`^[A-Za-z][\w.-]*=.`)
-
-func (f *recordFlags) addLabel(text string) error {
-	if !labelPattern.MatchString(text) || len(text) > cluster.MaxLabel {
-		return fmt.Errorf("want KEY=VALUE, such as team=vision, in at most %d bytes", cluster.MaxLabel)
-	}
-	f.labels = withLabel(f.labels, text)
-	return nil
-}
-
-// withLabel adds a label, in place of any with its key.
-func withLabel(labels []string, label string) []string {
-	key, _, _ := strings.Cut(label, "=")
-	return append(slices.DeleteFunc(labels, func(old string) bool { return strings.HasPrefix(old, key+"=") }), label)
-}
 
 // A destination is where a recording goes: a file or a series of them, and perhaps other systems.
 type destination struct {
@@ -129,7 +75,7 @@ func (f *recordFlags) prepare(place cluster.Place, maxSize int64) (_ *destinatio
 // open names and creates the output, for a target on a host.
 func (d *destination) open(name, host string) error {
 	out := d.out
-	inDir := strings.HasSuffix(out.path, "/") || isDir(out.path) && (d.rotate > 0 || d.place.Unit != "")
+	inDir := strings.HasSuffix(out.path, "/") || isDir(out.path)
 	if inDir {
 		if err := os.MkdirAll(out.path, 0o777); err != nil {
 			return cannotWrite(out.path, err)
@@ -214,32 +160,4 @@ func (d *destination) howToSee() string {
 		return ""
 	}
 	return " See it with: xtop replay " + shellWord(d.path)
-}
-
-// defaultFileName gives "xtop-<name>-<time>" and the extension.
-func defaultFileName(name, extension string) string { return unusedPath(timedStem(name), extension) }
-
-func timedStem(name string) string {
-	return "xtop-" + safeName(name) + time.Now().Format("-20060102-150405")
-}
-
-// safeName keeps little of a name that the target or another host chose.
-func safeName(name string) string {
-	safe := []rune(strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("-_.", r) {
-			return r
-		}
-		return '_'
-	}, filepath.Base(name)))
-	if len(safe) > 40 { // a pod's name differs from its siblings' at the end
-		safe = slices.Delete(safe, 30, len(safe)-10)
-	}
-	return string(safe)
-}
-
-func unusedPath(stem, extension string) string {
-	if _, err := os.Lstat(stem + extension); err == nil { // recorders that start together
-		return fmt.Sprintf("%s-%d%s", stem, os.Getpid(), extension)
-	}
-	return stem + extension
 }

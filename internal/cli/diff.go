@@ -83,12 +83,15 @@ func diffCommand() *cobra.Command {
 
 func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 	gate := cmd.Flags().Changed("threshold")
+	if f.screen && !typed(cmd, "screen") && (typed(cmd, "json") || typed(cmd, "threshold")) {
+		f.screen = false
+	}
 	switch {
 	case len(paths) == 1 && (f.ranges[0].text == "" || f.ranges[1].text == ""):
 		return usagef("diff takes two recordings, or one with --before and --after")
 	case len(paths) == 2 && paths[0] == "-" && paths[1] == "-":
 		return usagef("standard input can be only one of the two")
-	case f.screen && (f.json || gate):
+	case f.screen && (f.json && typed(cmd, "json") || typed(cmd, "threshold")):
 		return usagef("--screen goes with neither --json nor --threshold")
 	}
 	var sides [2]compare.Side
@@ -121,7 +124,10 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 		warnOfGaps(cmd.ErrOrStderr(), sides[i].Session)
 	}
 	if i := slices.IndexFunc(result.Changes, func(c compare.Change) bool { return c.Exceeds(f.threshold) }); gate && i >= 0 {
-		return fault.New("See it with --screen, or raise --threshold", "the %s %s got worse by %g%% or more", result.Changes[i].Kind, result.Changes[i].Name, 100*f.threshold)
+		return fault.New("See it with --screen, or raise --threshold", "the %s %s got worse by %.6g%% or more", result.Changes[i].Kind, result.Changes[i].Name, 100*f.threshold)
+	}
+	if gate && f.threshold > 0 && result.Compared[compare.Function] > 0 && (result.Resolution == 0 || result.Resolution > f.threshold) {
+		say(cmd.ErrOrStderr(), "noise hides a change of %.6g%% in any function, so passing says little of them. Record longer, or with a higher -F.", 100*f.threshold)
 	}
 	return nil
 }

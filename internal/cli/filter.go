@@ -46,6 +46,9 @@ func (f *filterFlags) open(paths []string) (*query.Session, query.Filter, error)
 	if f.to != 0 && f.to <= f.from {
 		return nil, query.Filter{}, usagef("--to must come after --from")
 	}
+	if i := slices.Index(paths, "-"); i >= 0 && slices.Contains(paths[i+1:], "-") {
+		return nil, query.Filter{}, usagef("standard input can be read only once")
+	}
 	paths, err := expandDirs(paths)
 	if err != nil {
 		return nil, query.Filter{}, err

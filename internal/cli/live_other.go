@@ -77,18 +77,7 @@ func overSSH(cmd *cobra.Command, run func(*remoteSession) error) *cobra.Command 
 	return cmd
 }
 
-// collectFlagSet takes the flags of collection as text, for the other side to check.
-func collectFlagSet() *pflag.FlagSet {
-	const help = "as on Linux"
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.StringArrayP("frequency", "F", nil, help)
-	for _, name := range []string{"probes", "func", "cpu-source", "gpu-detail", "warps", "watch", "span", "budget"} {
-		flags.StringArray(name, nil, help)
-	}
-	flags.Bool("no-inject", false, help)
-	flags.Bool("no-source", false, help)
-	return flags
-}
+func collectFlagSet() *pflag.FlagSet { return textFlagSet() }
 
 func createSpill(dir string) (*os.File, error) {
 	file, err := os.CreateTemp(dir, "xtop-*")

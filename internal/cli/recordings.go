@@ -132,7 +132,11 @@ func notAnInput(output string, inputs []string) error {
 		if isDir(path) && filepath.Ext(output) == ".xtop" {
 			path = filepath.Join(path, filepath.Base(output))
 		}
-		if in, err := os.Stat(path); err == nil && os.SameFile(in, out) {
+		in, err := os.Stat(path)
+		if path == "-" {
+			in, err = os.Stdin.Stat()
+		}
+		if err == nil && os.SameFile(in, out) {
 			return fault.New("Give -o another name", "%s is the recording being read", output)
 		}
 	}

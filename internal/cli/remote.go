@@ -27,6 +27,19 @@ func addRemoteFlags(cmd *cobra.Command) {
 	cmd.Flags().String(remoteBinaryFlag, "", "for HOST:PID, the xtop `FILE` to copy there if it has none and this one will not do")
 }
 
+// textFlagSet takes the flags of collection as text, on a system that cannot collect, for the other side to check.
+func textFlagSet() *pflag.FlagSet {
+	const help = "as on Linux"
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.StringArrayP("frequency", "F", nil, help)
+	for _, name := range []string{"probes", "func", "cpu-source", "gpu-detail", "warps", "watch", "span", "budget"} {
+		flags.StringArray(name, nil, help)
+	}
+	flags.Bool("no-inject", false, help)
+	flags.Bool("no-source", false, help)
+	return flags
+}
+
 // A remoteSession is what attach and record share for a target on another host.
 type remoteSession struct {
 	remote.Config

@@ -83,19 +83,20 @@ func (p Place) member() string {
 	return "-" + p.Unit + strconv.Itoa(p.Index)
 }
 
-var lastNumber = regexp.MustCompile(`(\d+)\D*$`)
+var lastNumber = regexp.MustCompile(`(?:^|[-_.]|rank|task)(\d+)$`)
 
 // Own makes a path that all members of a job were given into one of this member's: run.xtop into run-rank3.xtop.
-// A path whose last number is the member's already is left alone.
+// A name that ends in the member's number as a word of its own, unlike gpt2.xtop, is left alone.
 func (p Place) Own(path string) string {
 	if p.Size < 2 {
 		return path
 	}
-	if match := lastNumber.FindStringSubmatch(path); match != nil {
+	extension := filepath.Ext(path)
+	stem := strings.TrimSuffix(path, extension)
+	if match := lastNumber.FindStringSubmatch(filepath.Base(stem)); match != nil {
 		if n, err := strconv.Atoi(match[1]); err == nil && n == p.Index {
 			return path
 		}
 	}
-	extension := filepath.Ext(path)
-	return strings.TrimSuffix(path, extension) + p.member() + extension
+	return stem + p.member() + extension
 }

@@ -43,7 +43,12 @@ func TestRanksNeverShareAFile(t *testing.T) {
 			t.Errorf("%s gives %v", path, owned)
 		}
 	}
-	if got := find("RANK=3 WORLD_SIZE=4").Own("run-3.xtop"); got != "run-3.xtop" {
-		t.Errorf("a name that has the rank became %s", got)
+	for path, want := range map[string]string{
+		"run-2.xtop": "run-2.xtop", "a/02.xtop": "a/02.xtop", "rank2.xtop": "rank2.xtop",
+		"gpt2.xtop": "gpt2-rank2.xtop", "/data/2/run.xtop": "/data/2/run-rank2.xtop", "llama-2-chat.xtop": "llama-2-chat-rank2.xtop",
+	} {
+		if got := find("RANK=2 WORLD_SIZE=4").Own(path); got != want {
+			t.Errorf("%s became %s, want %s", path, got, want)
+		}
 	}
 }

@@ -20,6 +20,10 @@ func TestRanksGetFilesOfTheirOwnWhichMerge(t *testing.T) {
 	if len(s.files("runs/xtop-true-*-rank0.xtop")) != 1 || len(s.files("runs/run-rank1.xtop")) != 1 {
 		t.Errorf("wrote %v", s.files("runs/*"))
 	}
+	s.must(os.Mkdir(s.path("alone"), 0o700))
+	if s.ok("record", "--probes", "cpu", "-o", "alone", "--", "true"); len(s.files("alone/xtop-true-*.xtop")) != 1 {
+		t.Errorf("without a launcher, wrote %v", s.files("alone/*"))
+	}
 	s.write("runs/died.xtop", "")
 	s.write("runs/job.log", "epoch 1")
 	r := s.expect(s.start(s.command("report", "runs", "--rank", "0,1")), 0)
@@ -55,6 +59,13 @@ json = true
 	s.expect(s.withSettings(settings, "record", "-o", "b.xtop", "--label", "c=3", "--", "true"), 0)
 	s.contains(s.expect(s.withSettings(settings, "report", "a.xtop"), 0).stdout.String(), `"labels":{"a":["1"],"b":["2"]}`, `"launch_count":null`)
 	s.contains(s.expect(s.withSettings(settings, "report", "b.xtop", "--json=false"), 0).stdout.String(), "labels    c=3\n")
+
+	s.write("folded", "a;b 1\n")
+	const general = "[defaults]\njson = true\nthreshold = 5\noutput = \"profiles/\""
+	s.contains(s.expect(s.withSettings(general, "export", "folded", "--format", "folded"), 0).stdout.String(), "a;b 1")
+	screen := s.withSettings(general, "diff", "folded", "folded", "--screen")
+	screen.wait()
+	s.contains(screen.stderr.String(), "needs a terminal")
 
 	for text, want := range map[string]string{
 		"[defaults]\n\nview = \"sideways\"":    `settings.toml:3: invalid argument "sideways"`,

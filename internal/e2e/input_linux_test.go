@@ -109,7 +109,6 @@ func TestExistingFilesAreKept(t *testing.T) {
 	s.write("broken", "#!/no/such/interpreter\n")
 	s.refuses(s.command("record", "-o", "precious", "--", "true"), 1, "already exists", "--force")
 	s.refuses(s.command("record", "-o", "precious", "--force", "--", "./broken"), 1, "cannot run")
-	s.refuses(s.command("record", "-o", ".", "--", "true"), 1, "directory")
 	s.refuses(s.command("record", "-o", "no/such/dir", "--", "true"), 1, "no/such/dir")
 	s.refuses(s.command("export", "missing.xtop", "--format", "folded", "-o", "precious", "--force"), 1, "missing.xtop")
 	if got := s.read("precious"); got != "a week of work" || len(s.files("*")) != 2 {
@@ -119,6 +118,7 @@ func TestExistingFilesAreKept(t *testing.T) {
 	s.write("empty", "") // as mktemp makes it
 	s.ok("record", "-o", "empty", "--", "true")
 	s.ok("record", "-o", "precious", "--force", "--", "true")
+	s.refuses(s.command("export", "precious", "--format", "folded", "-o", "."), 1, "directory")
 	s.refuses(s.command("export", "precious", "--format", "folded", "-o", "./precious", "--force"), 1, "being read")
 	for _, name := range []string{"empty", "precious"} {
 		if info, err := os.Stat(s.path(name)); err != nil || info.Mode().Perm() != 0o600 || s.summary(name).Truncated {
