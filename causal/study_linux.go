@@ -53,7 +53,8 @@ func newStudy(config Config, plan Plan) *study {
 
 func (s *study) run(ctx context.Context) (err error) {
 	s.explain(surveying, "")
-	for s.Job.Root.Held() && sleep(ctx, time.Millisecond) {
+	for s.Job.Root.Held() && ctx.Err() == nil {
+		sleep(ctx, time.Millisecond)
 	}
 	if s.books, err = ledger.Open(s.Job); err != nil {
 		return err

@@ -43,9 +43,10 @@ func books(t *testing.T, program, name, region string) *Ledger {
 	return l
 }
 
-// run returns the accounts of the region's thread and of the other, once both have settled the debt of some visits.
-func run(t *testing.T, l *Ledger, plan Plan) (debt time.Duration, earner, other Account) {
+// run returns the account of the thread that is not in the region, once both have settled the debt of some visits.
+func run(t *testing.T, l *Ledger, plan Plan) (debt time.Duration, other Account) {
 	t.Helper()
+	var earner Account
 	l.Begin(plan)
 	testenv.Eventually(t, "visits", func() bool { return l.Read().Visits >= 25 })
 	debt = l.Read().Debt
@@ -69,7 +70,7 @@ func run(t *testing.T, l *Ledger, plan Plan) (debt time.Duration, earner, other 
 	if now := l.Read().Debt; debt <= 0 || max(earner.Settled, other.Settled) > now+now/10 || earner.Earned <= 0 {
 		t.Fatalf("of %v, and then %v: %+v and %+v", debt, now, earner, other)
 	}
-	return debt, earner, other
+	return debt, other
 }
 
 func TestDebts(t *testing.T) {
@@ -79,13 +80,13 @@ func TestDebts(t *testing.T) {
 
 	t.Run("a process that waits for the region is credited", func(t *testing.T) {
 		l := books(t, program, "processes", "finish")
-		if debt, _, server := run(t, l, half); credit(server) < debt/2 {
+		if debt, server := run(t, l, half); credit(server) < debt/2 {
 			t.Errorf("of %v, the server was paused for %v and credited with %v", debt, server.Paused, credit(server))
 		}
 	})
 	t.Run("a thread that waits for a device is paused", func(t *testing.T) {
 		l := books(t, program, "io", "tally")
-		if _, _, reader := run(t, l, half); reader.Paused <= 0 {
+		if _, reader := run(t, l, half); reader.Paused <= 0 {
 			t.Errorf("the reader has %+v", reader)
 		}
 	})

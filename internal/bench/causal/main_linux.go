@@ -107,11 +107,12 @@ func kept(file string) bool {
 
 func (s subject) speedups() (list []int) {
 	text := "50"
-	if *speedups != "" {
+	switch {
+	case *speedups != "":
 		text = *speedups
-	} else if s.group == jobs {
+	case s.group == jobs:
 		text = "50,25,75"
-	} else if s.group == gpu {
+	case s.group == gpu:
 		text = "50,30"
 	}
 	for word := range strings.SplitSeq(text, ",") {
@@ -187,10 +188,10 @@ func matrixProduct(v view) string {
 }
 
 func orderIsRight(cells []cell, early view, speedup int) bool {
-	const clear = 0.05
+	const notable = 0.05
 	for _, a := range cells {
 		for _, b := range cells {
-			if int(100*a.Speedup+0.5) != speedup || a.Speedup != b.Speedup || a.Truth.Value-b.Truth.Value < clear {
+			if int(100*a.Speedup+0.5) != speedup || a.Speedup != b.Speedup || a.Truth.Value-b.Truth.Value < notable {
 				continue
 			}
 			if x, y := early.find(a.Name, speedup).Gain, early.find(b.Name, speedup).Gain; x == nil || y == nil || *x <= *y {

@@ -115,9 +115,10 @@ func freePort() (int, error) {
 func (s subject) start(work string, environment ...string) (*running, error) {
 	program := filepath.Join(work, s.name+".out")
 	var err error
-	if s.group == servers {
+	switch s.group {
+	case servers:
 		err = compile(program, sources+"/planted.c", "-shared", "-fPIC", "-DCALL="+s.call)
-	} else if s.group == jobs {
+	case jobs:
 		err = compile(program, sources+"/jobs.c", "-g")
 	}
 	port, noPort := freePort()
