@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -236,6 +237,30 @@ func TestTableIsBounded(t *testing.T) {
 	}
 	if !tb.full || tb.bytes > maxTableBytes+1<<20 {
 		t.Errorf("the table takes %d bytes", tb.bytes)
+	}
+}
+
+func TestTableCountsTheMemoryThatItHolds(t *testing.T) {
+	heap := func() int {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	for name, kind := range map[string]struct {
+		count, size int
+		name        string
+	}{
+		"long signatures": {1000, 16, "void a.b(" + strings.Repeat("int, ", 600) + "int)"},
+		"large code":      {20, maxCodeSize, "f"},
+	} {
+		tb, before := &table{}, heap()
+		for i := range kind.count {
+			tb.add(parseLine(fmt.Appendf(nil, "%x %x %s", i*kind.size, kind.size, kind.name)))
+		}
+		if held := heap() - before; held > 2*tb.bytes+1<<20 {
+			t.Errorf("%s: the table holds %d bytes, and counts %d", name, held, tb.bytes)
+		}
 	}
 }
 

@@ -37,6 +37,7 @@ func symbolOf(text string) *recorder.Symbol {
 	} else if m := javaMethod.FindStringSubmatch(text); m != nil {
 		s.Name = m[1]
 	}
+	s.Name, s.File = strings.Clone(s.Name), strings.Clone(s.File) // a part would keep all of text in memory
 	return s
 }
 

@@ -17,7 +17,7 @@ const (
 	maxCodeSize   = 16 << 20
 	maxTableBytes = 128 << 20
 
-	entryBytes, slotBytes, lineBytes = 160, 16, 48
+	entryBytes, bucketBytes, slotBytes, lineBytes = 160, 56, 16, 48
 )
 
 // An entry is one piece of code, from the time that it was made until another took any of its bytes.
@@ -60,7 +60,7 @@ func (t *table) add(e *entry) {
 	if t.buckets == nil {
 		t.buckets = map[uint64][]*entry{}
 	}
-	room := t.bytes < maxTableBytes
+	room, before := t.bytes < maxTableBytes, len(t.buckets)
 	for key := e.start >> bucketBits; key <= (e.end-1)>>bucketBits; key++ {
 		bucket := t.buckets[key]
 		for _, old := range bucket {
@@ -83,6 +83,7 @@ func (t *table) add(e *entry) {
 			delete(t.buckets, key)
 		}
 	}
+	t.bytes += bucketBytes * (len(t.buckets) - before)
 	if e.buckets > 0 {
 		t.bytes += e.bytes() + slotBytes*e.buckets
 	}
