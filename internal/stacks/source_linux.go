@@ -31,7 +31,11 @@ func (p *Process) look() {
 	}
 	files, err := p.target.Files()
 	dir, _ := os.Readlink(p.target.Path("cwd"))
-	if err == nil && p.alive() {
+	if err != nil || !p.alive() {
+		return
+	}
+	// A process that becomes root, as by running su, may have named root's files before.
+	if old := p.view.Load(); old == nil || old.files.UID() == 0 || files.UID() != 0 {
 		p.view.Store(&fileView{files, dir})
 	}
 }
