@@ -116,7 +116,7 @@ func newRoot() *cobra.Command {
 // Names that scripts written for a fuller xtop may use.
 var (
 	laterFlags   = []string{"watch"}
-	laterProbes  = []string{"nccl", "tls"}
+	laterProbes  = []string{"nccl"}
 	laterWeights = []string{"watch"}
 )
 

@@ -37,6 +37,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
 	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe and --func")
 	flags.BoolVar(&o.NoSource, "no-source", false, "keep the target's source lines out of the recording")
+	flags.BoolVar(&o.Bodies, "bodies", false, "store the first 16 kB of each body that the tls and http probes see, masked")
 	flags.StringVar(&f.spillDir, "spill-dir", "", "the `DIR` where a live session keeps its data (default: one on a local disk)")
 	flags.Var(parsed(&o.MaxSize, "SIZE", "", parseSize), "max-size", "drop the oldest data beyond this size (default: 2G live, no limit for record)")
 	_ = cmd.MarkFlagDirname("spill-dir") // the flag exists
@@ -67,6 +68,9 @@ func (f *collectFlags) config() (session.Config, error) {
 			return session.Config{}, usagef("--span writes hooks into the target, which --no-inject forbids")
 		}
 		o.Spans = append(o.Spans, spec)
+	}
+	if o.Bodies && !o.RecordsRequests() {
+		return session.Config{}, usagef("--bodies needs tls or http in --probes")
 	}
 	if o.NoInject && o.Warps != nil {
 		return session.Config{}, usagef("--warps works from inside the target, which --no-inject forbids")

@@ -37,6 +37,7 @@ func textFlagSet() *pflag.FlagSet {
 	}
 	flags.Bool("no-inject", false, help)
 	flags.Bool("no-source", false, help)
+	flags.Bool("bodies", false, help)
 	return flags
 }
 

@@ -22,6 +22,7 @@ type Options struct {
 	Budget        float64        // the share of the target's time that collectors may take: 0.03 is 3%
 	NoInject      bool
 	NoSource      bool
+	Bodies        bool  // of HTTP requests and responses are stored
 	MaxSize       int64 // of the recording, in bytes; 0 for no limit
 
 	Funcs []funcs.Function

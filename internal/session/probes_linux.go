@@ -63,6 +63,8 @@ var collectors = []collector{
 	offCPUCollector,
 	schedCollector,
 	memoryCollector,
+	tlsCollector,
+	httpCollector,
 	causalCollector,
 }
 

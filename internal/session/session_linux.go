@@ -89,13 +89,17 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 		return nil, err
 	}
 
-	watch := procs.Config{Job: s.job, Sink: s.writer, Forget: s.stacks.Forget}
+	var recording recorder.Sink = s.writer
+	if s.options.RecordsRequests() {
+		recording = commandMasker{recording}
+	}
+	watch := procs.Config{Job: s.job, Sink: recording, Forget: s.stacks.Forget}
 	if s.command != nil {
 		watch.RootStatus = s.command.Status
 		watch.Held = func() bool { return !s.released.Load() }
 	}
 	watcher := procs.New(watch)
-	s.sink = newSink(s.writer, config.Tap, watcher)
+	s.sink = newSink(recording, config.Tap, watcher)
 	s.warps = s.newWarps(config.Output == nil)
 	s.sink.experiments = s.experiments
 	s.running = s.collect()
@@ -128,7 +132,7 @@ func (s *Session) open(config Config) (err error) {
 		return err
 	}
 	s.stacks = stacks.NewResolver()
-	s.stacks.NoPython, s.stacks.NoSource = !s.options.wants(ProbePython) && len(s.options.Spans) == 0, s.options.NoSource
+	s.stacks.NoPython, s.stacks.NoSource = !s.options.wants(ProbePython) && len(s.options.Spans) == 0, s.options.NoSource || s.options.RecordsRequests()
 	s.writer, err = createWriter(config, s.stacks)
 	return err
 }
