@@ -38,4 +38,8 @@ var rules = []rule{
 	{kind: "sync-stall", find: syncStall},
 	{kind: "launch-bound", find: launchBound},
 	{kind: "gpu-idle", find: gpuIdle},
+	{kind: "agent-loop", survey: inRequests(agentLoop)},
+	{kind: "retry-storm", survey: inRequests(retryStorm)},
+	{kind: "token-spike", survey: inRequests(tokenSpike)},
+	{kind: "sensitive-access", survey: sensitiveAccess},
 }

@@ -24,6 +24,7 @@ type scene struct {
 	totals    func() []*query.ProcessTotals
 	meters    func() []query.Meter
 	meanRuns  func() map[string]time.Duration
+	requests  func() [][]request
 	processes []*process
 }
 
@@ -31,6 +32,7 @@ func newRange(s *query.Session, o query.Overview, f query.Filter) *scene {
 	r := &scene{interval: interval{f.From, f.To}, session: s, overview: o, filter: f}
 	r.whole = r
 	r.totals = sync.OnceValue(func() []*query.ProcessTotals { return s.Totals(f) })
+	r.requests = sync.OnceValue(r.sentRequests)
 	r.meanRuns = sync.OnceValue(r.readMeanRuns)
 	// A reading speaks of the second before it, and the shortest slice may have none of its own.
 	r.meters = sync.OnceValue(func() []query.Meter {

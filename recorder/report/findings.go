@@ -55,7 +55,11 @@ func (v findingList) writeText(w io.Writer) {
 	}
 	const indent, width = "  ", 110
 	for _, r := range v.Rows {
-		fmt.Fprintf(w, "%s: %s lost (%s), %s to %s\n", r.Kind, format.Duration(r.Cost), format.Percent(int64(r.Cost), int64(v.Duration)), format.Clock(r.From), format.Clock(r.To))
+		lost := ""
+		if r.Cost > 0 {
+			lost = fmt.Sprintf("%s lost (%s), ", format.Duration(r.Cost), format.Percent(int64(r.Cost), int64(v.Duration)))
+		}
+		fmt.Fprintf(w, "%s: %s%s to %s\n", r.Kind, lost, format.Clock(r.From), format.Clock(r.To))
 		for _, text := range []string{r.Evidence, "Next: " + r.Advice} {
 			fmt.Fprintln(w, indent+strings.ReplaceAll(ansi.Wordwrap(text, width, ""), "\n", "\n"+indent))
 		}
