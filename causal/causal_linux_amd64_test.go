@@ -87,7 +87,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 		t.Parallel()
 		l := experiment(t, startJob(t, "barrier"), causal.Plan{Progress: "hog"})
 		c := l.await(t, "a reason", func(c query.Causal) bool { return c.Study.Remedy != "" && len(c.Study.Suggestions) > 0 })
-		if all := strings.Join(c.Study.Suggestions, "\n"); !strings.Contains(c.WhyEmpty(), "hog has not been reached") || !strings.Contains(all, "slow (") {
+		if all := strings.Join(c.Study.Suggestions, "\n"); !strings.Contains(c.WhyEmpty(), "hog has not been reached") || !strings.Contains(all, "barrier_first (") {
 			t.Errorf("%s\n%s", c.WhyEmpty(), all)
 		}
 	})

@@ -16,11 +16,11 @@ import (
 	"xtop/recorder/query"
 )
 
-// weighs adds up the folded stacks that match.
-func (s shell) weighs(file, weight, pattern string) (sum int) {
+// weighs adds up the folded stacks of run.xtop that match.
+func (s shell) weighs(weight, pattern string) (sum int) {
 	s.Helper()
 	re := regexp.MustCompile(pattern)
-	for line := range strings.Lines(s.ok("export", file, "--format", "folded", "--weight", weight)) {
+	for line := range strings.Lines(s.ok("export", "run.xtop", "--format", "folded", "--weight", weight)) {
 		if count, _ := strconv.Atoi(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):])); re.MatchString(line) {
 			sum += count
 		}
@@ -34,11 +34,11 @@ func TestMemoryOfAStartedCommandWithoutRoot(t *testing.T) {
 	cmd := s.command("record", "-o", "run.xtop", "--probes", "memory", "--", testenv.Compile(t, "g++", "memory/allocate.cc", "-O2", "-w"))
 	cmd.Stdin = strings.NewReader("kinds\n")
 	s.expect(s.start(testenv.AsNobody(cmd)), 0)
-	if all, live := s.weighs("run.xtop", "alloc", `^_start;.*;by_realloc;`), s.weighs("run.xtop", "live", ";by_realloc;"); all != 4*mib || live != 3*mib {
+	if all, live := s.weighs("alloc", `^_start;.*;by_realloc;`), s.weighs("live", ";by_realloc;"); all != 4*mib || live != 3*mib {
 		t.Errorf("realloc allocated %d and left %d", all, live)
 	}
 	s.contains(s.ok("report", "run.xtop", "--view", "memory"), "9.0 MiB", "by_aligned_new")
-	screen := s.onTerminal(120, 30, s.command("replay", "run.xtop"))
+	screen := s.onTerminal(160, 30, s.command("replay", "run.xtop"))
 	screen.see("allocated memory")
 	screen.press("v")
 	screen.see("of allocated memory", "given_back")
@@ -86,12 +86,12 @@ func TestMemoryWaitsAndRequestsOfPyTorch(t *testing.T) {
 			s.expect(r, 0)
 
 			const mib = 1 << 20
-			kept := s.weighs("run.xtop", "gpu-live", `^(_start;)?__libc_start_main;.*;load_weights .*;cuMem`)
-			taken, left := s.weighs("run.xtop", "gpu-alloc", ";scratch "), s.weighs("run.xtop", "gpu-live", ";scratch ")
+			kept := s.weighs("gpu-live", `^(_start;)?__libc_start_main;.*;load_weights .*;cuMem`)
+			taken, left := s.weighs("gpu-alloc", ";scratch "), s.weighs("gpu-live", ";scratch ")
 			if kept != 600*mib || taken != 200*mib || left != 0 {
 				t.Errorf("the weights have %d bytes, and the scratch had %d and has %d", kept, taken, left)
 			}
-			if synced, all := s.weighs("run.xtop", "offcpu", `;await_gpu .*\[GPU sync\]`), s.weighs("run.xtop", "offcpu", ";await_gpu "); 2*synced <= all {
+			if synced, all := s.weighs("offcpu", `;await_gpu .*\[GPU sync\]`), s.weighs("offcpu", ";await_gpu "); 2*synced <= all {
 				t.Errorf("%d of %d µs in synchronize are waits for the GPU", synced, all)
 			}
 			s.contains(s.ok("report", "run.xtop", "--view", "syscalls", "--json"), "NV_ESC_RM_", "/dev/nvidiactl")
