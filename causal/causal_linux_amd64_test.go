@@ -2,6 +2,7 @@ package causal_test
 
 import (
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -87,7 +88,8 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 		t.Parallel()
 		l := experiment(t, startJob(t, "barrier"), causal.Plan{Progress: "hog"})
 		c := l.await(t, "a reason", func(c query.Causal) bool { return c.Study.Remedy != "" && len(c.Study.Suggestions) > 0 })
-		if all := strings.Join(c.Study.Suggestions, "\n"); !strings.Contains(c.WhyEmpty(), "hog has not been reached") || !strings.Contains(all, "barrier_first (") {
+		visited := regexp.MustCompile(`(barrier_\w+|slow|quick) \(\d+ a second`) // they tie, so any may be left out
+		if all := strings.Join(c.Study.Suggestions, "\n"); !strings.Contains(c.WhyEmpty(), "hog has not been reached") || !visited.MatchString(all) {
 			t.Errorf("%s\n%s", c.WhyEmpty(), all)
 		}
 	})
