@@ -94,7 +94,7 @@ func (c *comparison) startRecording(p profiler, pid int) (*recording, error) {
 	r := &recording{profiler: p, file: filepath.Join(c.out, c.fileName(p.name)), started: time.Now()}
 	hz, target := strconv.Itoa(p.hz), strconv.Itoa(pid)
 	args := map[tool][]string{
-		xtop:  {"-F", hz, target},
+		xtop:  {"--probes", "cpu,python", "-F", hz, target},
 		perf:  {"-F", hz, "-p", target, "--no-bpf-event", "--no-buildid-cache"},
 		pySpy: {"-r", hz, "-p", target, "-f", "raw"},
 	}[p.tool]
