@@ -3,15 +3,19 @@
 package causal_test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"xtop/causal"
 	"xtop/internal/session/command"
+	"xtop/internal/target"
 	"xtop/internal/testenv"
 	"xtop/recorder/query"
 )
@@ -90,4 +94,38 @@ func TestLongGPUBound(t *testing.T) {
 			t.Errorf("the host gains %+v", host)
 		}
 	})
+}
+
+// The window never ends, so nothing but its own polls can notice the mask.
+func TestLongTicksEndWhenAThreadBeginsToMask(t *testing.T) {
+	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "gcc", "causal/waiter.c", "-O2", "-pthread")))
+	process, err := target.Open(program.PID)
+	if err != nil {
+		t.Fatal(err)
+	}
+	count := func(request string) (units, interrupted int) {
+		if _, err := fmt.Sscan(program.Ask(t, request), &units, new(int), &interrupted); err != nil {
+			t.Fatal(err)
+		}
+		return units, interrupted
+	}
+	awaitCalm := func(request string) {
+		const stretch = 500 // units, in which each thread would have several ticks
+		from, seen := count(request)
+		testenv.Eventually(t, "work that is not interrupted", func() bool {
+			units, interrupted := count("count")
+			if interrupted != seen {
+				from, seen = units, interrupted
+			}
+			return units > from+stretch
+		})
+	}
+	awaitCalm("count")
+	experiment(t, program.PID, causal.Plan{Progress: "done", Regions: []string{"busy"}, Speedups: []int{0}, Window: time.Hour})
+	testenv.Eventually(t, "the handler of ticks", func() bool {
+		status, _ := process.Status(program.PID)
+		return status.Bits("SigCgt")&(1<<(syscall.SIGURG-1)) != 0
+	})
+	awaitCalm("count")
+	awaitCalm("mask")
 }

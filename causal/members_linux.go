@@ -175,6 +175,16 @@ func (m *members) arm(ctx context.Context, books *ledger.Ledger, wanted bool) {
 	}
 }
 
+// disarmMasked takes the clocks from threads that have begun to wait under masks of their own, since a pending tick
+// would end such a wait. The next arm may be minutes away.
+func (m *members) disarmMasked(books *ledger.Ledger) {
+	for _, t := range m.threads {
+		if t.clock != nil && books.Account(t.id).Masks {
+			t.disarm()
+		}
+	}
+}
+
 func (p *member) takesTicks(ctx context.Context) bool {
 	if p.noTicks != nil {
 		return false

@@ -40,10 +40,10 @@ func (s *study) measurePair(ctx context.Context, r *region, speedup int) (e reco
 	}
 	s.members.tick(period)
 	defer s.members.tick(0)
+	defer s.backend.release() // a take that fails may have some of the threads
 	if err := s.backend.take(&s.members); err != nil {
 		return e, err
 	}
-	defer s.backend.release()
 	defer s.books.End()
 
 	var baseline, trial measurement
@@ -98,6 +98,7 @@ func (s *study) await(ctx context.Context, from ledger.Reading, least time.Durat
 		if err := s.backend.wait(ctx, s.books, min(max(wait, shortestPoll), longestPoll)); err != nil {
 			return now, err
 		}
+		s.members.disarmMasked(s.books)
 		before := now
 		switch now = s.books.Read(); {
 		case now.Elapsed-before.Elapsed > ledger.Lease: // xtop stood still, and the threads stopped keeping books

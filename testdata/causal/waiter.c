@@ -1,5 +1,6 @@
 // Threads that work between waits of every kind, beside one that never makes a system call. "count" prints the units
 // done, the rounds of that thread, and the calls that were interrupted.
+// "mask" does too, and turns the sleeper to ppoll.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <poll.h>
@@ -12,7 +13,7 @@
 
 #include "dial.h"
 
-static volatile long rounds, interrupted;
+static volatile long rounds, interrupted, masking;
 static int sockets[2], poller;
 static sigset_t none, all;
 
@@ -30,14 +31,14 @@ static void *spin(void *unused) {
 static void *wait_in(void *how) {
     const struct timespec brief = {0, 300000};
     char byte;
-    if ((long)how == 3) {
-        pthread_sigmask(SIG_SETMASK, &all, NULL);
-    }
-    for (;;) {
+    for (int masked = 0;;) {
+        if (!masked && ((long)how == 3 || ((long)how == 2 && masking))) {
+            masked = pthread_sigmask(SIG_SETMASK, &all, NULL) == 0;
+        }
         between();
         long result = (long)how == 0   ? epoll_wait(poller, &(struct epoll_event){0}, 1, 1)
                       : (long)how == 1 ? recv(sockets[0], &byte, 1, 0)
-                      : (long)how == 2 ? nanosleep(&brief, NULL)
+                      : !masked        ? nanosleep(&brief, NULL)
                                        : ppoll(NULL, 0, &brief, &none);
         __sync_fetch_and_add(&interrupted, result < 0 && errno == EINTR);
         done();
@@ -59,6 +60,7 @@ int main(void) {
     }
     puts("ready");
     for (char line[16]; fgets(line, sizeof line, stdin);) {
+        masking |= line[0] == 'm';
         printf("%ld %ld %ld\n", dial->units, rounds, interrupted);
     }
     return 0;
