@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
@@ -60,23 +61,33 @@ func TestSchedExt(t *testing.T) {
 	}
 	taken := func() bool { return underScheduler(job) == 3 }
 
-	r := start("served.xtop")
+	// An emulated guest is so slow that xtop and this test can starve the job, whereupon xtop rightly backs out.
+	const tries = 4
+	var r *run
 	var result query.Causal
-	t.Cleanup(func() {
-		if t.Failed() {
-			t.Logf("%+v\n%s", result, &r.stderr)
+	for try := 1; ; try++ {
+		file := fmt.Sprintf("served%d.xtop", try)
+		r = start(file)
+		s.awaitCausal(file, "experiments", func(c query.Causal) bool {
+			if result = c; c.Experiments >= 1 || strings.Contains(strings.Join(c.Study.Warnings, " "), "in place of") {
+				return true
+			}
+			time.Sleep(time.Second)
+			return false
+		})
+		testenv.Eventually(t, "the threads to be taken or given up", func() bool { return taken() || schedulerState() == "disabled" })
+		if result.Study.Backend == "sched-ext" && schedulerState() != "disabled" {
+			break
 		}
-	})
-	s.awaitCausal("served.xtop", "experiments", func(c query.Causal) bool {
-		result = c
-		time.Sleep(time.Second) // this test is a neighbour that the scheduler must yield to
-		return c.Experiments >= 1 || strings.Contains(strings.Join(c.Study.Warnings, " "), "in place of")
-	})
+		_ = r.Process.Signal(syscall.SIGINT)
+		if r.wait(); try == tries {
+			t.Fatalf("%+v\n%s", result, &r.stderr)
+		}
+	}
 	t.Logf("owed %v, served %v", result.Debt, result.Paused)
-	if result.Study.Backend != "sched-ext" || result.Debt < 200*time.Millisecond || (result.Debt-result.Paused).Abs() > result.Debt/20 {
+	if result.Debt < 200*time.Millisecond || (result.Debt-result.Paused).Abs() > result.Debt/20 {
 		t.Fatalf("%+v", result)
 	}
-	testenv.Eventually(t, "the threads to be taken", taken)
 	self, err := target.Open(os.Getpid())
 	s.must(err)
 	if n := underScheduler(bystander) + underScheduler(self); n > 0 {
