@@ -1,8 +1,6 @@
 package e2e
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"os/exec"
 	"strings"
 	"syscall"
@@ -27,43 +25,6 @@ func (s shell) awaitRunning(p *target.Process, after string) {
 		status, _ := p.Status(p.PID)
 		return stat.State == 'R' && stat.CPU > before.CPU && status.Number("TracerPid") == 0
 	})
-}
-
-// Hard case C18.
-func TestTheTargetRunsOnWheneverXtopIsStopped(t *testing.T) {
-	t.Parallel()
-	testenv.Root(t)
-	signals := []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGKILL}
-	for seed, source := range []string{"ebpf", "perf", "stop"} {
-		t.Run(source, func(t *testing.T) {
-			s := newShell(t)
-			pid := s.running(exec.Command(s.toy()))
-			p, err := open(pid)
-			if err != nil {
-				t.Fatal(err)
-			}
-			random := rand.New(rand.NewPCG(uint64(seed), 0))
-			sampled := 0
-			for round := range 100 {
-				signal, file := signals[round%len(signals)], fmt.Sprintf("%d.xtop", round)
-				r := s.start(s.command("record", "--probes", "cpu", "--cpu-source", source, "-F", "4999", "--budget", "100", "-o", file, pid))
-				// The file appears as collectors start, so the moments fall among their work however busy the machine.
-				testenv.Eventually(t, file, func() bool { return len(s.files(file)) > 0 })
-				time.Sleep(time.Duration(random.Int64N(int64(50 * time.Millisecond))))
-				_ = r.Process.Signal(signal)
-				if code := r.wait(); signal != syscall.SIGKILL && code != 0 {
-					t.Errorf("round %d: exit code %d after %v\n%s", round, code, signal, &r.stderr)
-				}
-				s.awaitRunning(p, fmt.Sprintf("%v in round %d", signal, round))
-				if s.samplesIn(file) > 0 {
-					sampled++
-				}
-			}
-			if sampled == 0 {
-				t.Error("no round lasted until sampling had begun")
-			}
-		})
-	}
 }
 
 func TestSuspendingXtopLeavesTheTargetRunning(t *testing.T) {

@@ -1,3 +1,5 @@
+//go:build long
+
 package inject
 
 import (
@@ -15,7 +17,7 @@ import (
 )
 
 // The jobs leave out epoll_wait and its kin: a kill in the microseconds after a stop lets their EINTR through.
-func TestTargetSurvivesTheDeathOfXtop(t *testing.T) {
+func TestLongTargetSurvivesTheDeathOfXtop(t *testing.T) {
 	_, library := buildLibrary(t)
 	steady := buildSteady(t)
 	for jobs, rounds := range map[string]int{"sleep masked dlerror registers": 200, "registers": 8} {
