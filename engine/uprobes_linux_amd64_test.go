@@ -104,7 +104,7 @@ func TestUprobes(t *testing.T) {
 	testenv.Root(t)
 	_, data := testenv.BPFObject(t, "uprobes", "-D__TARGET_ARCH_x86")
 	shapes := testenv.Compile(t, "g++", "sites/shapes.cpp", "-O2", "-rdynamic", testenv.Path(t, "testdata/sites/shapes.S"))
-	golang := testenv.CompileGo(t, "sites/calls.go", "-ldflags=-s -w")
+	golang := testenv.CompileGo(t, "sites/gocalls/main.go", "-ldflags=-s -w")
 
 	t.Run("functions too short to patch are relayed", func(t *testing.T) {
 		t.Parallel()

@@ -55,13 +55,17 @@ func TestSchedExt(t *testing.T) {
 	s.must(err)
 	bystander, err := open(s.sleeper())
 	s.must(err)
+	// The job has a core to itself, however long xtop and this test compute.
+	pin := func(cores string) { s.must(exec.Command("taskset", "-a", "-p", "-c", cores, strconv.Itoa(os.Getpid())).Run()) }
+	pin("0")
+	defer pin("0,1")
 	start := func(file string) *run {
 		return s.start(s.command("causal", "--backend", "sched-ext", "--probes", "gpu", "--progress", "done", "--region", "slow",
 			"--speedup", "50", "--window", "1s", "-o", file, pid))
 	}
 	taken := func() bool { return underScheduler(job) == 3 }
 
-	// An emulated guest is so slow that xtop and this test can starve the job, whereupon xtop rightly backs out.
+	// An emulated guest is so slow that its own kernel can starve the job, whereupon xtop rightly backs out.
 	const tries = 4
 	var r *run
 	var result query.Causal

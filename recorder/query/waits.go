@@ -32,11 +32,14 @@ type spot struct {
 
 // blame returns the actor's marker. Threads of one name merge, and the marker's place is the one with the most time.
 func (s spot) blame() location {
-	l := marker("[woken by " + s.actor.Name + "]")
-	if s.reason == recorder.WaitRunnable {
+	var l location
+	switch s.reason {
+	case recorder.WaitRunnable:
 		l = marker("[core held by " + s.actor.Name + "]")
-	} else if s.reason == recorder.WaitGIL {
+	case recorder.WaitGIL:
 		l = marker("[held by " + s.actor.String() + "]")
+	default:
+		l = marker("[woken by " + s.actor.Name + "]")
 	}
 	if s.actor.TID != 0 {
 		l.module = "thread " + strconv.Itoa(s.actor.TID)

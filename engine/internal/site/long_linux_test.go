@@ -62,7 +62,7 @@ print("ready", hashlib.md5("".join(out).encode()).hexdigest(), sep="\n", flush=T
 		"python": {testenv.Tool(t, "/usr/bin/python3"), []string{"-c", script}},
 		"bash":   {testenv.Tool(t, "bash"), []string{"-c", shell}},
 		"c++":    {buildShapes(t), []string{"catches", "shops", "table"}},
-		"go":     {testenv.CompileGo(t, "sites/calls.go"), nil},
+		"go":     {testenv.CompileGo(t, "sites/gocalls/main.go"), nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

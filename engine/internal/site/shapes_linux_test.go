@@ -168,7 +168,7 @@ func TestFindingPoints(t *testing.T) {
 
 func TestGoCallsCountOnceOnGrowingStacks(t *testing.T) {
 	t.Parallel()
-	path := testenv.CompileGo(t, "sites/calls.go", "-ldflags=-s -w")
+	path := testenv.CompileGo(t, "sites/gocalls/main.go", "-ldflags=-s -w")
 	f := open(t, path)
 	calls := map[string]uint64{"main.leaf": 10, "main.deep": 10000, "main.wide": 10, "main.unchecked": 10, "main.recovers": 20, "main.first": 20}
 	var all []Point
