@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
@@ -55,43 +54,29 @@ func TestSchedExt(t *testing.T) {
 	s.must(err)
 	bystander, err := open(s.sleeper())
 	s.must(err)
-	// The job has a core to itself, however long xtop and this test compute.
-	pin := func(cores string) { s.must(exec.Command("taskset", "-a", "-p", "-c", cores, strconv.Itoa(os.Getpid())).Run()) }
-	pin("0")
-	defer pin("0,1")
 	start := func(file string) *run {
 		return s.start(s.command("causal", "--backend", "sched-ext", "--probes", "gpu", "--progress", "done", "--region", "slow",
 			"--speedup", "50", "--window", "1s", "-o", file, pid))
 	}
 	taken := func() bool { return underScheduler(job) == 3 }
 
-	// An emulated guest is so slow that its own kernel can starve the job, whereupon xtop rightly backs out.
-	const tries = 4
-	var r *run
+	r := start("served.xtop")
 	var result query.Causal
-	for try := 1; ; try++ {
-		file := fmt.Sprintf("served%d.xtop", try)
-		r = start(file)
-		s.awaitCausal(file, "experiments", func(c query.Causal) bool {
-			if result = c; c.Experiments >= 1 || strings.Contains(strings.Join(c.Study.Warnings, " "), "in place of") {
-				return true
-			}
-			time.Sleep(time.Second)
-			return false
-		})
-		testenv.Eventually(t, "the threads to be taken or given up", func() bool { return taken() || schedulerState() == "disabled" })
-		if result.Study.Backend == "sched-ext" && schedulerState() != "disabled" {
-			break
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("%+v\n%s", result, &r.stderr)
 		}
-		_ = r.Process.Signal(syscall.SIGINT)
-		if r.wait(); try == tries {
-			t.Fatalf("%+v\n%s", result, &r.stderr)
-		}
-	}
+	})
+	s.awaitCausal("served.xtop", "experiments", func(c query.Causal) bool {
+		result = c
+		time.Sleep(time.Second) // this test is a neighbour that the scheduler must yield to
+		return c.Experiments >= 1 || strings.Contains(strings.Join(c.Study.Warnings, " "), "in place of")
+	})
 	t.Logf("owed %v, served %v", result.Debt, result.Paused)
-	if result.Debt < 200*time.Millisecond || (result.Debt-result.Paused).Abs() > result.Debt/20 {
+	if result.Study.Backend != "sched-ext" || result.Debt < 200*time.Millisecond || (result.Debt-result.Paused).Abs() > result.Debt/20 {
 		t.Fatalf("%+v", result)
 	}
+	testenv.Eventually(t, "the threads to be taken", taken)
 	self, err := target.Open(os.Getpid())
 	s.must(err)
 	if n := underScheduler(bystander) + underScheduler(self); n > 0 {

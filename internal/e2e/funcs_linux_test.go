@@ -95,7 +95,7 @@ func TestFuncCountsAreExact(t *testing.T) {
 
 func TestFuncOnGoroutines(t *testing.T) {
 	s := newShell(t)
-	build := exec.Command(testenv.Tool(t, "go"), "build", "-o", s.path("goroutines"), testenv.Path(t, "testdata/funcs/goroutines.go"))
+	build := exec.Command(testenv.Tool(t, "go"), "build", "-o", s.path("goroutines"), testenv.Path(t, "testdata/funcs/goroutines/main.go"))
 	if text, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, text)
 	}
