@@ -50,7 +50,7 @@ func obey(command string, n, m int) int {
 		if err != nil {
 			panic(err)
 		}
-		go http.Serve(listener, http.HandlerFunc(answer))
+		go func() { panic(http.Serve(listener, http.HandlerFunc(answer))) }()
 		return listener.Addr().(*net.TCPAddr).Port
 	}
 	return n
