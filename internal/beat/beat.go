@@ -8,11 +8,14 @@ import (
 	"xtop/recorder"
 )
 
-// Next returns the first multiple of every that is at least half of it away from now.
-func Next(now recorder.Time, every time.Duration) recorder.Time {
+// Past returns the first multiple of every that is later than t.
+func Past(t recorder.Time, every time.Duration) recorder.Time {
 	step := recorder.Time(every)
-	return ((now+step/2)/step + 1) * step
+	return (t/step + 1) * step
 }
+
+// Next returns the first multiple of every that is at least half of it away from now.
+func Next(now recorder.Time, every time.Duration) recorder.Time { return Past(now.Add(every/2), every) }
 
 // After returns a channel that receives at the Next beat.
 func After(every time.Duration) <-chan time.Time {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"xtop/internal/beat"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/probes/internal/collect"
@@ -100,8 +101,7 @@ func (s *Stream) Run(ctx context.Context) error {
 
 // NextRead returns when streams are next read. All take the same instants, since waking xtop costs more than a read.
 func NextRead(now recorder.Time) recorder.Time {
-	const every, least = recorder.Time(readInterval), recorder.Time(readInterval / 10)
-	return ((now+least)/every + 1) * every
+	return beat.Past(now.Add(readInterval/10), readInterval)
 }
 
 // drained returns the time until the next read.
