@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/charmbracelet/x/ansi"
 	"github.com/charmbracelet/x/vt"
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -36,6 +37,7 @@ func (s shell) onTerminal(columns, rows int, cmd *exec.Cmd) *terminal {
 		t.master.Close()
 		slave.Close()
 	})
+	t.screen.RegisterCsiHandler('r', t.marginsBeyondTheScreen)
 	t.resize(columns, rows)
 	t.modes = t.currentModes()
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = slave, slave, slave
@@ -52,6 +54,13 @@ func (s shell) onTerminal(columns, rows int, cmd *exec.Cmd) *terminal {
 		_, _ = io.Copy(io.Discard, t.screen)
 	}()
 	return t
+}
+
+// marginsBeyondTheScreen swallows the scroll region of a frame drawn before the window shrank. A real terminal clamps it;
+// the emulator takes it, and panics at the next scroll.
+func (t *terminal) marginsBeyondTheScreen(params ansi.Params) bool {
+	bottom, _, _ := params.Param(1, 0)
+	return bottom > t.screen.Height()
 }
 
 // pollable replaces a file with one that closes at once during a read, as the master must for a hang-up.
