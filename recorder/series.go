@@ -99,7 +99,7 @@ func (s *Series) turn(at int64) (err error) {
 	if err != nil {
 		return err
 	}
-	_ = syscall.Flock(int(s.file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) // see expendable; not every file system has locks
+	markInUse(s.file)
 	s.size, s.began = 0, at
 	return nil
 }
@@ -137,7 +137,7 @@ func expendable(path string) bool {
 	defer f.Close()
 	head := make([]byte, len(wire.Magic))
 	n, _ := f.Read(head)
-	return string(head[:n]) == wire.Magic && !errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+	return string(head[:n]) == wire.Magic && !inUse(f)
 }
 
 func (s *Series) total() int64 {

@@ -154,19 +154,11 @@ func TestAStalledDiskDropsAndCounts(t *testing.T) {
 	}
 }
 
-// limitFileSize makes writes past a size fail part of the way through, as on a full disk.
-func limitFileSize(t *testing.T) (lift func()) {
-	var old syscall.Rlimit
-	must(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &old))
-	must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 3000, Max: old.Max}))
-	return func() { must(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &old)) }
-}
-
 func TestAFullDiskEndsTheRecordingAndNothingElse(t *testing.T) {
 	r := rectest.New(t, recorder.Options{})
 	live := r.Follow()
 	var written int64
-	lift := limitFileSize(t)
+	lift := testenv.LimitFileSize(t, 3000)
 	for ; written < 1000; written++ {
 		if r.Sample(time.Duration(written)*time.Second, "main;work"); r.Flush() != nil {
 			break

@@ -3,12 +3,12 @@ package ui
 import (
 	"bytes"
 	"fmt"
-	"syscall"
 	"testing"
 	"time"
 
 	uv "github.com/charmbracelet/ultraviolet"
 
+	"xtop/internal/testenv"
 	"xtop/recorder"
 	"xtop/ui/internal/data"
 )
@@ -40,17 +40,6 @@ func manyStacks(b *testing.B) *script {
 	return job
 }
 
-// reportCPU returns a function that reports the CPU time used since, which other load on the machine does not change.
-func reportCPU(b *testing.B) func() {
-	used := func() float64 {
-		var usage syscall.Rusage
-		_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-		return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e6
-	}
-	before := used()
-	return func() { b.ReportMetric((used()-before)/float64(b.N), "cpu-ms/op") }
-}
-
 // BenchmarkFrame measures all that a 160x48 frame of a 100,000-stack profile costs on the way to the terminal:
 // taking new data or a key, layout, drawing, and the renderer's comparison with the last frame. The queries that
 // run beside it are measured as Load.
@@ -67,7 +56,7 @@ func BenchmarkFrame(b *testing.B) {
 			var out bytes.Buffer
 			renderer, cells := uv.NewTerminalRenderer(&out, []string{"TERM=xterm-256color", "COLORTERM=truecolor", "CLICOLOR_FORCE=1"}), uv.NewScreenBuffer(160, 48)
 			renderer.SetFullscreen(true)
-			defer reportCPU(b)()
+			defer testenv.ReportCPU(b)()
 			for i := 0; b.Loop(); i++ {
 				change(i)
 				cells.Clear()
@@ -83,7 +72,7 @@ func BenchmarkFrame(b *testing.B) {
 	s.press("/function_1", "enter")
 	frame("Search", func(i int) { m.take(snapshots[i%2]) })
 	b.Run("Load", func(b *testing.B) {
-		defer reportCPU(b)()
+		defer testenv.ReportCPU(b)()
 		for b.Loop() {
 			m.loader.Load(first.Request, true)
 		}

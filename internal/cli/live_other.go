@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"xtop/internal/fault"
+	"xtop/internal/nameless"
 	"xtop/internal/remote"
 )
 
@@ -80,9 +81,9 @@ func overSSH(cmd *cobra.Command, run func(*remoteSession) error) *cobra.Command 
 func collectFlagSet() *pflag.FlagSet { return textFlagSet() }
 
 func createSpill(dir string) (*os.File, error) {
-	file, err := os.CreateTemp(dir, "xtop-*")
+	file, err := nameless.Create(dir)
 	if err != nil {
 		return nil, fault.New("Give --spill-dir a directory that you can write to", "cannot keep the session: %w", err)
 	}
-	return file, os.Remove(file.Name())
+	return file, nil
 }

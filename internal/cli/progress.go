@@ -4,12 +4,10 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
 	"github.com/charmbracelet/x/term"
-	"golang.org/x/sys/unix"
 
 	"xtop/internal/format"
 	"xtop/recorder"
@@ -95,14 +93,4 @@ func joinUnprivileged(statuses []recorder.ProbeStatus, named []string) (joined [
 		return joined
 	}
 	return append(joined, all)
-}
-
-func inForeground() bool {
-	tty, err := os.Open("/dev/tty")
-	if err != nil {
-		return false
-	}
-	defer tty.Close()
-	group, err := unix.IoctlGetInt(int(tty.Fd()), unix.TIOCGPGRP)
-	return err == nil && group == syscall.Getpgrp()
 }

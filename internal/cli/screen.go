@@ -47,7 +47,7 @@ func hasTerminal() bool {
 	if isTerminal(os.Stdin) {
 		return true
 	}
-	tty, err := os.Open("/dev/tty")
+	tty, err := os.OpenFile(keyboard, os.O_RDWR, 0)
 	if err == nil {
 		tty.Close()
 	}

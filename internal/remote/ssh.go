@@ -41,7 +41,7 @@ func startSSH(host string, tell func(string)) (*ssh, error) {
 		return nil, fault.New("Install OpenSSH's client", "cannot reach %s: there is no ssh on PATH", host)
 	}
 	// ssh shares the terminal, for its prompts, and so would get Ctrl-C and hang-ups before the last data had come.
-	cmd := exec.Command("/bin/sh", "-c", `trap "" INT HUP; exec "$@"`, "sh", path,
+	cmd := deafCommand(path,
 		"-T", "-x", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none", "--", host,
 		// This means the same to sh, bash, zsh and csh, whichever is the login shell.
 		fmt.Sprintf(`exec sh -c 'eval "$(head -c %d)"'`, len(bootstrap)))

@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 	"testing"
 	"time"
 )
@@ -75,14 +74,6 @@ func Compile(tb testing.TB, compiler, source string, flags ...string) string {
 	return out
 }
 
-// AsNobody makes cmd run without privileges. A test that does not run as root has none already.
-func AsNobody(cmd *exec.Cmd) *exec.Cmd {
-	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: Nobody, Gid: Nobody}}
-	}
-	return cmd
-}
-
 // A Program is a running test program.
 type Program struct {
 	PID   int
@@ -92,10 +83,7 @@ type Program struct {
 // Start runs cmd in a process group of its own, which ends with the test, and waits for it to print "ready".
 func Start(tb testing.TB, cmd *exec.Cmd) *Program {
 	tb.Helper()
-	if cmd.SysProcAttr == nil {
-		cmd.SysProcAttr = &syscall.SysProcAttr{}
-	}
-	cmd.SysProcAttr.Setpgid = true
+	leadGroup(cmd)
 	if cmd.Stderr == nil {
 		cmd.Stderr = os.Stderr
 	}
@@ -108,7 +96,7 @@ func Start(tb testing.TB, cmd *exec.Cmd) *Program {
 	}
 	p := &Program{PID: cmd.Process.Pid, lines: make(chan string, 4096)}
 	tb.Cleanup(func() {
-		_ = syscall.Kill(-p.PID, syscall.SIGKILL)
+		killGroup(cmd)
 		_ = cmd.Wait()
 	})
 	go func() {
@@ -147,4 +135,10 @@ func Eventually(tb testing.TB, what string, done func() bool) {
 			tb.Fatalf("gave up waiting for %s", what)
 		}
 	}
+}
+
+// ReportCPU adds the CPU time of an operation to a benchmark, which unlike its wall time holds on a busy machine.
+func ReportCPU(b *testing.B) (stop func()) {
+	before := cpuTime()
+	return func() { b.ReportMetric(float64(cpuTime()-before)/float64(b.N), "cpu-ns/op") }
 }

@@ -3,12 +3,11 @@ package convert_test
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"xtop/internal/testenv"
 	"xtop/recorder/convert"
 	"xtop/recorder/query"
 )
@@ -60,8 +59,7 @@ func TestABackslashBeforeUIsNotAlwaysAnEscape(t *testing.T) {
 }
 
 func TestAPipeWhoseWriterComesSecond(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "pipe")
-	must(t, syscall.Mkfifo(path, 0o600))
+	path := testenv.NamedPipe(t)
 	time.AfterFunc(50*time.Millisecond, func() { _ = os.WriteFile(path, []byte("a;b 3\n"), 0o600) })
 	wantPaths(t, open(t, convert.OpenOptions{}, path), query.Filter{}, map[string]int64{"a;b": 3})
 }

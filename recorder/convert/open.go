@@ -7,10 +7,9 @@ import (
 	"os"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"xtop/internal/fault"
 	"xtop/internal/format"
+	"xtop/internal/nameless"
 	"xtop/recorder/convert/internal/foreign"
 	"xtop/recorder/internal/wire"
 	"xtop/recorder/query"
@@ -67,7 +66,7 @@ func asRecording(path string, o OpenOptions) (*os.File, error) {
 		return nil, nil
 	}
 	if info.Mode().Type() == fs.ModeNamedPipe {
-		awaitWriter(int(source.Fd()))
+		awaitWriter(source)
 	}
 	file, err := imported(path, source, o)
 	if errors.Is(err, foreign.ErrUnknown) && info.Mode().IsRegular() {
@@ -79,18 +78,6 @@ func asRecording(path string, o OpenOptions) (*os.File, error) {
 	return file, err
 }
 
-// awaitWriter gives a pipe's writer, which may have been started at the same time, a moment to open it. Until one has,
-// the pipe reads as empty.
-func awaitWriter(pipe int) {
-	const polls, millisecondsEach = 20, 100
-	for range polls {
-		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(pipe), Events: unix.POLLIN}}, millisecondsEach); ready > 0 {
-			break
-		}
-	}
-	_ = syscall.SetNonblock(pipe, false) // not every system lets Go poll one
-}
-
 func startsAsRecording(f *os.File) bool {
 	head := make([]byte, len(wire.Magic))
 	n, _ := f.ReadAt(head, 0)
@@ -99,11 +86,10 @@ func startsAsRecording(f *os.File) bool {
 
 func imported(name string, source io.Reader, o OpenOptions) (*os.File, error) {
 	var kept *os.File
-	written, err := os.CreateTemp("", "xtop-import-*")
+	written, err := nameless.Create("")
 	if err == nil {
 		defer written.Close()
-		kept, err = os.Open(written.Name())
-		_ = os.Remove(written.Name()) // both descriptors stay good
+		kept, err = nameless.Again(written)
 	}
 	if err != nil {
 		return nil, fault.New("Set TMPDIR to a directory that you can write to.", "cannot read %s without a temporary file: %w", format.Text(name), err)

@@ -7,10 +7,10 @@ import (
 	"os"
 	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	"xtop/internal/testenv"
 	"xtop/recorder"
 	"xtop/recorder/internal/rectest"
 	"xtop/recorder/query"
@@ -149,17 +149,6 @@ func TestMemoryStaysFlatOverDays(t *testing.T) {
 	}
 }
 
-// reportCPU adds the CPU time of an operation, which unlike its wall time holds on a busy machine.
-func reportCPU(b *testing.B) (stop func()) {
-	used := func() int64 {
-		var usage syscall.Rusage
-		must(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return usage.Utime.Nano() + usage.Stime.Nano()
-	}
-	before := used()
-	return func() { b.ReportMetric(float64(used()-before)/float64(b.N), "cpu-ns/op") }
-}
-
 func firstScreen(s *query.Session, f query.Filter) (samples, launches int64) {
 	s.Activity(f, 160)
 	s.Series(recorder.JobCPU, "", 0, f, 20)
@@ -173,7 +162,7 @@ func BenchmarkHour(b *testing.B) {
 	size := j.Finish().Overview().Size
 	open := func(f query.Filter, atLeast int64) func(*testing.B) {
 		return func(b *testing.B) {
-			defer reportCPU(b)()
+			defer testenv.ReportCPU(b)()
 			for b.Loop() {
 				s, err := query.Open(j.Path)
 				must(b, err)
@@ -196,7 +185,7 @@ func BenchmarkRefresh(b *testing.B) {
 	j := newJob(b)
 	j.run(0, 90, 16, 5000)
 	live := j.Follow()
-	defer reportCPU(b)()
+	defer testenv.ReportCPU(b)()
 	for b.Loop() {
 		must(b, live.Refresh())
 		firstScreen(live, query.Filter{From: j.At(60 * time.Second)})
@@ -217,7 +206,7 @@ func BenchmarkEmit(b *testing.B) {
 					events[i] = &recorder.Sample{Time: at, Stack: j.stack()}
 				}
 			}
-			defer reportCPU(b)()
+			defer testenv.ReportCPU(b)()
 			for i := 0; b.Loop(); i++ {
 				if j.Emit(events[i%batch]); i%batch == batch-1 {
 					b.StopTimer()

@@ -10,12 +10,11 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
-	"github.com/cilium/ebpf/perf"
 	"github.com/cilium/ebpf/ringbuf"
 )
 
-// perfBuffer is the size of a perf event array's ring for each CPU.
-const perfBuffer = 256 << 10
+// past is a deadline that keeps a read from waiting.
+var past = time.Unix(1, 0)
 
 // A Map is a map in the kernel, which objects may share.
 type Map struct {
@@ -32,7 +31,6 @@ type Map struct {
 // newMap owns raw, even if it fails. A perf event array drops what is sent before it has a reader.
 func newMap(raw *ebpf.Map) (m *Map, err error) {
 	m = &Map{Map: raw, owned: closers{raw}}
-	past := time.Unix(1, 0)
 	switch raw.Type() {
 	case ebpf.RingBuf:
 		var r *ringbuf.Reader
@@ -47,21 +45,7 @@ func newMap(raw *ebpf.Map) (m *Map, err error) {
 			return record.RawSample, err == nil
 		}
 	case ebpf.PerfEventArray:
-		var r *perf.Reader
-		if r, err = perf.NewReader(raw, perfBuffer); err != nil {
-			break
-		}
-		var record perf.Record
-		r.SetDeadline(past)
-		m.owned, m.size = append(m.owned, r), perfBuffer*int(raw.MaxEntries())
-		m.next = func() ([]byte, bool) {
-			for r.ReadInto(&record) == nil {
-				if m.lost.Add(record.LostSamples); record.LostSamples == 0 {
-					return record.RawSample, true
-				}
-			}
-			return nil, false
-		}
+		err = m.readPerfEvents()
 	default:
 	}
 	if m.share(); err != nil {

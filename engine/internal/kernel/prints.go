@@ -3,10 +3,10 @@ package kernel
 import (
 	"bytes"
 	"encoding/binary"
+	"io"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/link"
 )
 
 // A record of Object.Prints is the thread, the time, and the text, which the kernel cuts at 1024 bytes.
@@ -35,8 +35,8 @@ func watchPrints() (*Map, error) {
 	})
 	if err == nil {
 		defer func() { _ = program.Close() }()
-		var l link.Link
-		if l, err = link.AttachRawTracepoint(link.RawTracepointOptions{Name: "bpf_trace_printk", Program: program}); err == nil {
+		var l io.Closer
+		if l, err = attachToPrints(program); err == nil {
 			ring.owned = append(ring.owned, l)
 			return ring, nil
 		}

@@ -2,15 +2,12 @@ package kernel
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"os"
-	"strconv"
 	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
-	"github.com/cilium/ebpf/link"
 )
 
 // The kernel's uretprobe replaces return addresses, which kills a Go program whose stack moves and a C++ program that
@@ -73,19 +70,6 @@ func (p *Program) Hook(probe Probe, cookie uint64) (_ io.Closer, err error) {
 		return nil, errors.Join(err, next.Close())
 	}
 	return closers{next, hooked}, nil
-}
-
-func (s Site) attach(pid int, program *ebpf.Program, cookie uint64) (io.Closer, error) {
-	// By its descriptor, since the target could change what its path names.
-	file, err := link.OpenExecutable("/proc/self/fd/" + strconv.Itoa(int(s.File.Fd())))
-	if err != nil {
-		return nil, err
-	}
-	l, err := file.Uprobe("", program, &link.UprobeOptions{Address: s.Offset, PID: pid, Cookie: cookie, RefCtrOffset: s.Semaphore})
-	if err != nil {
-		return nil, fmt.Errorf("set a uprobe at offset %#x: %w", s.Offset, err)
-	}
-	return l, nil
 }
 
 // attach runs action wherever the probe's hook is to run.

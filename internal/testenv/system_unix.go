@@ -1,0 +1,64 @@
+//go:build unix
+
+package testenv
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// AsNobody makes cmd run without privileges. A test that does not run as root has none already.
+func AsNobody(cmd *exec.Cmd) *exec.Cmd {
+	if os.Geteuid() == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: Nobody, Gid: Nobody}}
+	}
+	return cmd
+}
+
+func leadGroup(cmd *exec.Cmd) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setpgid = true
+}
+
+func killGroup(cmd *exec.Cmd) { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// LimitFileSize makes this process's writes past a size fail part of the way through, as on a full disk.
+func LimitFileSize(tb testing.TB, size uint32) (lift func()) {
+	tb.Helper()
+	var old syscall.Rlimit
+	err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &old)
+	if err == nil {
+		limit := old
+		setNumber(&limit.Cur, size)
+		err = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)
+	}
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return func() { _ = syscall.Setrlimit(syscall.RLIMIT_FSIZE, &old) }
+}
+
+// A limit is signed on FreeBSD alone.
+func setNumber[T int64 | uint64](to *T, n uint32) { *to = T(n) }
+
+// NamedPipe makes one, and returns its path.
+func NamedPipe(tb testing.TB) string {
+	tb.Helper()
+	path := filepath.Join(tb.TempDir(), "pipe")
+	if err := syscall.Mkfifo(path, 0o600); err != nil {
+		tb.Fatal(err)
+	}
+	return path
+}

@@ -1,0 +1,34 @@
+package testenv
+
+import (
+	"os/exec"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func leadGroup(*exec.Cmd) {}
+
+func killGroup(cmd *exec.Cmd) { _ = cmd.Process.Kill() }
+
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	self, _ := syscall.GetCurrentProcess()
+	_ = syscall.GetProcessTimes(self, &usage.CreationTime, &usage.ExitTime, &usage.KernelTime, &usage.UserTime)
+	ticks := func(t syscall.Filetime) time.Duration {
+		return time.Duration(t.HighDateTime)<<32 | time.Duration(t.LowDateTime)
+	}
+	return (ticks(usage.KernelTime) + ticks(usage.UserTime)) * 100
+}
+
+// LimitFileSize skips the test.
+func LimitFileSize(tb testing.TB, _ uint32) (lift func()) {
+	tb.Skip("needs Unix")
+	return nil
+}
+
+// NamedPipe skips the test.
+func NamedPipe(tb testing.TB) string {
+	tb.Skip("needs Unix")
+	return ""
+}
