@@ -1,18 +1,16 @@
 package perf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"xtop/internal/fault"
 	"xtop/internal/target"
 	"xtop/probes/cpu/internal/cputime"
-	"xtop/probes/internal/collect"
 	"xtop/probes/internal/perfevent"
 )
 
@@ -20,14 +18,8 @@ import (
 const attachRounds = 3
 
 func sampling(period time.Duration, ringSize int, userOnly bool) unix.PerfEventAttr {
-	attr := perfevent.Timer(period)
-	attr.Sample_type = unix.PERF_SAMPLE_TID | unix.PERF_SAMPLE_TIME | unix.PERF_SAMPLE_ID |
-		unix.PERF_SAMPLE_CALLCHAIN | unix.PERF_SAMPLE_REGS_USER | unix.PERF_SAMPLE_STACK_USER
-	attr.Sample_regs_user = registerMask
-	attr.Sample_stack_user = uint32(recordSize(ringSize) - recordOverhead)
+	attr := perfevent.WithStacks(perfevent.Timer(period), recordSize(ringSize))
 	attr.Wakeup = 1
-	attr.Bits |= unix.PerfBitExcludeHv | unix.PerfBitSampleIDAll |
-		unix.PerfBitComm | unix.PerfBitCommExec | unix.PerfBitTask | unix.PerfBitMmap | unix.PerfBitMmap2
 	if userOnly {
 		attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeCallchainKernel
 	}
@@ -64,44 +56,12 @@ func Check(p *target.Process) error {
 	return err
 }
 
-func noLockedMemory(err error) error {
-	var limit unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit)
-	return fault.New("Raise ulimit -l, or end your other profilers",
-		"no locked memory is left for sample buffers (ulimit -l is %d, perf_event_mlock_kb is %s): %w",
-		limit.Cur>>10, collect.Setting("perf_event_mlock_kb"), err)
-}
-
-func isMemoryLimit(err error) bool { return errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOMEM) }
-
-// openCPURings maps a ring for each CPU, as large as the limit on locked memory allows. They belong to idle events
-// on xtop itself, so they outlive any thread of the target.
-func (s *source) openCPURings(cpus []int) error {
-	idle := perfevent.Timer(0)
-	idle.Config = unix.PERF_COUNT_SW_DUMMY
-	idle.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv
-	for len(s.rings) < len(cpus) {
-		cpu := cpus[len(s.rings)]
-		fd, err := perfevent.Open(idle, os.Getpid(), cpu)
-		if err != nil {
-			return perfevent.Explain(err, s.Job.Root)
-		}
-		r, err := mapRing(fd, s.ringSize, s.waiter)
-		if err == nil {
-			s.rings[cpu] = r
-			continue
-		}
-		_ = unix.Close(fd)
-		if !isMemoryLimit(err) {
-			return fmt.Errorf("map a sample buffer: %w", err)
-		}
-		if s.ringSize == minRing {
-			return noLockedMemory(err)
-		}
-		s.closeEvents()
-		s.ringSize /= 2
+func (s *source) openCPURings(cpus []int) (err error) {
+	s.rings, s.ringSize, err = perfevent.CPURings(cpus, s.ringSize, minRing, s.Job.Root)
+	for _, r := range s.rings {
+		err = cmp.Or(err, s.waiter.watch(r.FD))
 	}
-	return nil
+	return err
 }
 
 // attachInherited gives each thread of the job an event on each CPU. Its new threads and children inherit them.
@@ -149,20 +109,12 @@ func (s *source) attachThread(pid, tid int) error {
 	attr := sampling(s.Period, s.ringSize, s.userOnly)
 	attr.Bits |= unix.PerfBitInherit
 	for cpu, r := range s.rings {
-		fd, err := perfevent.Open(attr, tid, cpu)
+		fd, id, err := r.Feed(attr, tid, cpu)
 		if err != nil {
 			return err
 		}
-		var id uint64
-		if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.PERF_EVENT_IOC_ID, uintptr(unsafe.Pointer(&id))); errno != 0 {
-			_ = unix.Close(fd)
-			return errno
-		}
 		s.events[pid] = append(s.events[pid], event{fd, id})
 		s.openedOn[id] = tid
-		if err := unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_OUTPUT, r.fd); err != nil {
-			return err
-		}
 	}
 	return nil
 }
@@ -178,7 +130,7 @@ func (s *source) followBusyThreads() {
 	})
 	for tid, r := range s.rings {
 		if !busy[tid] {
-			r.close()
+			r.Close()
 			delete(s.rings, tid)
 		}
 	}
@@ -192,19 +144,21 @@ func (s *source) followBusyThreads() {
 	}
 }
 
-func (s *source) openThreadRing(tid int) (*ring, error) {
+func (s *source) openThreadRing(tid int) (*perfevent.Ring, error) {
 	for {
 		fd, err := perfevent.Open(sampling(s.Period, s.ringSize, s.userOnly), tid, -1)
 		if err != nil {
 			return nil, perfevent.Explain(err, s.Job.Root)
 		}
-		r, err := mapRing(fd, s.ringSize, s.waiter)
+		r, err := perfevent.MapRing(fd, s.ringSize)
 		if err == nil {
-			return r, nil
+			if err = s.waiter.watch(fd); err == nil {
+				return r, nil
+			}
+			r.Close()
 		}
-		_ = unix.Close(fd)
-		if !isMemoryLimit(err) || s.ringSize == minRing {
-			return nil, noLockedMemory(err)
+		if !perfevent.IsMemoryLimit(err) || s.ringSize == minRing {
+			return nil, perfevent.NoLockedMemory(err)
 		}
 		s.ringSize /= 2
 	}
@@ -214,8 +168,5 @@ func (s *source) closeEvents() {
 	for origin := range s.events {
 		s.closeEventsOf(origin)
 	}
-	for _, r := range s.rings {
-		r.close()
-	}
-	clear(s.rings)
+	perfevent.CloseRings(s.rings)
 }

@@ -1,5 +1,7 @@
 package perf
 
+import "xtop/probes/internal/perfevent"
+
 const (
 	maxRing  = 2 << 20
 	goodRing = 128 << 10 // the smallest that leaves a useful copy of the stack
@@ -7,9 +9,6 @@ const (
 
 	ringsTarget = 16 << 20 // all rings together, where that leaves each a good size
 	ringsLimit  = 32 << 20
-
-	maxRecord      = 64 << 10 // a record's length is 16 bits
-	recordOverhead = 2 << 10  // registers and call chain
 
 	maxDescriptors = 4096
 )
@@ -24,7 +23,7 @@ func ringSize(cpus int) int {
 }
 
 // recordSize returns the bytes that a sample takes in a ring, however little of its stack is used.
-func recordSize(ring int) int { return min(maxRecord, ring/4) }
+func recordSize(ring int) int { return min(perfevent.MaxRecord, ring/4) }
 
 // descriptorBudget leaves most of the process's limit to mapped files and the recording.
 func descriptorBudget(limit uint64) int { return int(min(maxDescriptors, limit/2)) }

@@ -7,6 +7,7 @@ import (
 	"pgregory.net/rapid"
 
 	"xtop/internal/testenv/property"
+	"xtop/probes/internal/perfevent"
 )
 
 func TestBuffersAndDescriptorsAreBounded(t *testing.T) {
@@ -23,7 +24,7 @@ func TestBuffersAndDescriptorsAreBounded(t *testing.T) {
 		if rings < 1 || rings*ring > 32<<20 || descriptors > 4096 || uint64(descriptors) > limit/2 {
 			t.Fatalf("%d rings of %d bytes, and %d descriptors", rings, ring, descriptors)
 		}
-		if bits.OnesCount(uint(ring)) != 1 || ring < 4*recordSize(ring) || recordSize(ring) <= recordOverhead {
+		if bits.OnesCount(uint(ring)) != 1 || ring < 4*recordSize(ring) || recordSize(ring) <= perfevent.RecordOverhead {
 			t.Fatalf("a ring of %d bytes has records of %d", ring, recordSize(ring))
 		}
 	})

@@ -1,22 +1,16 @@
 package perf
 
 import (
-	"cmp"
 	"context"
-	"encoding/binary"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"xtop/internal/stacks"
-	"xtop/internal/unwind"
 	"xtop/probes/cpu/internal/cputime"
 	"xtop/probes/internal/collect"
 	"xtop/probes/internal/perfevent"
-	"xtop/recorder"
 )
 
 const (
@@ -32,23 +26,17 @@ type source struct {
 	ringSize    int
 	descriptors int
 
-	rings    map[int]*ring   // by CPU, or by thread when busy is set
-	events   map[int][]event // by the process that they were opened on
-	originOf map[int]int     // a process to the one whose events sample it
-	openedOn map[uint64]int  // an event's id to the thread that it was opened on
-	heirOf   map[int]int     // a thread to the one whose events sample it
-	busy     *cputime.Job    // nil when events are inherited
-	names    map[int]string  // of threads renamed since the last sweep
+	rings    map[int]*perfevent.Ring // by CPU, or by thread when busy is set
+	events   map[int][]event         // by the process that they were opened on
+	originOf map[int]int             // a process to the one whose events sample it
+	openedOn map[uint64]int          // an event's id to the thread that it was opened on
+	heirOf   map[int]int             // a thread to the one whose events sample it
+	busy     *cputime.Job            // nil when events are inherited
 	accounts accounts
 
 	promptUntil time.Time
-	pending     []pending
 	waiter      *waiter
-	scratch     [maxRecord]byte
-	sample      sample
-	ranges      [1]unwind.Range
-	live        collect.LiveThread
-	input       stacks.Input
+	reader      perfevent.Reader
 }
 
 // Open starts sampling the job.
@@ -77,8 +65,11 @@ func OpenWithin(c *collect.Collector, descriptors int) (collect.Source, error) {
 	s := &source{
 		Collector: c, waiter: waiter, userOnly: userOnly, ringSize: ringSize(len(cpus)), descriptors: descriptors,
 		events: map[int][]event{}, originOf: map[int]int{},
-		rings: map[int]*ring{}, openedOn: map[uint64]int{}, heirOf: map[int]int{}, names: map[int]string{},
+		rings: map[int]*perfevent.Ring{}, openedOn: map[uint64]int{}, heirOf: map[int]int{},
 		promptUntil: time.Now().Add(promptFor),
+	}
+	s.reader = perfevent.Reader{
+		Collector: c, OnSample: s.emitSample, OnLost: s.lost, OnFork: s.forked, OnExec: func(_, tid int) { delete(s.heirOf, tid) },
 	}
 	if err := s.attach(cpus); err != nil {
 		s.Close()
@@ -105,7 +96,7 @@ func (s *source) attach(cpus []int) error {
 	if err != nil {
 		return err
 	}
-	r.close()
+	r.Close()
 	s.busy = cputime.NewJob(s.Job)
 	return nil
 }
@@ -140,7 +131,7 @@ func (s *source) Run(ctx context.Context) error {
 				s.closeUnusedEvents()
 			}
 			clear(s.heirOf)
-			clear(s.names)
+			s.reader.ForgetNames()
 			s.Sweep()
 		}
 	}
@@ -166,7 +157,7 @@ func (s *source) wait(ctx context.Context) {
 	}
 	s.waiter.wait(timeout, func() bool {
 		for _, r := range s.rings {
-			if !r.empty() {
+			if !r.Empty() {
 				return true
 			}
 		}
@@ -174,96 +165,41 @@ func (s *source) wait(ctx context.Context) {
 	})
 }
 
-// drain takes the records of all rings in order of time, since an exec on one CPU changes what samples on another mean.
-func (s *source) drain() {
-	s.pending = s.pending[:0]
-	for _, r := range s.rings {
-		s.pending = r.appendPending(s.pending)
-	}
-	slices.SortFunc(s.pending, func(a, b pending) int { return cmp.Compare(a.time, b.time) })
-	for _, next := range s.pending {
-		next.ring.take(&s.scratch, func(record []byte) { s.handle(record, next.time) })
-	}
+func (s *source) drain() { s.reader.Drain(s.rings) }
+
+func (s *source) lost(records int64) {
+	s.Lose(collect.LostBufferFull, records)
+	s.accounts.sampled += time.Duration(records) * s.Period
 }
 
-func (s *source) handle(record []byte, at recorder.Time) {
-	w := words{rest: record[headerSize:]}
-	switch binary.LittleEndian.Uint32(record) {
-	case unix.PERF_RECORD_SAMPLE:
-		if s.sample.parse(w.rest) && !s.isDuplicate() {
-			s.emitSample()
-		}
-	case unix.PERF_RECORD_LOST:
-		w.next()
-		lost := int64(w.next())
-		s.Lose(collect.LostBufferFull, lost)
-		s.accounts.sampled += time.Duration(lost) * s.Period
-	case unix.PERF_RECORD_MMAP2:
-		if pid, m, ok := parseMapping(w.rest); ok {
-			s.Mapped(pid, m)
-		}
-	case unix.PERF_RECORD_FORK:
-		pid, parent := w.ids()
-		if tid, _ := w.ids(); tid == pid {
-			s.Forked(pid, parent)
-			if s.Job.Cgroup != nil {
-				s.originOf[pid] = s.originOf[parent]
-			}
-		}
-	case unix.PERF_RECORD_COMM:
-		pid, tid := w.ids()
-		execed := binary.LittleEndian.Uint16(record[4:])&unix.PERF_RECORD_MISC_COMM_EXEC != 0
-		if execed {
-			s.Execed(pid, 0)
-			delete(s.heirOf, tid)
-		}
-		s.names[tid] = string(w.rest[:max(0, len(w.rest)-trailerSize)])
-		if p := s.Known(pid); p != nil && p.Named(tid) {
-			s.Name(p, tid, []byte(s.names[tid]), at)
-		}
+func (s *source) forked(pid, parent int) {
+	if s.Job.Cgroup != nil {
+		s.originOf[pid] = s.originOf[parent]
 	}
 }
 
 // isDuplicate reports whether another event samples the thread too: one that started during attachment may have
 // inherited events and been given its own.
-func (s *source) isDuplicate() bool {
-	origin := s.openedOn[s.sample.event]
-	first, known := s.heirOf[s.sample.tid]
+func (s *source) isDuplicate(sample *perfevent.Sample) bool {
+	origin := s.openedOn[sample.Event]
+	first, known := s.heirOf[sample.TID]
 	if !known {
-		s.heirOf[s.sample.tid] = origin
+		s.heirOf[sample.TID] = origin
 	}
 	return known && first != origin
 }
 
-func (s *source) emitSample() {
-	sample := &s.sample
-	p := s.Prepare(sample.pid)
+func (s *source) emitSample(sample *perfevent.Sample) {
+	if s.isDuplicate(sample) {
+		return
+	}
+	p := s.Prepare(sample.PID)
 	if s.Job.Excludes(p.PID) {
 		return
 	}
 	s.accounts.sampled += s.Period
-	if !p.Named(sample.tid) || p.Young() {
-		s.Name(p, sample.tid, []byte(s.threadName(p, sample.tid)), sample.time)
-	}
-	sp := sample.regs.R[dwarfSP]
-	s.ranges[0] = unwind.Range{Addr: sp, Data: sample.stack}
-	s.live = collect.LiveThread{Live: collect.Live{Process: p.Target}, TID: sample.tid}
-	s.input = stacks.Input{
-		TID: sample.tid, Time: sample.time, Kernel: sample.kernel,
-		Snapshot: unwind.Snapshot{Regs: sample.regs, Ranges: s.ranges[:], Live: &s.live, Chain: sample.chain()},
-	}
-	s.Sample(p, s.Period, &s.input)
-	if s.live.Used || p.IsPython() {
+	s.Sample(p, s.Period, s.reader.Input(p, sample))
+	if s.reader.UsedLive() || p.IsPython() {
 		s.promptUntil = time.Now().Add(promptFor)
 	}
-}
-
-// threadName falls back, for a thread that has ended, on the last name that the kernel reported for it or its process.
-func (s *source) threadName(p *collect.Process, tid int) string {
-	if p.Target != nil {
-		if stat, err := p.Target.Stat(tid); err == nil {
-			return stat.Name
-		}
-	}
-	return cmp.Or(s.names[tid], s.names[p.PID])
 }

@@ -1,4 +1,4 @@
-package perf
+package perfevent
 
 import (
 	"bytes"
@@ -8,6 +8,12 @@ import (
 	"xtop/internal/target"
 	"xtop/internal/unwind"
 	"xtop/recorder"
+)
+
+// Sizes of a sample's record.
+const (
+	MaxRecord      = 64 << 10 // its length is 16 bits
+	RecordOverhead = 2 << 10  // registers and call chain
 )
 
 // Every record starts with its type (32 bits), flags (16) and length (16). A sample goes on with
@@ -32,14 +38,16 @@ var dwarfNumber = [...]int{0, 3, 2, 1, 4, 5, 6, 7, registerIP: -1, 8, 9, 10, 11,
 
 const dwarfSP = 7
 
-type sample struct {
-	pid, tid int
-	time     recorder.Time
-	event    uint64
-	kernel   []uint64
-	user     []uint64 // the running instruction, then what its frame pointers lead to
-	regs     unwind.Regs
-	stack    []byte // from the stack pointer up; part of the record
+// A Sample is a thread at the instant of an event.
+type Sample struct {
+	PID, TID int
+	Time     recorder.Time
+	Event    uint64 // the id of the event that was opened, of which the thread may have inherited a copy
+
+	kernel []uint64
+	user   []uint64 // the running instruction, then what its frame pointers lead to
+	regs   unwind.Regs
+	stack  []byte // from the stack pointer up; part of the record
 }
 
 // words reads 64-bit values, and remembers having run out.
@@ -72,10 +80,10 @@ func (w *words) ids() (first, second int) {
 }
 
 // parse reads a sample's record, from after its header, and reports whether it was whole.
-func (s *sample) parse(body []byte) bool {
+func (s *Sample) parse(body []byte) bool {
 	w := words{rest: body}
-	s.pid, s.tid = w.ids()
-	s.time, s.event = recorder.Time(w.next()), w.next()
+	s.PID, s.TID = w.ids()
+	s.Time, s.Event = recorder.Time(w.next()), w.next()
 	s.kernel, s.regs, s.stack = s.kernel[:0], unwind.Regs{}, nil
 	s.user = s.user[:0]
 	for n, into := w.next(), &s.kernel; n > 0 && !w.short; n-- {
@@ -102,7 +110,7 @@ func (s *sample) parse(body []byte) bool {
 }
 
 // chain returns the return addresses that the kernel found, or nil.
-func (s *sample) chain() []uint64 {
+func (s *Sample) chain() []uint64 {
 	if len(s.user) < 2 {
 		return nil
 	}

@@ -1,4 +1,4 @@
-package perf
+package perfevent
 
 import (
 	"encoding/binary"
@@ -22,9 +22,9 @@ func exampleSample() []byte {
 }
 
 func TestParseSample(t *testing.T) {
-	var s sample
+	var s Sample
 	record := exampleSample()
-	if !s.parse(record) || s.pid != 7 || s.tid != 8 || s.time != 1000 || s.event != 42 || s.regs.PC != 0x400123 ||
+	if !s.parse(record) || s.PID != 7 || s.TID != 8 || s.Time != 1000 || s.Event != 42 || s.regs.PC != 0x400123 ||
 		!slices.Equal(s.regs.R[:16], []uint64{0xa, 0xd, 0xc, 0xb, 0x51, 0xd1, 0xbb, 0x5000, 8, 9, 10, 11, 12, 13, 14, 15}) ||
 		!slices.Equal(s.kernel, []uint64{0xffffffff81000010}) || !slices.Equal(s.chain(), []uint64{0x400456}) ||
 		!slices.Equal(s.stack, encode(0x1111)) {
@@ -50,7 +50,7 @@ func TestParseMapping(t *testing.T) {
 func FuzzRecords(f *testing.F) {
 	f.Add(exampleSample())
 	f.Fuzz(func(t *testing.T, record []byte) {
-		var s sample
+		var s Sample
 		if s.parse(record) && len(s.stack)+8*len(s.kernel) > len(record) {
 			t.Errorf("%d bytes gave %d of stack and %d kernel frames", len(record), len(s.stack), len(s.kernel))
 		}
