@@ -14,13 +14,6 @@ import (
 // queryPatience allows for a driver without persistence mode, which sets up each GPU when it is first opened.
 const queryPatience = 10 * time.Second
 
-// A User is a process that uses GPUs.
-type User struct {
-	PID    int
-	GPUs   []int // nvidia-smi's indexes
-	Memory int64 // bytes on all of them; -1 when unknown
-}
-
 // Users lists the machine's GPU users by pid. One that cannot be matched to a process of ours is left out.
 func Users(ctx context.Context) ([]User, error) {
 	h, done, err := openSource(ctx, "/")

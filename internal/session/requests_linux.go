@@ -25,6 +25,14 @@ func (o Options) RecordsRequests() bool {
 	return slices.Contains(o.Probes, tlsCollector.name) || slices.Contains(o.Probes, httpCollector.name)
 }
 
+// masked returns the sink through which events reach the recording.
+func (s *Session) masked(recording recorder.Sink) recorder.Sink {
+	if s.options.RecordsRequests() {
+		return commandMasker{recording}
+	}
+	return recording
+}
+
 // A commandMasker passes events on, with their command lines masked.
 type commandMasker struct{ next recorder.Sink }
 

@@ -22,6 +22,24 @@ func readStatus(path string) (Status, error) {
 	return Status(text), gone(err)
 }
 
+// CheckStops says why no process that xtop has not started could be stopped, or returns nil.
+func CheckStops() error {
+	text, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope")
+	own, _ := readStatus("/proc/self/status")
+	scope, remedy := strings.TrimSpace(string(text)), "Run xtop with sudo"
+	switch {
+	case scope == "3":
+		remedy = "Only a reboot lowers it"
+	case scope == "" || scope == "0" || own.Bits("CapEff")&(1<<unix.CAP_SYS_PTRACE) != 0:
+		return nil
+	case scope == "1":
+		remedy = "Start the program with xtop run, or run xtop with sudo"
+	case os.Geteuid() == 0:
+		remedy = "Start the container with --cap-add SYS_PTRACE"
+	}
+	return fault.New(remedy, "kernel.yama.ptrace_scope is %s", scope)
+}
+
 // CanStop says why Stop would be refused, or returns nil. It does not touch the process.
 func (p *Process) CanStop() error {
 	if errNoStops != nil {

@@ -156,9 +156,6 @@ func (c *Cgroup) PIDs() (pids []int) {
 	return slices.Compact(pids)
 }
 
-// ErrEmpty reports a cgroup without a process to profile.
-var ErrEmpty = errors.New("holds no process")
-
 // Oldest returns the process that has run longest, of those that are ours to read.
 func (c *Cgroup) Oldest() (oldest *Process, err error) {
 	err = fault.New("Start its work first", "the cgroup %s %w", c.Dir, ErrEmpty)
@@ -170,7 +167,7 @@ func (c *Cgroup) Oldest() (oldest *Process, err error) {
 		if failed != nil || oldest != nil && oldest.started <= p.started {
 			continue
 		}
-		switch failed := p.readable(); {
+		switch failed := p.Readable(); {
 		case failed == nil:
 			oldest = p
 		case errors.Is(failed, fs.ErrPermission):
@@ -181,12 +178,4 @@ func (c *Cgroup) Oldest() (oldest *Process, err error) {
 		return oldest, nil
 	}
 	return nil, err
-}
-
-func (p *Process) readable() error {
-	maps, err := os.Open(p.Path("maps"))
-	if err != nil {
-		return err
-	}
-	return maps.Close()
 }

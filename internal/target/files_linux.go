@@ -16,8 +16,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var errNotRegular = errors.New("not a regular file")
-
 // Files opens what a process's owner could open, in the process's root directory. A target chooses the paths of its
 // sources and maps, and xtop's rights must add nothing to its own. It lasts after the process has ended.
 type Files struct {

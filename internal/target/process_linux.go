@@ -10,21 +10,18 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"xtop/internal/fault"
+	"xtop/internal/timens"
 )
 
-// A Process is a running process. It is safe for concurrent use.
-type Process struct {
-	PID int
-	// Migrant is set for a process that ran before it joined a cgroup's job, so that its CPU time is not all the job's.
-	Migrant bool
-
-	started uint64       // tells the process from a later one with its pid
-	reader  atomic.Int64 // a live thread: the first one has no address space once it has exited
+// system is what a Process keeps for Linux.
+type system struct {
+	reader atomic.Int64 // a live thread: the first one has no address space once it has exited
 }
 
 // Open finds a running process.
@@ -43,7 +40,7 @@ func Open(pid int) (*Process, error) {
 		}
 	}
 	p := &Process{PID: pid, started: stat.started}
-	p.reader.Store(int64(pid))
+	p.sys.reader.Store(int64(pid))
 	return p, nil
 }
 
@@ -53,30 +50,18 @@ func (p *Process) Path(name string) string {
 }
 
 func (p *Process) liveThread() int {
-	tid := int(p.reader.Load())
+	tid := int(p.sys.reader.Load())
 	if stat, err := p.Stat(tid); err == nil && !stat.Dead() {
 		return tid
 	}
 	tids, _ := p.Threads()
 	for _, other := range tids {
 		if stat, err := p.Stat(other); err == nil && !stat.Dead() {
-			p.reader.Store(int64(other))
+			p.sys.reader.Store(int64(other))
 			return other
 		}
 	}
 	return p.PID
-}
-
-// Alive reports whether any thread of the process still runs.
-func (p *Process) Alive() bool { return p.liveThreads() > 0 }
-
-// liveThreads counts the threads, with the first even if only that has ended. It is 0 once all have.
-func (p *Process) liveThreads() int {
-	stat, err := p.Stat(p.PID)
-	if err != nil || stat.started != p.started || stat.Dead() && stat.Threads <= 1 {
-		return 0
-	}
-	return max(1, stat.Threads)
 }
 
 // Threads lists the ids of the process's threads.
@@ -94,21 +79,32 @@ func (p *Process) Totals() (Stat, error) {
 	return readStat(fmt.Sprintf("/proc/%d/stat", p.PID))
 }
 
-// Info reads the process's name, command and rank as they are now.
-func (p *Process) Info() (Info, error) {
-	stat, err := p.Stat(p.PID)
-	if err != nil {
-		return Info{}, err
-	}
-	info := Info{PID: p.PID, PPID: stat.PPID, Name: stat.Name}
+func (p *Process) identity() (uid int, command, environment []string) {
 	var dir unix.Stat_t
-	if unix.Stat(fmt.Sprintf("/proc/%d", p.PID), &dir) == nil {
-		info.UID = int(dir.Uid)
-	}
-	info.Command = p.list("cmdline")
-	info.Rank = rank(p.list("environ"))
-	return info, nil
+	_ = unix.Stat(fmt.Sprintf("/proc/%d", p.PID), &dir) // of a process that has ended, all three are empty
+	return int(dir.Uid), p.list("cmdline"), p.list("environ")
 }
+
+// Executable returns the path of the process's program, as its mappings have it.
+func (p *Process) Executable() string {
+	path, _ := os.Readlink(p.Path("exe"))
+	return strings.TrimSuffix(path, " (deleted)")
+}
+
+// StatExecutable describes the file of the process's program.
+func (p *Process) StatExecutable() (os.FileInfo, error) { return os.Stat(p.Path("exe")) }
+
+// WorkingDirectory returns the process's, as it sees it.
+func (p *Process) WorkingDirectory() string {
+	dir, _ := os.Readlink(p.Path("cwd"))
+	return dir
+}
+
+// RootDirectory returns what to put before one of the process's absolute paths to make it ours.
+func (p *Process) RootDirectory() string { return p.Path("root") }
+
+// ClockLead returns how far the process's monotonic clock is ahead of the machine's.
+func (p *Process) ClockLead() time.Duration { return timens.Lead(p.Path("")) }
 
 // list reads a file of NUL-terminated strings; it is empty when the file is not ours to read.
 func (p *Process) list(name string) []string {
@@ -117,6 +113,15 @@ func (p *Process) list(name string) []string {
 		return nil
 	}
 	return strings.Split(string(text), "\x00")
+}
+
+// Readable says why the process's mappings may not be read, or returns nil.
+func (p *Process) Readable() error {
+	maps, err := os.Open(p.Path("maps"))
+	if err != nil {
+		return err
+	}
+	return maps.Close()
 }
 
 // Mappings reads the process's address space, in order of address.
@@ -139,7 +144,7 @@ func (p *Process) ReadMemory(b []byte, addr uint64) (int, error) {
 	local := []unix.Iovec{{Base: unsafe.SliceData(b)}}
 	local[0].SetLen(len(b))
 	remote := []unix.RemoteIovec{{Base: uintptr(addr), Len: len(b)}}
-	n, err := unix.ProcessVMReadv(int(p.reader.Load()), local, remote, 0)
+	n, err := unix.ProcessVMReadv(int(p.sys.reader.Load()), local, remote, 0)
 	if errors.Is(err, unix.ESRCH) {
 		n, err = unix.ProcessVMReadv(p.liveThread(), local, remote, 0)
 	}
@@ -195,7 +200,7 @@ func OpenRegular(path string) (*os.File, error) {
 	defer func() { _ = unix.Close(fd) }()
 	var stat unix.Stat_t
 	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: errors.New("not a regular file")}
+		return nil, &fs.PathError{Op: "open", Path: path, Err: errNotRegular}
 	}
 	return os.Open("/proc/self/fd/" + strconv.Itoa(fd))
 }

@@ -24,6 +24,10 @@ type Stat struct {
 
 	MinorFaults, MajorFaults int64
 
+	// Off Linux, and where the system tells: how often a thread has left the CPU, how often in order to wait, and for what.
+	Switches, Sleeps int64
+	WaitChannel      string
+
 	started   uint64
 	exiting   bool
 	secondary bool // not its process's first thread, and so has no exit signal

@@ -112,7 +112,7 @@ func readAt(fd int, buf []byte, offset int) ([]byte, error) {
 func (p *Process) GatherHot(b []byte, spans []unix.RemoteIovec) int {
 	local := unix.Iovec{Base: unsafe.SliceData(b)}
 	local.SetLen(len(b))
-	n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(p.reader.Load()),
+	n, _, errno := unix.RawSyscall6(unix.SYS_PROCESS_VM_READV, uintptr(p.sys.reader.Load()),
 		uintptr(unsafe.Pointer(&local)), 1, uintptr(unsafe.Pointer(unsafe.SliceData(spans))), uintptr(len(spans)), 0)
 	if errno != 0 {
 		return 0

@@ -8,14 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Visit is one stop of a series.
-type Visit struct {
-	Process *Process
-	TID     int
-	While   func(*Stopped) error
-	Done    func(error) // gets what Stop would return
-}
-
 // StopEach makes the stops that next returns, one after the other, until it returns nil. Each is like Stop, without
 // the hand-over to another thread and back, which costs more than the stop. The functions are called one at a time,
 // on other goroutines; next may block.

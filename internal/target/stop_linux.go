@@ -1,7 +1,6 @@
 package target
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -12,18 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var (
-	// ErrUnresponsive reports a thread that did not stop in time: it is deep in the kernel, or gets no CPU.
-	// A later try may work.
-	ErrUnresponsive = errors.New("the thread did not stop in time")
-	// ErrHeld reports that HoldStops is in force.
-	ErrHeld = errors.New("stopping threads is held off")
-	// ErrTraced reports a thread that has a tracer already.
-	ErrTraced = errors.New("already traced")
-)
-
-// patience is how long a caller waits for a thread to stop.
-const patience = 250 * time.Millisecond
+// StopsWholeProcess says that a stop of one thread halts the others too, and ReadsStop that reading memory is a stop.
+const StopsWholeProcess, ReadsStop = false, false
 
 // A Stopped is a thread that stands still. It is valid only during the function that Stop runs, which may also
 // make ptrace requests of its own.

@@ -3,7 +3,6 @@ package target
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"sync"
 	"time"
@@ -19,8 +18,6 @@ type tracer struct {
 	tid      int
 	requests chan *request
 }
-
-var self = os.Getpid()
 
 func newTracer() *tracer {
 	t := &tracer{requests: make(chan *request, 1)}

@@ -22,12 +22,5 @@ func (p *Process) WaitExit(ctx context.Context) error {
 			_ = conn.Read(func(uintptr) bool { return !p.Alive() })
 		}
 	}
-	for p.Alive() { // there is no pidfd before Linux 5.3
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-	return nil
+	return p.pollExit(ctx) // there is no pidfd before Linux 5.3
 }

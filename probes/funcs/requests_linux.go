@@ -7,12 +7,6 @@ import (
 	"xtop/internal/fault"
 )
 
-// A Function names what to time.
-type Function struct {
-	Library string // a path or a name; empty for any file
-	Name    string
-}
-
 // Requests are the functions that the user wants timed. They outlast a run, so that one after a suspension goes on
 // with them. The methods are safe for concurrent use.
 type Requests struct {

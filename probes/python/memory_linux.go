@@ -17,6 +17,10 @@ type processMemory struct {
 	remote []unix.RemoteIovec
 }
 
+func newProcessMemory(p *target.Process) *processMemory {
+	return &processMemory{Process: p, thread: p.PID}
+}
+
 func (m *processMemory) ReadMemory(b []byte, addr uint64) (int, error) { return m.ReadHot(b, addr) }
 
 func (m *processMemory) gather(b []byte, spans []span) int {

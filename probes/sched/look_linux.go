@@ -18,12 +18,6 @@ import (
 	"xtop/recorder"
 )
 
-// counters are the scheduler's own account of a thread. The first two grow only when it leaves or gets the CPU, and at ticks.
-type counters struct {
-	ran, delayed time.Duration
-	arrivals     int64
-}
-
 func parseCounters(text []byte) (c counters, err error) {
 	var numbers [3]int64
 	for i := range numbers {
@@ -35,9 +29,6 @@ func parseCounters(text []byte) (c counters, err error) {
 	}
 	return counters{time.Duration(numbers[0]), time.Duration(numbers[1]), numbers[2]}, nil
 }
-
-// A threadFiles is a thread's folder in /proc.
-type threadFiles struct{ pid, tid int }
 
 func (t threadFiles) read(name string, buf []byte) ([]byte, error) {
 	f := target.ProcFile{Path: fmt.Sprintf("/proc/%d/task/%d/%s", t.pid, t.tid, name)}
@@ -59,75 +50,28 @@ func exists(pid int) bool {
 	return !errors.Is(err, unix.ESRCH)
 }
 
-// A place is where a thread is blocked, and why.
-type place struct {
-	stack  recorder.Stack // without frames if the thread moved on before it could be read
-	reason recorder.WaitReason
-	call   call
-	owner  recorder.Actor // of the GIL
+// stopsWake says that a stop makes a waiting thread run for a moment.
+const stopsWake = true
+
+// A procView is what an onlooker keeps to read waits from /proc.
+type procView struct {
+	kernel         *kernel // nil without eBPF
+	noKernelStacks bool    // they have been refused
+	symbols        map[string]*recorder.Symbol
+	holders        holders
+	buf            [4096]byte
 }
 
-// A sight is a thread as it was found.
-type sight struct {
-	counters
-	name    string
-	blocked *place // nil if it runs, or could
-}
+func (*onlooker) counters(t threadFiles) (counters, error) { return t.counters() }
 
-// An onlooker reads threads from outside, without stopping them.
-type onlooker struct {
-	job      *target.Job
-	resolver *stacks.Resolver
-	kernel   *kernel // nil without eBPF
-	// noKernelStacks is set once they have been refused, and refusal once user stacks have.
-	noKernelStacks bool
-	refusal        error
-
-	last    map[threadFiles]sight // reused while a thread does not run
-	symbols map[string]*recorder.Symbol
-	holders holders
-	buf     [4096]byte
-}
-
-const maxRememberedSights = 1 << 15
-
-func newOnlooker(job *target.Job, resolver *stacks.Resolver) *onlooker {
-	return &onlooker{job: job, resolver: resolver, last: map[threadFiles]sight{}, symbols: map[string]*recorder.Symbol{}}
-}
-
-// look returns target.ErrGone for a thread that has ended. Without withStack, it learns only whether the thread is blocked.
-func (o *onlooker) look(t threadFiles, withStack bool) (s sight, err error) {
-	if s.counters, err = t.counters(); err != nil {
-		return s, err
-	}
-	p, err := o.job.Add(t.pid)
+// countSleeps returns the number of a thread's voluntary switches, or -1.
+func countSleeps(p *target.Process, tid int) int {
+	status, err := p.Status(tid)
 	if err != nil {
-		return s, target.ErrGone
+		return -1
 	}
-	stat, err := p.Stat(t.tid)
-	if err != nil || stat.Dead() {
-		return s, target.ErrGone
-	}
-	s.name = stat.Name
-	switch last, known := o.last[t]; {
-	case stat.State == 'R':
-	case known && last.counters == s.counters:
-		s.blocked = last.blocked
-	case !withStack:
-		s.blocked = &place{}
-	default:
-		s.blocked = o.placeOf(p, t, stat.State, s.counters)
-		if len(o.last) >= maxRememberedSights {
-			clear(o.last)
-		}
-		if s.blocked != nil && len(s.blocked.stack.Frames) > 0 {
-			o.last[t] = s
-		}
-	}
-	return s, nil
+	return status.Number("voluntary_ctxt_switches")
 }
-
-func (o *onlooker) forget(t threadFiles) { delete(o.last, t) }
 
 func (o *onlooker) placeOf(p *target.Process, t threadFiles, state byte, before counters) *place {
 	blocked, err := p.Blocked(t.tid)
@@ -187,6 +131,9 @@ func (o *onlooker) kernelFrames(t threadFiles) (frames []recorder.Frame, best cl
 	}
 	if len(text) == 0 {
 		text, _ = t.read("wchan", o.buf[:])
+	}
+	if o.symbols == nil {
+		o.symbols = map[string]*recorder.Symbol{}
 	}
 	best = noClue
 	for line := range bytes.Lines(text) { // "[<0>] name+0x1c/0x40 [module]", or just a name

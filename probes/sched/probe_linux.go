@@ -5,15 +5,10 @@ import (
 	"time"
 
 	"xtop/probes/internal/capture"
-	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
 
 const (
-	pollInterval = 200 * time.Millisecond
-	// interval is the time that a row of a thread's times covers. It grows by intervalPerThread in a job of thousands.
-	interval          = time.Second
-	intervalPerThread = 2 * time.Millisecond
 	// lease is how long tracing goes on without word from xtop.
 	lease = 2 * time.Second
 	// youngCost is the work for one of a program's first stacks, counted in later ones.
@@ -29,15 +24,9 @@ type follower interface {
 	died(*died)
 }
 
-// A probe runs either a tracer or a counter, and changes between them as the budget demands. One goroutine uses it.
-type probe struct {
-	config      Config
-	period      time.Duration
-	collector   *collect.Collector
-	out         *output
-	look        *onlooker
+// tracing is the part of a probe that needs eBPF.
+type tracing struct {
 	interpreter interpreter
-	pacer       *pacer
 
 	kernel  *kernel // nil without eBPF
 	refusal error   // why
@@ -45,28 +34,11 @@ type probe struct {
 	failure error
 
 	tracer   *tracer
-	counter  *counter
 	windows  *windows // beside a counter, with eBPF
 	follower follower
 
-	from, until recorder.Time // of the interval
-	polled      recorder.Time
-	extra       int64
-	leaving     bool // the tracer has been stopped, and the ring is being emptied for it
-	statuses    map[string]recorder.ProbeStatus
-}
-
-func (p *probe) started() {
-	if p.config.Started != nil {
-		p.config.Started()
-	}
-}
-
-func (p *probe) held() int {
-	if p.config.Held != nil && p.config.Held() {
-		return p.config.Job.Root.PID
-	}
-	return 0
+	extra   int64
+	leaving bool // the tracer has been stopped, and the ring is being emptied for it
 }
 
 func (p *probe) captured(c *capture.Capture) {
@@ -113,10 +85,9 @@ func (p *probe) trace() error {
 	return nil
 }
 
-// count starts to read the kernel's counters.
-func (p *probe) count(now recorder.Time) {
-	p.tracer, p.counter = nil, newCounter(p.out, p.look, p.period, p.pacer.scale(), p.kernel != nil)
-	p.from, p.until, p.polled = now, now.Add(pollInterval), now
+// planWindows puts windows of tracing beside a new counter.
+func (p *probe) planWindows() {
+	p.tracer, p.counter.windows = nil, p.kernel != nil
 	if p.kernel != nil {
 		p.windows = &windows{kernel: p.kernel, out: p.out, counter: p.counter, weight: 1, waits: map[identity]*openWait{}}
 		p.windows.opens = p.until // by then it is known which threads are quick
@@ -126,19 +97,14 @@ func (p *probe) count(now recorder.Time) {
 		// Windows are for quick threads, and each would otherwise begin with dozens of their stacks.
 		p.kernel.set("usual_wait", quickWait)
 	}
-	p.counter.discover(true, p.held())
-	p.report()
 }
 
 // step does what is due, and returns the time until the next thing is.
 func (p *probe) step() time.Duration {
-	var next recorder.Time
 	if p.tracer != nil {
-		next = p.stepTracer()
-	} else {
-		next = p.stepCounter()
+		return untilStep(p.stepTracer())
 	}
-	return max(time.Millisecond, next.Sub(recorder.Now()))
+	return untilStep(p.stepCounter())
 }
 
 func (p *probe) stepTracer() recorder.Time {
@@ -174,22 +140,8 @@ func (p *probe) stepTracer() recorder.Time {
 	return p.nextPoll()
 }
 
-// nextPoll falls in with the reading of the rings.
-func (p *probe) nextPoll() recorder.Time { return capture.NextRead(p.polled.Add(pollInterval / 4)) }
-
-func (p *probe) stepCounter() recorder.Time {
-	now := recorder.Now()
-	if now >= p.until.Add(-time.Millisecond) {
-		p.closeCounted(now)
-		p.counter.discover(true, p.held())
-	} else if now >= p.nextPoll().Add(-pollInterval/10) || len(p.counter.threads) == 0 {
-		p.polled = now
-		p.counter.discover(false, p.held())
-	}
-	next := min(p.counter.poll(false), p.until, p.nextPoll())
-	if len(p.counter.threads) == 0 { // a held command is about to begin
-		next = min(next, now.Add(p.period))
-	}
+// stepWindows returns when the next step is due, given that the counter's is at next.
+func (p *probe) stepWindows(now, next recorder.Time) recorder.Time {
 	ws := p.windows
 	switch {
 	case ws == nil:
@@ -212,6 +164,12 @@ func (p *probe) stepCounter() recorder.Time {
 	return min(next, ws.opens)
 }
 
+func (p *probe) addLatencies(counted map[int]*recorder.Calls) {
+	if p.windows != nil {
+		p.windows.addLatencies(counted)
+	}
+}
+
 // check ends the run if the programs could not be attached again.
 func (p *probe) check(err error) {
 	if err != nil {
@@ -229,21 +187,6 @@ func (p *probe) pace(from, to recorder.Time) {
 	p.extra = 0
 	// In a window, stacks stand closer by as much as the window is shorter than the time that it stands for.
 	p.kernel.allow(time.Duration(float64(p.pacer.spacing)*p.pacer.duty), int64(p.pacer.stacks))
-}
-
-func (p *probe) closeCounted(now recorder.Time) {
-	latencies := p.counter.closeInterval(now.Sub(p.from))
-	if p.windows != nil {
-		p.windows.addLatencies(latencies)
-	}
-	p.polled = now
-	p.closeInterval(now, len(p.counter.threads), latencies)
-}
-
-func (p *probe) closeInterval(now recorder.Time, threads int, latencies map[int]*recorder.Calls) {
-	p.out.closeInterval(p.from, now, latencies)
-	p.from, p.until = now, capture.NextRead(now.Add(max(interval, time.Duration(threads)*intervalPerThread)-pollInterval/2))
-	p.report()
 }
 
 // finish closes the last interval. The kernel has stopped tracing.

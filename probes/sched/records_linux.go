@@ -33,12 +33,6 @@ type identity struct {
 	Born     recorder.Time
 }
 
-type totals struct {
-	Running, Runnable, Throttled      time.Duration
-	Switches                          int64
-	UnlistedBlocked, UnlistedRunnable time.Duration
-}
-
 type kernelThread struct {
 	ID     identity
 	Wait   kernelWait

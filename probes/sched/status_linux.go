@@ -41,10 +41,3 @@ func (p *probe) report() {
 		p.emitStatus(queues)
 	}
 }
-
-func (p *probe) emitStatus(status recorder.ProbeStatus) {
-	if p.statuses[status.Name] != status {
-		p.statuses[status.Name] = status
-		p.config.Sink.Emit(&status)
-	}
-}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"xtop/internal/beat"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/probes/internal/collect"
@@ -14,8 +13,6 @@ import (
 )
 
 const (
-	// readInterval is how long samples wait in the ring, unless it fills or their program is young.
-	readInterval = 200 * time.Millisecond
 	// Python frees a module's code as soon as it has run, and its name with it, so samples wait less while an
 	// interpreter is new to xtop and may be importing.
 	importInterval = 20 * time.Millisecond
@@ -97,11 +94,6 @@ func (s *Stream) Run(ctx context.Context) error {
 	s.ring.read(s.handle)
 	s.countLosses()
 	return nil
-}
-
-// NextRead returns when streams are next read. All take the same instants, since waking xtop costs more than a read.
-func NextRead(now recorder.Time) recorder.Time {
-	return beat.Past(now.Add(readInterval/10), readInterval)
 }
 
 // drained returns the time until the next read.

@@ -3,7 +3,6 @@ package cputime
 import (
 	"bytes"
 	"fmt"
-	"os"
 	"strconv"
 	"sync"
 	"time"
@@ -27,27 +26,33 @@ func Total(p *target.Process) (time.Duration, error) {
 
 // hasSchedstat reports whether threads' time can be read in nanoseconds. gVisor has only hundredths of a second.
 var hasSchedstat = sync.OnceValue(func() bool {
-	own := newThread(os.Getpid(), os.Getpid())
+	own := readerIn("/proc/self/")
 	defer own.close()
 	used, err := own.readSchedstat()
 	return err == nil && used > 0
 })
 
-func newThread(pid, tid int) *Thread {
-	dir := fmt.Sprintf("/proc/%d/task/%d/", pid, tid)
-	return &Thread{TID: tid, stat: target.ProcFile{Path: dir + "stat"}, schedstat: target.ProcFile{Path: dir + "schedstat"}}
+// A reader reads one thread again and again.
+type reader struct{ stat, schedstat target.ProcFile }
+
+func newReader(p *target.Process, tid int) reader {
+	return readerIn(fmt.Sprintf("/proc/%d/task/%d/", p.PID, tid))
+}
+
+func readerIn(dir string) reader {
+	return reader{target.ProcFile{Path: dir + "stat"}, target.ProcFile{Path: dir + "schedstat"}}
 }
 
 // Stat reads the thread's state.
-func (t *Thread) Stat() (target.Stat, error) { return t.stat.Stat() }
+func (t *reader) Stat() (target.Stat, error) { return t.stat.Stat() }
 
 // close gives up the files, which only a busy thread keeps open.
-func (t *Thread) close() {
+func (t *reader) close() {
 	t.stat.Close()
 	t.schedstat.Close()
 }
 
-func (t *Thread) clock() (time.Duration, error) {
+func (t *reader) clock() (time.Duration, error) {
 	if hasSchedstat() {
 		return t.readSchedstat()
 	}
@@ -55,7 +60,7 @@ func (t *Thread) clock() (time.Duration, error) {
 	return stat.CPU, err
 }
 
-func (t *Thread) readSchedstat() (time.Duration, error) {
+func (t *reader) readSchedstat() (time.Duration, error) {
 	var buf [64]byte
 	text, err := t.schedstat.Read(buf[:])
 	if err != nil {
@@ -64,4 +69,12 @@ func (t *Thread) readSchedstat() (time.Duration, error) {
 	first, _, _ := bytes.Cut(text, []byte(" "))
 	used, err := strconv.ParseInt(string(first), 10, 64)
 	return time.Duration(used), err
+}
+
+func readStatement(pid int) (statement, bool) {
+	var buf [1280]byte
+	file := target.ProcFile{Path: fmt.Sprintf("/proc/%d/stat", pid)}
+	defer file.Close()
+	text, _ := file.Read(buf[:])
+	return parseStatement(text)
 }

@@ -1,0 +1,5 @@
+package doctor
+
+import "xtop/internal/target/inject"
+
+var canInject = inject.Check

@@ -1,0 +1,87 @@
+//go:build unix
+
+package session
+
+import (
+	"regexp"
+	"slices"
+
+	"xtop/causal"
+	"xtop/probes/funcs"
+	"xtop/probes/spans"
+	"xtop/recorder"
+)
+
+// Options say what to collect.
+type Options struct {
+	Probes        []string // empty for the default ones
+	Hz            int
+	CPUSource     string // "ebpf", "perf" or "stop"; empty for the best that works
+	GPUFull       bool
+	GPUCountsOnly bool
+	Warps         *regexp.Regexp // the kernels whose warps are timed; nil for none
+	Budget        float64        // the share of the target's time that collectors may take: 0.03 is 3%
+	NoInject      bool
+	NoSource      bool
+	Bodies        bool  // of HTTP requests and responses are stored
+	MaxSize       int64 // of the recording, in bytes; 0 for no limit
+
+	Funcs []funcs.Function
+	Spans []spans.Spec
+	// Program is a user's eBPF object. With one, no probe runs by default.
+	Program *program
+	// Experiments, if set, are made from the start.
+	Experiments *causal.Plan
+}
+
+func (o Options) wants(probe string) bool {
+	c := collectorNamed(probe)
+	switch {
+	case c.injects && o.NoInject:
+		return false
+	case c.askedFor != nil && c.askedFor(o):
+		return true
+	case len(o.Probes) == 0:
+		return !c.optIn && o.Program == nil
+	}
+	return slices.Contains(o.Probes, probe)
+}
+
+// budgetOf divides the one budget. CPU sampling has a third, unless it is alone, and so have timed functions; those
+// that are chosen later borrow what sampling leaves unused. The other collectors divide the rest by weight.
+// The CUDA collector is told the whole, and leaves room in it for the others and its own fixed costs.
+func (o Options) budgetOf(probe string) float64 {
+	var weights float64
+	for _, c := range collectors {
+		if o.wants(c.name) {
+			weights += c.weight
+		}
+	}
+	var sampling float64
+	if o.wants(ProbeCPU) {
+		if sampling = o.Budget; weights > 0 || len(o.Funcs) > 0 || o.wants(ProbeCUDA) {
+			sampling /= 3
+		}
+	}
+	rest := o.Budget - sampling
+	if len(o.Funcs) > 0 && weights > 0 {
+		rest -= o.Budget / 3
+	}
+	switch {
+	case !o.wants(probe):
+		return 0
+	case o.Budget >= 1: // no limit
+		return o.Budget
+	case probe == recorder.FunctionProbe && weights == 0:
+		return max(rest, o.Budget/3)
+	case probe == recorder.FunctionProbe:
+		return o.Budget / 3
+	case probe == ProbeCUDA:
+		return o.Budget
+	case probe == ProbeCPU:
+		return sampling
+	case weights == 0:
+		return 0
+	}
+	return rest * collectorNamed(probe).weight / weights
+}
