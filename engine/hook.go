@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -35,10 +36,21 @@ type Site struct {
 	Offset uint64
 }
 
+// An Effect is what a hook may do to the call that it is at.
+type Effect uint8
+
+// The effects. A call whose result is set before it begins is skipped. Other hooks still see it begin, and end with that result.
+const (
+	Observe  Effect = iota // nothing: a program that could set a result is refused
+	Override               // set its result, with bpf_override_return or bpf_set_retval
+	Replace                // always set its result, to what the program returns
+)
+
 // A Hook is a program to run at a site. The program must be in its job's arena.
 type Hook struct {
 	Program *Program
 	Site    Site
+	Effect  Effect
 	Cookie  uint64 // for bpf_get_attach_cookie, or bpf_usdt_cookie
 	// Where code cannot be patched and the rights allow, a kernel uprobe passes each hit to this process, which runs
 	// the program a moment later. Reading the target's memory fails there, so a program that may read it is refused
@@ -114,22 +126,21 @@ func (j *Job) Close() error { return j.job.Close() }
 type Link struct {
 	job   *Job
 	link  *hook.Link
-	kinds []SiteKind
+	hooks []Hook
 }
 
 // Hook puts hooks into every process of the job, and into libraries and processes that come later. It fails only
 // for a hook that is wrong in itself: the link's places tell what has been found, and what refused.
 func (j *Job) Hook(hooks ...Hook) (_ *Link, err error) {
-	l := &Link{job: j}
+	l := &Link{job: j, hooks: slices.Clone(hooks)}
 	requests := make([]hook.Request, len(hooks))
 	for i, h := range hooks {
 		if requests[i], err = h.request(); err != nil {
 			return nil, err
 		}
-		if requests[i].Program, err = j.program(h.Program, h.Site.Kind); err != nil {
+		if requests[i].Program, err = j.program(h.Program, h); err != nil {
 			return nil, err
 		}
-		l.kinds = append(l.kinds, h.Site.Kind)
 	}
 	if l.link, err = j.job.Hook(requests); err != nil {
 		return nil, err
@@ -142,6 +153,7 @@ func (k SiteKind) isSyscall() bool { return k == SyscallEnter || k == SyscallExi
 func (h Hook) request() (hook.Request, error) {
 	s := h.Site
 	r := hook.Request{Kind: hook.Kind(s.Kind), Library: s.Library, Name: s.Name, Offset: s.Offset, Number: -1, Cookie: h.Cookie, Blind: h.Blind}
+	r.Replaces = h.Effect == Replace
 	switch {
 	case s.Kind < Entry || s.Kind > SyscallExit:
 		return r, errors.New("a site needs a kind")
@@ -174,12 +186,12 @@ func (l *Link) Missed() uint64 { return l.link.Missed() }
 
 // Swap gives each hook, in order, another program. No hit is lost, and no thread is stopped.
 func (l *Link) Swap(programs ...*Program) (err error) {
-	if len(programs) != len(l.kinds) {
-		return fmt.Errorf("%d programs cannot replace %d", len(programs), len(l.kinds))
+	if len(programs) != len(l.hooks) {
+		return fmt.Errorf("%d programs cannot replace %d", len(programs), len(l.hooks))
 	}
 	next := make([]hook.Program, len(programs))
 	for i, p := range programs {
-		if next[i], err = l.job.program(p, l.kinds[i]); err != nil {
+		if next[i], err = l.job.program(p, l.hooks[i]); err != nil {
 			return err
 		}
 	}

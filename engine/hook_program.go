@@ -14,8 +14,9 @@ import (
 // A hookProgram is a program as hooks see it.
 type hookProgram struct{ *Program }
 
-func (j *Job) program(p *Program, kind SiteKind) (hook.Program, error) {
+func (j *Job) program(p *Program, h Hook) (hook.Program, error) {
 	const eventSize = 8 * 8
+	kind := h.Site.Kind
 	if p == nil {
 		return nil, errors.New("a hook needs a program")
 	}
@@ -23,12 +24,22 @@ func (j *Job) program(p *Program, kind SiteKind) (hook.Program, error) {
 		if kind.isSyscall() {
 			return nil, fmt.Errorf("the program %s is in the kernel, where system calls are hooked by AttachBySection", p.name)
 		}
+		if h.Effect == Replace {
+			return nil, fmt.Errorf("the program %s is in the kernel, where it cannot replace a function", p.name)
+		}
 		return hookProgram{p}, p.Refusal()
 	}
-	if _, err := p.image(); err != nil {
+	image, err := p.image()
+	if err != nil {
 		return nil, err
 	}
-	switch {
+	switch overrides := h.Effect == Replace || image.Needs&link.NeedsResult != 0; {
+	case overrides && h.Effect == Observe:
+		return nil, fmt.Errorf("the program %s sets the result of a call, and its hook may only observe", p.name)
+	case overrides && (kind == USDT || h.Site.Offset != 0):
+		return nil, fmt.Errorf("the program %s sets the result of a call, which it cannot from the middle of a function", p.name)
+	case overrides && kind.isSyscall() && slices.Contains([]string{"exit", "exit_group", "rt_sigreturn"}, h.Site.Name):
+		return nil, fmt.Errorf("the program %s sets the result of %s, which never returns", p.name, h.Site.Name)
 	case p.arena() != j.Arena():
 		return nil, fmt.Errorf("the program %s is not in the job's arena", p.name)
 	case kind.isSyscall() != (p.contextSize == eventSize):

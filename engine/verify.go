@@ -1,7 +1,10 @@
 package engine
 
 import (
+	"github.com/cilium/ebpf/asm"
+
 	"xtop/engine/internal/abi"
+	"xtop/engine/internal/insn"
 	"xtop/engine/internal/object"
 	"xtop/engine/internal/verify"
 )
@@ -31,8 +34,9 @@ type Verdict struct {
 	GPU              bool  // it is meant for the GPU, and was checked by the rules there
 	Refusal          error // nil if it is; only then is the rest set
 	Instructions     int
-	Unreachable      int // of those
-	StackBytes       int // of all its functions together
+	Unreachable      int  // of those
+	StackBytes       int  // of all its functions together
+	Overrides        bool // it may set the result of a call, and so needs a hook with an Effect
 }
 
 // Verify checks each program, in the order of their names.
@@ -54,9 +58,11 @@ func (o *Object) Verify() []Verdict {
 			continue
 		}
 		v.Instructions = len(p.Code)
-		for _, reached := range facts.Reached {
-			if !reached {
+		for at, in := range p.Code {
+			if helper := asm.BuiltinFunc(in.Imm); !facts.Reached[at] {
 				v.Unreachable++
+			} else if in.Op == insn.CallHelper && (helper == asm.FnOverrideReturn || helper == asm.FnSetRetval) {
+				v.Overrides = true
 			}
 		}
 		for _, bytes := range facts.StackDepth {

@@ -16,6 +16,8 @@ type Definition struct {
 	Addr, Size uint64
 	// Indirect marks a function that the loader picks by calling the one at Addr.
 	Indirect bool
+	// Specialised marks a copy from which the compiler may have dropped arguments, or the result.
+	Specialised bool
 }
 
 // Find returns the functions that f's symbols, or else those of its debug file, give a name to. The name is a
@@ -117,20 +119,23 @@ func (q query) match(symbol string) (demangled string, ok bool) {
 	return demangled, demangled == q.name || trimCloneSuffix(symbol) == q.name || withoutArguments(demangled) == q.name
 }
 
-func define(s elffile.Symbol, name string) Definition {
-	return Definition{Name: name, Addr: s.Addr, Size: s.Size, Indirect: s.Type == elf.STT_GNU_IFUNC}
+var specialised = regexp.MustCompile(`\.(isra|constprop|specialized)\b`)
+
+func define(s elffile.Symbol, symbol, name string) Definition {
+	return Definition{Name: name, Addr: s.Addr, Size: s.Size, Indirect: s.Type == elf.STT_GNU_IFUNC, Specialised: specialised.MatchString(symbol)}
 }
 
 // exported searches the dynamic symbols. Without a version, it takes the one that a new program would get.
 func (q query) exported(f *elffile.File) (found []Definition) {
 	if s, ok := f.LookupDynamic(q.name); ok && q.version == "" && isCode(f, s) {
-		return []Definition{define(s, Demangle(q.name))}
+		return []Definition{define(s, q.name, Demangle(q.name))}
 	}
 	table := f.Dynsym()
 	for i, s := range table.Containing(q.text) {
-		if name, ok := q.match(table.Name(s.NameOffset)); ok && isCode(f, s) {
+		symbol := table.Name(s.NameOffset)
+		if name, ok := q.match(symbol); ok && isCode(f, s) {
 			if version, superseded := f.Version(uint32(i)); q.version == version || q.version == "" && !superseded {
-				found = append(found, define(s, name))
+				found = append(found, define(s, symbol, name))
 			}
 		}
 	}
@@ -146,7 +151,7 @@ func (q query) among(f *elffile.File, table elffile.SymbolTable) (found []Defini
 		symbol, version, _ := strings.Cut(table.Name(s.NameOffset), "@")
 		version, isDefault := strings.CutPrefix(version, "@")
 		if name, ok := q.match(symbol); ok && (q.version == version || q.version == "" && isDefault) {
-			found = append(found, define(s, name))
+			found = append(found, define(s, symbol, name))
 		}
 	}
 	return found

@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 #include <asm/ptrace.h>
+#include <asm/unistd.h>
 #include <linux/bpf.h>
 
 #include <bpf/bpf_helpers.h>
@@ -89,6 +90,41 @@ struct event {
 
 SEC("tracepoint/raw_syscalls/sys_enter") int system_call(struct event *e) {
     return tally(bpf_get_attach_cookie(e), e->values[0], false);
+}
+
+// The cookie says which.
+SEC("uprobe") int give_argument(struct pt_regs *ctx) {
+    __u64 argument;
+    long error = bpf_get_func_arg(ctx, bpf_get_attach_cookie(ctx), &argument);
+    return (int)bpf_override_return(ctx, error ? error : argument);
+}
+
+SEC("uprobe") int skip_thirds(struct pt_regs *ctx) {
+    __u64 argument;
+    bpf_get_func_arg(ctx, 0, &argument);
+    return argument % 3 ? 0 : (int)bpf_override_return(ctx, argument);
+}
+
+SEC("uprobe") long square(struct pt_regs *ctx) {
+    __u64 argument;
+    bpf_get_func_arg(ctx, 0, &argument);
+    return (long)(argument * argument);
+}
+
+// It takes a negative result, which both helpers must agree on.
+SEC("uretprobe") int take_a_third(struct pt_regs *ctx) {
+    __u64 result;
+    bpf_get_func_ret(ctx, &result);
+    return (int)result == bpf_get_retval() ? bpf_set_retval(-(int)(-result / 3)) : 0;
+}
+
+// The cookie is the error.
+SEC("tracepoint/raw_syscalls/sys_enter") int fail(struct event *e) {
+    return (int)bpf_override_return(e, -bpf_get_attach_cookie(e));
+}
+
+SEC("tracepoint/raw_syscalls/sys_enter") int fail_exits(struct event *e) {
+    return e->number == __NR_exit_group ? (int)bpf_override_return(e, -EIO) : 0;
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -83,6 +83,12 @@ func hostHelpers() map[asm.BuiltinFunc]Helper {
 		asm.FnKtimeGetBootNs:    {Name: "ktime_get_boot_ns"},
 		asm.FnKtimeGetCoarseNs:  {Name: "ktime_get_coarse_ns"},
 
+		asm.FnOverrideReturn: {Name: "override_return", Args: []Arg{Ctx, Number}},
+		asm.FnSetRetval:      {Name: "set_retval", Args: []Arg{Number}},
+		asm.FnGetRetval:      {Name: "get_retval"},
+		asm.FnGetFuncArg:     {Name: "get_func_arg", Args: []Arg{Ctx, Number, Word}},
+		asm.FnGetFuncRet:     {Name: "get_func_ret", Args: []Arg{Ctx, Word}},
+
 		// The values to print are not checked, so they must be read as untrusted addresses.
 		asm.FnTracePrintk:  {Name: "trace_printk", Args: []Arg{Input, Size}},
 		asm.FnTraceVprintk: {Name: "trace_vprintk", Args: []Arg{Input, Size, InputOrNull, Size}},

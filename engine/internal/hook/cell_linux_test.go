@@ -8,7 +8,7 @@ import (
 
 func TestMirrorsHaveTheirSizes(t *testing.T) {
 	got := [...]int{binary.Size(header{}), binary.Size(action{}), binary.Size(slot{}), int(unsafe.Offsetof(control{}.links))}
-	if want := [...]int{currentAt, 48, 64, 128}; got != want || unsafe.Sizeof(control{}) > slotsAt-controlAt {
+	if want := [...]int{currentAt, 56, 64, 128}; got != want || unsafe.Sizeof(control{}) > slotsAt-controlAt {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -57,6 +57,7 @@ type Request struct {
 	Number        int // of a system call, or -1 for all
 	Cookie        uint64
 	Blind         bool // the program can do without the target's memory
+	Replaces      bool // what the program returns is always the call's result
 }
 
 // A Place is where a request has been met, or refused.

@@ -16,6 +16,8 @@ type query struct {
 	addr   uint64 // of a function, in place of its name
 	offset uint64
 	number int
+	// overrides says that the program may set the call's result.
+	overrides bool
 }
 
 // A finding is one function, marker or system call instruction that a query names.
@@ -27,6 +29,8 @@ type finding struct {
 	marker *site.Marker
 	flags  uint8
 	known  int // the number of the system call, or -1
+	// end is the key of a point at which the call ends, for an override that skips it.
+	end uint64
 	// doubtful marks a site that most likely makes another system call, and so is not worth a refusal.
 	doubtful bool
 }
@@ -99,6 +103,9 @@ func (m *module) findFunctions(q query) (found []finding) {
 		if q.kind == Return && f.err == nil {
 			f.steps[0].verb = note
 			f.err = m.addExits(&f, fn, map[uint64]bool{})
+		}
+		if q.overrides && f.err == nil {
+			f.end, f.err = m.overridable(fn, q.kind)
 		}
 		found = append(found, f)
 	}
@@ -193,7 +200,7 @@ func (m *module) findSyscalls(q query) (found []finding) {
 		f := finding{name: q.name, addr: call.Enter.Addr + m.bias(), known: call.Number, doubtful: call.Number < 0 && doubtful(call.Enter.Addr)}
 		switch {
 		case q.kind == SyscallEnter:
-			f.steps = []step{{m, call.Enter, run}}
+			f.steps, f.end = []step{{m, call.Enter, run}}, keyOf(call.Exit, m.bias())
 		case call.Number >= 0:
 			f.steps = []step{{m, call.Exit, run}}
 		default: // the result takes the number's register

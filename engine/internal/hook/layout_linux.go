@@ -82,12 +82,14 @@ const (
 	needsID = 1 << iota
 	needsStack
 	onGoroutine
+	overrides
+	replaces
 )
 
 type action struct {
 	Generation       uint64
 	Cookie, Function uint64
-	Tag              uint64
+	Tag, End         uint64
 	Program          uint32
 	Number, Known    int32
 	Link             uint16

@@ -39,7 +39,11 @@ func (w *wishes) table(p *process) table {
 				keys = append(keys, key)
 			}
 			a.Verb = s.verb
-			actions[key] = append(actions[key], a)
+			if a.Flags&overrides != 0 { // first, so that the others see the result that the caller will
+				actions[key] = slices.Insert(actions[key], 0, a)
+			} else {
+				actions[key] = append(actions[key], a)
+			}
 			count++
 		}
 	}
@@ -85,6 +89,12 @@ func (x *wish) action(g *group) action {
 	}
 	if x.image.Needs&link.NeedsStack != 0 {
 		a.Flags |= needsStack
+	}
+	if r := x.request(); r.overrides() {
+		a.Flags, a.End = a.Flags|overrides, x.end
+		if r.Replaces {
+			a.Flags |= replaces
+		}
 	}
 	return a
 }

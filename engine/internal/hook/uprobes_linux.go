@@ -83,8 +83,11 @@ func (x *wish) readsTarget() bool {
 	return !x.request().Blind && slices.Contains(x.image.Syscalls, unix.SYS_PROCESS_VM_READV)
 }
 
-// unprobeable says why uprobes at the wish's points would see too much.
+// unprobeable says why uprobes at the wish's points would see too much, or come too late.
 func (x *wish) unprobeable() error {
+	if x.request().overrides() {
+		return errTooLate
+	}
 	for _, s := range x.steps {
 		if err := s.module.file.sites.CanTrap(s.point); err != nil && (s.point.Kind != site.Entry || !x.inKernel()) {
 			return err

@@ -37,7 +37,8 @@ func (p *process) wishes() *wishes {
 				if !m.is(r.Library) {
 					continue
 				}
-				for _, f := range m.find(query{kind: r.Kind, name: r.Name, offset: r.Offset, number: r.Number}, r.Library != "") {
+				q := query{kind: r.Kind, name: r.Name, offset: r.Offset, number: r.Number, overrides: r.overrides()}
+				for _, f := range m.find(q, r.Library != "") {
 					w.all = append(w.all, p.newWish(f, m, l, i))
 				}
 			}

@@ -66,6 +66,7 @@ var recipes = map[string]string{
 	"musl":         "musl-gcc target.c -O2",
 	"musl-static":  "musl-gcc target.c -O2 -static -DSTATIC",
 	"libplugin.so": "gcc plugin.c -O2 -shared -fPIC",
+	"overridden":   "gcc overridden.c -O2 -fipa-cp-clone -pthread",
 	"thrower":      "g++ thrower.cc -O2",
 	"gotarget":     "go gotarget",
 }

@@ -31,7 +31,7 @@ var (
 
 	needs = map[string]Needs{
 		"get_attach_cookie": NeedsCookie, "get_func_ip": NeedsFuncIP, "walk": NeedsStack, "output_sample": NeedsStack,
-		"ask_pid_tgid": NeedsPidTgid,
+		"ask_pid_tgid": NeedsPidTgid, "override_return": NeedsResult, "set_retval": NeedsResult,
 	}
 )
 
@@ -41,6 +41,7 @@ var machine = map[string]int64{
 	"sys_clock_gettime": 228, "sys_process_vm_readv": 310, "sys_arch_prctl": 158, "has_segments": 1,
 	"sys_clock_nanosleep": 230, "sys_getcpu": 309,
 	"register_count": 21, "fp_index": 4, "ip_index": 16, "sp_index": 19, "link_index": 0, "address_mask": -1,
+	"argument_indexes": 0x08_09_0b_0c_0d_0e, "result_index": 10, // a byte each, the first lowest
 }
 
 func init() {
@@ -50,6 +51,7 @@ func init() {
 			"sys_clock_gettime": 113, "sys_process_vm_readv": 270, "sys_arch_prctl": -1, "has_segments": 0,
 			"sys_clock_nanosleep": 115, "sys_getcpu": 168,
 			"register_count": 34, "fp_index": 29, "ip_index": 32, "sp_index": 31, "link_index": 30,
+			"argument_indexes": 0x05_04_03_02_01_00, "result_index": 0,
 			"address_mask": 1<<48 - 1, // without a return address's signature
 		}
 	}

@@ -38,8 +38,10 @@ type Thread struct {
 	Frameless uint64
 	StackEnd  uint64 // an address that the context's stack does not reach beyond, or 0 if unknown
 	Registers uint64 // their address, for taking a stack where the context is an event; or 0
+	// Overrides is set by a program that wants Result to be that of the call. The caller clears it.
+	Overrides, Result uint64
 
-	_ [146]uint64 // the helpers' own, of which only the first few are often touched
+	_ [144]uint64 // the helpers' own, of which only the first few are often touched
 }
 
 // The size of a Thread, and the offsets of its fields.
@@ -60,7 +62,8 @@ const (
 	NeedsPidTgid Needs = 1 << iota
 	NeedsCookie
 	NeedsFuncIP
-	NeedsStack // Frameless, StackEnd and Registers
+	NeedsStack  // Frameless, StackEnd and Registers
+	NeedsResult // it may write Overrides and Result
 )
 
 // An Image is the machine code of a Program.

@@ -288,10 +288,10 @@ func (l *linker) note(id asm.BuiltinFunc) {
 		l.chains = true
 	case asm.FnGetSmpProcessorId:
 		l.leases = true
-	case asm.FnProbeRead, asm.FnProbeReadKernel:
+	case asm.FnProbeRead, asm.FnProbeReadKernel, asm.FnGetRetval:
 		l.keepsContext = true
 		l.Reads |= whole
-	case abi.FnOutputSample:
+	case abi.FnOutputSample, asm.FnGetFuncArg, asm.FnGetFuncRet:
 		l.Reads |= whole
 	case asm.FnGetStack, asm.FnGetStackid:
 		for _, register := range []string{"ip_index", "sp_index", "fp_index", "link_index"} {

@@ -31,7 +31,9 @@ func (f *File) Find(name string, live Live) ([]Func, error) {
 			}
 		}
 		for _, addr := range addrs {
-			found = append(found, f.describe(d.Name, addr))
+			fn := f.describe(d.Name, addr)
+			fn.specialised = d.Specialised
+			found = append(found, fn)
 		}
 	}
 	if len(found) == 0 {

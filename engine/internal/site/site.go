@@ -45,6 +45,8 @@ type Func struct {
 	// Go marks a Go function. Unless it is Assembly, which takes them on the stack, its arguments and results
 	// are in rax, rbx, rcx, rdi, rsi and r8 to r11, and r14 holds its goroutine.
 	Go, Assembly bool
+
+	specialised bool // as in symbols.Definition
 }
 
 // Exits are the ways in which a call of a function ends, other than by an exception or longjmp.

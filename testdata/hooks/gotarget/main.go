@@ -45,6 +45,12 @@ func obey(command string, n, m int) int {
 		for range n {
 			syscall.Getppid()
 		}
+	case "chdir": // the sum of the errors
+		for range n {
+			errno, _ := syscall.Chdir("/").(syscall.Errno)
+			m += int(errno)
+		}
+		return m
 	case "serve":
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {

@@ -52,14 +52,14 @@ INLINE u64 min(u64 a, u64 b) { return a < b ? a : b; }
 
 // The same as link.Thread.
 struct thread {
-    u64 pid_tgid, cookie, func_ip, frameless, stack_end, registers;
+    u64 pid_tgid, cookie, func_ip, frameless, stack_end, registers, overrides, result;
     u32 slot;      // leased during a run
     u32 preferred; // the slot to try first, plus 1
     u64 leased;    // still set if a run was left by longjmp
     s64 time[2];
     u64 random, context;
     u32 next_program, tail_calls;
-    u64 unused[11];
+    u64 unused[9];
     u64 frames[MAX_FRAMES + 1];
 };
 _Static_assert(sizeof(struct thread) == 152UL * 8, "link.Thread");

@@ -10,6 +10,7 @@
 #include "hash.h"
 #include "memory.h"
 #include "print.h"
+#include "result.h"
 #include "ring.h"
 #include "run.h"
 #include "stack.h"

@@ -82,6 +82,7 @@ u64 run(u64 context) {
     }
     if (PARAMETER(leases)) {
         if (!lease()) {
+            THREAD->overrides = 0; // a program that has not run replaces nothing
             return 0;
         }
         THREAD->leased = 1;

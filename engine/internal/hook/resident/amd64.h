@@ -2,11 +2,14 @@
 
 enum {
     SYS_SIGPROCMASK = 14,
+    SYS_SIGRETURN = 15,
     SYS_GETPID = 39,
+    SYS_EXIT = 60,
     SYS_SIGALTSTACK = 131,
     SYS_ARCH_PRCTL = 158,
     SYS_GETTID = 186,
     SYS_FUTEX = 202,
+    SYS_EXIT_GROUP = 231,
 };
 
 #define MARK 0x7469682d706f7478
@@ -64,6 +67,33 @@ static inline void call_arguments(const struct hit *hit, u64 *to) {
     to[0] = hit->rdi, to[1] = hit->rsi, to[2] = hit->rdx, to[3] = hit->r10, to[4] = hit->r8, to[5] = hit->r9;
 }
 
+// What `enter` has pushed, counted down from resume_sp. Only Go's way in pushes registers, and keeps the hit elsewhere.
+enum { PUSHED_RETURN = -1, PUSHED_RAX = -3, PUSHED_RCX = -4 };
+static inline int came_from_go(const struct hit *hit) { return hit->resume_sp != (u64)(hit + 1) + 2 * sizeof(u64); }
+
+extern const u8 to_caller[] __attribute__((visibility("hidden"))), to_rcx[] __attribute__((visibility("hidden")));
+
+static inline void set_result(struct hit *hit, u64 value) {
+    hit->rax = value;
+    if (came_from_go(hit)) {
+        ((u64 *)hit->resume_sp)[PUSHED_RAX] = value;
+    }
+}
+
+// The thread leaves the hit for the function's caller. It is never a Go function.
+static inline void skip_function(struct hit *hit) { ((u64 *)hit->resume_sp)[PUSHED_RETURN] = (u64)to_caller; }
+
+// The thread leaves the hit for the instruction after a system call, with rcx and r11 as the kernel leaves them.
+static inline void skip_system_call(struct hit *hit, u64 next) {
+    u64 *pushed = (u64 *)hit->resume_sp;
+    hit->rcx = next;
+    hit->r11 = hit->flags;
+    if (came_from_go(hit)) {
+        pushed[PUSHED_RCX] = next;
+    }
+    pushed[PUSHED_RETURN] = came_from_go(hit) ? next : (u64)to_rcx;
+}
+
 // Where glibc and musl keep a thread's id. Go's is a little below the thread pointer.
 static const short tid_places[] = {0x2d0, 0x30, 0x38};
 
@@ -109,6 +139,12 @@ __asm__(".macro depth bytes\n"
         "  restore_flags 200; mov 80(%rsp), %rax; mov 88(%rsp), %rcx; mov 96(%rsp), %rdx\n"
         "  lea 208(%rsp), %rsp; depth 208\n"
         "  ret; depth 0\n"
+
+        "  nop\n" // unwinders look just before a return address
+        "to_caller: lea 128(%rsp), %rsp; depth 128\n"
+        "  ret; depth 0\n"
+        "  nop\n"
+        "to_rcx: lea 128(%rsp), %rsp; jmp *%rcx; depth -1\n"
 
         ".org 0x200\n" // a goroutine's stack has no guard page, and only 48 bytes of it are used
         "  pushfq; depth 0\n"

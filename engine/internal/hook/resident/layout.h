@@ -64,7 +64,7 @@ struct slot {
 
 // The start of link.Thread, which lies above a program's frames.
 struct thread {
-    u64 pid_tgid, cookie, function, frameless, stack_end, registers;
+    u64 pid_tgid, cookie, function, frameless, stack_end, registers, overrides, result;
 };
 #define THREAD_ROOM 0x800
 
@@ -72,12 +72,13 @@ enum kind { ENTRY = 1, RETURN, TAIL_CALL, INSTRUCTION, SYSCALL_ENTER, SYSCALL_EX
 enum { KIND_SHIFT = 56 };
 
 enum verb { RUN, NOTE, AWAIT_XTOP, ANNOUNCE_EXEC };
-enum { NEEDS_ID = 1, NEEDS_STACK = 2, ON_GOROUTINE = 4 };
+enum { NEEDS_ID = 1, NEEDS_STACK = 2, ON_GOROUTINE = 4, OVERRIDES = 8, REPLACES = 16 };
 
 struct action {
     u64 generation;
     u64 cookie, function;
     u64 tag;     // shared by the note at an entry and the actions at its returns
+    u64 end;     // for an override before a call: the key of a point at which the call ends
     u32 program; // an offset from the table
     int number;  // of the system call, or -1 for any
     int known;   // the number that the site always calls, or -1

@@ -13,6 +13,8 @@ extern char hub[] __attribute__((visibility("hidden")));
 
 _Static_assert(__builtin_offsetof(struct control, stackless) == 72, "see enter");
 
+typedef u64 (*program)(void *context, u64, u64, u64, u64, struct thread *);
+
 enum { SLOT_PROBES = 16, WAYS = 8, PAYLOAD = 0xffff, EFAULT = 14, PAGE = 4096 };
 
 static inline u64 mix(u64 x) {
@@ -189,11 +191,13 @@ static u64 stack_end(const struct hit *hit, const struct action *a, const struct
 
 static inline void miss(const struct action *a) { __sync_add_and_fetch(&CONTROL->links[a->link].missed, 1); }
 
+static inline u64 address_of(u64 key) { return key & ((1UL << KIND_SHIFT) - 1); }
+
 // It returns the context for the action's program, or null if that is not to run.
 static inline void *prepare(struct hit *hit, const struct action *a, u64 key, u64 sp, u64 *event) {
     // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): only keys that xtop has written are found
     enum kind kind = (enum kind)(key >> KIND_SHIFT);
-    hit->ip = key & ((1UL << KIND_SHIFT) - 1);
+    hit->ip = address_of(key);
     hit->sp = sp;
     hit->call = (u64)-1;
     if (kind == INSTRUCTION) {
@@ -230,7 +234,24 @@ static inline void *prepare(struct hit *hit, const struct action *a, u64 key, u6
     return number >= 0 && (a->number < 0 || a->number == number) ? event : 0;
 }
 
-static inline void act(struct hit *hit, struct slot *s, const struct table *t, const struct point *p, u64 sp) {
+// It returns the key of the point whose actions are to see the call end, or 0 if the thread gets there by itself.
+static __attribute__((noinline)) u64 skip(struct hit *hit, u64 end, u64 value) {
+    if (end >> KIND_SHIFT != SYSCALL_EXIT) {
+        skip_function(hit);
+        set_result(hit, value);
+        return end;
+    }
+    int number = call_number(hit);
+    if (number != SYS_SIGRETURN && number != SYS_EXIT && number != SYS_EXIT_GROUP) { // no code follows these
+        skip_system_call(hit, address_of(end));
+        set_result(hit, value);
+    }
+    return 0;
+}
+
+// It returns the key of a point to act on next, or 0. A call is skipped only once every action has seen it begin.
+static inline u64 act(struct hit *hit, struct slot *s, const struct table *t, const struct point *p, u64 sp) {
+    u64 skip_to = 0, value = 0;
     const struct action *a = (const struct action *)((const char *)t + p->actions);
     for (const struct action *end = a + p->count; a < end; a++) {
         if (CONTROL->links[a->link].generation != a->generation) {
@@ -259,8 +280,27 @@ static inline void act(struct hit *hit, struct slot *s, const struct table *t, c
             thread->frameless = p->key >> KIND_SHIFT == ENTRY;
             thread->stack_end = stack_end(hit, a, s, sp);
         }
-        ((u64(*)(void *, u64, u64, u64, u64, struct thread *))((const char *)t + a->program))(context, 0, 0, 0, 0, thread);
+        thread->overrides = a->flags & REPLACES;
+        u64 returned = ((program)((const char *)t + a->program))(context, 0, 0, 0, 0, thread);
+        if (likely(!(a->flags & OVERRIDES)) || !thread->overrides) {
+            continue;
+        }
+        value = a->flags & REPLACES ? returned : thread->result;
+        skip_to = a->end;
+        if (!skip_to) {
+            set_result(hit, value);
+        }
     }
+    return likely(!skip_to) ? 0 : skip(hit, skip_to, value);
+}
+
+static inline const struct point *find(const struct table *t, u64 key) {
+    for (u64 i = mix(key); t->points[i & t->mask].key; i++) {
+        if (t->points[i & t->mask].key == key) {
+            return &t->points[i & t->mask];
+        }
+    }
+    return 0;
 }
 
 __attribute__((used)) static void dispatch(struct hit *hit) {
@@ -276,12 +316,9 @@ __attribute__((used)) static void dispatch(struct hit *hit) {
     u32 offset = HEADER->tables[HEADER->current];
     if (offset) {
         const struct table *t = (const struct table *)(hub + offset);
-        u64 key = key_of(hit);
-        for (u64 i = mix(key); t->points[i & t->mask].key; i++) {
-            if (t->points[i & t->mask].key == key) {
-                act(hit, s, t, &t->points[i & t->mask], hit->sp);
-                break;
-            }
+        for (u64 key = key_of(hit), sp = hit->sp; key;) {
+            const struct point *p = find(t, key);
+            key = p ? act(hit, s, t, p, sp) : 0;
         }
     }
     s->hits++;

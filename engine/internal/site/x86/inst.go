@@ -95,3 +95,22 @@ func (in *Inst) Keeps(r Reg) bool {
 	}
 	return false
 }
+
+// SetsAX reports whether the instruction is known to write some of rax.
+func (in *Inst) SetsAX() bool {
+	if to, _, ok := in.Constant(); ok {
+		return to == AX
+	}
+	switch op := in.Op; {
+	case op < 0x38 && op&7 < 6: // arithmetic, into either operand or into rax
+		return [...]Reg{in.RM, in.Reg, AX}[op&7/2] == AX
+	case op == 0x88, op == 0x89, op&0xfff0 == map0F|0x90, op == map0F|0x7e && !in.repeat:
+		return in.RM == AX
+	case op == 0x63, op == 0x69, op == 0x6b, op == 0x8a, op == 0x8b, in.IsLEA(), op&0xfff0 == map0F|0x40, op == map0F|0xaf,
+		op >= map0F|0xb6 && op <= map0F|0xb8, op&0xfffc == map0F|0xbc, op&0xfffe == map0F|0x2c, op == map0F|0x50, op == map0F|0xd7:
+		return in.Reg == AX
+	case op == 0x58, op == 0xb0:
+		return in.rex&1 == 0
+	}
+	return in.IsSyscall() || in.Op == map0F|0x31 || in.Op&0xfffe == 0xf6 && in.Reg&7 >= 4 // rdtsc, mul and div
+}
