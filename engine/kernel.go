@@ -87,6 +87,19 @@ func (p *Program) AttachBySection() (io.Closer, error) {
 	return p.inKernel.Attach()
 }
 
+// CheckLSM says why Enforce cannot work here. It loads no program.
+func CheckLSM() error { return kernel.CheckLSM() }
+
+// Enforce hooks an LSM program of InKernel to the security hook that its section names. It judges the threads in a
+// directory of cgroup version 2 and in those below it, and no others, until the result is closed or this process ends.
+// Enforcing it again moves it to another cgroup.
+func (p *Program) Enforce(cgroup string) (io.Closer, error) {
+	if p.inKernel == nil {
+		return nil, fmt.Errorf("the program %s is not in the kernel", p.name)
+	}
+	return p.inKernel.Enforce(cgroup)
+}
+
 // entryError gives the kernel's errors about an entry the names that the engine has for them.
 func entryError(err error) error {
 	switch {

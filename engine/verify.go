@@ -5,6 +5,7 @@ import (
 
 	"xtop/engine/internal/abi"
 	"xtop/engine/internal/insn"
+	"xtop/engine/internal/kernel"
 	"xtop/engine/internal/object"
 	"xtop/engine/internal/verify"
 )
@@ -32,6 +33,7 @@ func (o *Object) Set(name, value string) error { return o.loaded.Set(name, value
 type Verdict struct {
 	Program, Section string
 	GPU              bool  // it is meant for the GPU, and was checked by the rules there
+	LSM              bool  // it is for a security hook of the kernel's, which alone can verify and run it
 	Refusal          error // nil if it is; only then is the rest set
 	Instructions     int
 	Unreachable      int  // of those
@@ -53,7 +55,7 @@ func (o *Object) Verify() []Verdict {
 			facts, err = verify.Program(p, profile)
 		}
 		v := &verdicts[i]
-		*v = Verdict{Program: p.Name, Section: p.Section, GPU: forGPU, Refusal: err}
+		*v = Verdict{Program: p.Name, Section: p.Section, GPU: forGPU, LSM: kernel.IsLSM(p.Section), Refusal: err}
 		if err != nil {
 			continue
 		}

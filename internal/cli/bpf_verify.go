@@ -61,7 +61,9 @@ func printVerdicts(w io.Writer, verdicts []engine.Verdict) error {
 	for _, v := range verdicts {
 		line := fmt.Sprintf("ok       %s (%s): %d instructions, %d unreachable, %d bytes of stack",
 			v.Program, v.Section, v.Instructions, v.Unreachable, v.StackBytes)
-		if v.Refusal != nil {
+		if v.LSM {
+			line = fmt.Sprintf("skipped  %s (%s): the kernel verifies it, under probe --lsm", v.Program, v.Section)
+		} else if v.Refusal != nil {
 			line, refused = fmt.Sprintf("refused  %s (%s): %v", v.Program, v.Section, v.Refusal), append(refused, v)
 		}
 		if _, err := fmt.Fprintln(w, format.Text(line)); err != nil {

@@ -42,6 +42,7 @@ func probeCommand() *cobra.Command {
 			"Ready-made probes for the inside of GPU kernels: " + strings.Join(ready.Names(), ", ") + ".",
 		Example: "  xtop probe count.bpf.o -d 10s 48213\n" +
 			"  xtop probe latency.bpf.o --attach enter=libc:read --attach leave=ret:libc:read --set min_ns=1000 -- ./server\n" +
+			"  xtop probe --override fail_writes.bpf.o -- ./server\n" +
 			"  xtop probe gpu:memory --in softmax -d 5s 48213",
 		GroupID: groupLive,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -59,6 +60,8 @@ func probeCommand() *cobra.Command {
 	flags.StringArrayVar(&f.attach, "attach", nil, "hook a program at a function, as `PROGRAM=[ret:][LIBRARY:]SYMBOL` (repeatable)")
 	settingsFlag(cmd, &f.Settings)
 	flags.BoolVar(&f.Kernel, "kernel", false, "run in the kernel, on its uprobes, even what could run in the process")
+	flags.BoolVar(&f.Override, "override", false, "let programs skip the target's calls and set their results; --attach then also takes replace: for ret:")
+	flags.BoolVar(&f.LSM, "lsm", false, "have the kernel enforce the object's LSM programs, in the target's cgroup")
 	addGPUFlags(cmd, &f.GPU)
 	f.out.addTo(cmd, "also record to `FILE`, for replay and report")
 	f.collect.addTo(cmd)
@@ -76,6 +79,8 @@ func (f *probeFlags) check(config session.Config) error {
 	switch {
 	case config.NoInject:
 		return usagef("probe writes hooks into the target, which --no-inject forbids")
+	case f.Override && (f.LSM || f.Kernel):
+		return usagef("--override works inside the target, and so not with --lsm or --kernel")
 	case f.out.path == "-":
 		return usagef("a recording cannot go to standard output")
 	case f.out.path == "" && len(config.Probes)+len(config.Funcs) > 0:
@@ -94,6 +99,7 @@ func (f *probeFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	defer config.Program.Close() //nolint:errcheck // the session has reported on taking its hooks out
+	config.Veto = config.Program.Unenforced
 	if cmd.ArgsLenAtDash() == 1 {
 		err = aimAtCommand(&config, args[1:])
 	} else {

@@ -42,7 +42,7 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 		}
 		findings = append(findings, f)
 	}
-	return append(findings, spill())
+	return slices.Concat(findings, policies(p), []Finding{spill()})
 }
 
 func cpuSources(p *target.Process) []Finding {

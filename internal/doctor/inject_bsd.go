@@ -12,3 +12,5 @@ import (
 func canInject(*target.Process) error {
 	return fault.New("Attach to HOST:PID on Linux", "xtop writes to no process on %s", runtime.GOOS)
 }
+
+func policies(*target.Process) []Finding { return nil }

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -78,6 +79,9 @@ func TestTheExamples(t *testing.T) {
 	sources, _ := filepath.Glob(testenv.Path(t, "docs/examples/*.bpf.c"))
 	for _, source := range sources {
 		name := strings.TrimSuffix(filepath.Base(source), ".bpf.c")
+		if slices.Contains(policyExamples, name) {
+			continue
+		}
 		example, ok := examples[name]
 		if !ok {
 			t.Fatalf("no test runs %s", source)

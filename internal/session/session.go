@@ -33,6 +33,8 @@ type Config struct {
 	Recording recorder.Options
 	// Tap, if set, gets the collectors' events too.
 	Tap recorder.Sink
+	// Veto, if set, is asked once the collectors have started. After an error, Command does not run.
+	Veto func() error
 }
 
 // Job finds the processes that the configuration says to attach to.
@@ -98,7 +100,7 @@ func Start(ctx context.Context, config Config) (*Session, error) {
 	}()
 
 	if s.command != nil {
-		if err := s.release(ctx); err != nil {
+		if err := s.release(ctx, config.Veto); err != nil {
 			_ = s.Close() // the recording holds nothing
 			return nil, err
 		}
@@ -141,16 +143,22 @@ func createWriter(config Config, resolver *stacks.Resolver) (w *recorder.Writer,
 }
 
 // release lets the started command run once its first instruction would be sampled.
-func (s *Session) release(ctx context.Context) error {
+func (s *Session) release(ctx context.Context, veto func() error) (err error) {
 	select {
 	case <-s.sampling:
-		defer s.released.Store(true)
-		return s.command.Release()
+		if veto != nil {
+			err = veto()
+		}
 	case <-ctx.Done():
+		err = fmt.Errorf("interrupted before the command began: %w", context.Cause(ctx))
+	}
+	if err != nil {
 		s.finish()
 		s.command.Abandon()
-		return fmt.Errorf("interrupted before the command began: %w", context.Cause(ctx))
+		return err
 	}
+	defer s.released.Store(true)
+	return s.command.Release()
 }
 
 // finish stops the collectors for good.

@@ -24,7 +24,9 @@ type Options struct {
 	Settings    []string // NAME=VALUE
 	Attachments []Attachment
 	Kernel      bool // run in the kernel even what could run in the target
-	GPU         kernelprobe.Options
+	// Override lets programs set the results of the target's calls. LSM has the kernel enforce the object's LSM programs instead.
+	Override, LSM bool
+	GPU           kernelprobe.Options
 }
 
 // A version is the object as it was read once.
@@ -33,6 +35,9 @@ type version struct {
 	records    *decode.Records
 	placements []placement
 	idle       []string // programs without a site
+	rules      []string // LSM programs to enforce
+	leftOut    []string // programs of the policy's other form
+	overrides  bool
 	// needsKernel says why the object cannot run in the target, or is nil.
 	needsKernel error
 	onGPU       kernelprobe.Version // with no placements if it has no program for the GPU
@@ -54,10 +59,13 @@ func (o Options) read() (*version, error) {
 	if err != nil {
 		return nil, err
 	}
+	if verdicts, err = v.choosePolicy(o, verdicts); err != nil {
+		return nil, err
+	}
 	if v.placements, v.idle, err = place(verdicts, attachments); err != nil {
 		return nil, err
 	}
-	if len(v.placements)+len(v.onGPU.Placements) == 0 {
+	if len(v.placements)+len(v.onGPU.Placements)+len(v.rules) == 0 {
 		return nil, fault.New("Give one with --attach "+v.idle[0]+"=[ret:][LIBRARY:]SYMBOL", "no section names a site: %s", strings.Join(v.idle, ", "))
 	}
 	if o.Kernel {
@@ -74,6 +82,9 @@ func (o Options) read() (*version, error) {
 		default:
 			return nil, refused(verdict)
 		}
+	}
+	if v.needsKernel != nil && v.overrides {
+		return nil, fault.New("Keep the overrides in an object of their own", "an override runs only in the target, and the object needs the kernel: %w", v.needsKernel)
 	}
 	if v.needsKernel != nil && len(v.onGPU.Shared) > 0 {
 		return nil, fault.New("Hook its CPU programs to functions of the process", "the object shares maps with the GPU, which it cannot from the kernel: %w", v.needsKernel)
@@ -95,15 +106,23 @@ type Probe struct {
 	instance  *engine.Instance
 	maps      []Map // as they were at the end of the last Run
 	hookedAny bool
+	enforced  enforcement
+	startErr  error
 	gpu       *kernelprobe.Runner // nil unless the first version has programs for the GPU
 }
 
 // Load reads an object and checks all that can be checked without a target.
 func Load(o Options) (p *Probe, err error) {
+	o.Kernel = o.Kernel || o.LSM
 	p = &Probe{options: o}
 	p.file, _ = os.Stat(o.Path) // reading it gives the reason
 	if p.version, err = o.read(); err != nil {
 		return nil, err
+	}
+	if o.LSM {
+		if err := CheckLSM(nil); err != nil {
+			return nil, err
+		}
 	}
 	if len(p.onGPU.Placements) > 0 {
 		p.gpu = kernelprobe.New(o.GPU)
@@ -129,13 +148,14 @@ func (p *Probe) Maps() []Map { return p.maps }
 // Hooked reports whether any program has been hooked anywhere. No Run may be under way.
 func (p *Probe) Hooked() bool { return p.hookedAny }
 
-// Close frees the maps. No Run may be under way.
+// Close ends the kernel's enforcement, and frees the maps. No Run may be under way.
 func (p *Probe) Close() error {
+	err := p.enforced.close()
 	if p.instance != nil {
 		p.instance.Close()
 	}
 	if p.job == nil {
-		return nil
+		return err
 	}
-	return p.job.Close()
+	return errors.Join(err, p.job.Close())
 }

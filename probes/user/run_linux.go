@@ -75,8 +75,8 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 		recorded: map[string][]Entry{}, lost: map[string]uint64{},
 	}
 	defer r.files.Close()
-	if err := r.start(); err != nil {
-		return err
+	if p.startErr = r.start(config.Program != ""); p.startErr != nil {
+		return p.startErr
 	}
 	if config.Program != "" {
 		r.files.AddPath(config.Program)
@@ -92,6 +92,7 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 		case <-ctx.Done():
 		case <-watch.C:
 			r.watch()
+			r.followCgroup()
 		case <-snapshot.C:
 			began := time.Now()
 			r.record(r.readMaps(passingEntries), passingEntries)
@@ -116,7 +117,12 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 	return err
 }
 
-func (r *running) start() (err error) {
+func (r *running) start(command bool) (err error) {
+	if r.options.LSM && r.enforced.cgroup == nil {
+		if err := r.enforced.findCgroup(r.Job, command); err != nil {
+			return err
+		}
+	}
 	if r.job == nil {
 		if r.job, err = hooked.Attach(r.Job); err != nil {
 			return err
@@ -132,6 +138,15 @@ func (r *running) start() (err error) {
 		if len(r.idle) > 0 && len(r.options.Attachments) == 0 && !r.hasTailCalls() {
 			r.notice("Not hooked, for want of a site: %s. --attach gives one.", strings.Join(r.idle, ", "))
 		}
+		if len(r.leftOut) > 0 {
+			r.notice("Not hooked, as --override and --lsm each run only their own form of a policy: %s.", strings.Join(r.leftOut, ", "))
+		}
+	}
+	if r.options.LSM && r.enforced.links == nil {
+		if err := r.enforced.enforce(r.rules, r.instance); err != nil {
+			return err
+		}
+		r.notice("The kernel enforces the policy in %s.", r.enforced.cgroup.Dir)
 	}
 	if err := r.hook(r.version, r.instance); err != nil {
 		return err
@@ -178,7 +193,7 @@ func (r *running) hook(v *version, instance *engine.Instance) error {
 	var hooks []engine.Hook
 	for i, p := range v.placements {
 		if !v.bySection(p) {
-			hooks = append(hooks, engine.Hook{Program: programs[i], Site: p.site})
+			hooks = append(hooks, engine.Hook{Program: programs[i], Site: p.site, Effect: r.options.effectAt(p)})
 			continue
 		}
 		attached, err := programs[i].AttachBySection()
@@ -196,9 +211,7 @@ func (r *running) hook(v *version, instance *engine.Instance) error {
 }
 
 func (r *running) unhook() (err error) {
-	for _, attached := range r.attached {
-		err = errors.Join(err, attached.Close())
-	}
+	err = closeAll(r.attached)
 	if r.link != nil {
 		r.lose(hooked.LostUnrun, "link", r.link.Missed())
 		err = errors.Join(err, r.link.Close())
@@ -251,7 +264,10 @@ func (r *running) swap() error {
 		return err
 	}
 	programs, err := programsOf(v.placements, instance)
-	sameSite := func(a, b placement) bool { return a.site == b.site && !v.bySection(a) }
+	if err == nil && r.options.LSM {
+		err = r.enforced.enforce(v.rules, instance)
+	}
+	sameSite := func(a, b placement) bool { return a.site == b.site && a.replaces == b.replaces && !v.bySection(a) }
 	switch {
 	case err != nil:
 	case r.link != nil && slices.EqualFunc(v.placements, r.placements, sameSite):
@@ -262,6 +278,9 @@ func (r *running) swap() error {
 		}
 	}
 	if err != nil {
+		if r.options.LSM {
+			err = errors.Join(err, r.enforced.enforce(r.rules, r.instance))
+		}
 		instance.Close()
 		return err
 	}
@@ -340,7 +359,7 @@ func (r *running) report(advise bool) {
 			}
 		}
 	}
-	missing := func(p placement) bool { return !r.found[p] && r.refusals[p] == nil }
+	missing := func(p placement) bool { return !r.found[p] && r.refusals[p] == nil && !isTwin(p.program) }
 	if slices.ContainsFunc(placements, missing) && r.files.Add(r.Job) {
 		clear(r.advice)
 	}
@@ -361,7 +380,7 @@ func (r *running) report(advise bool) {
 			causes, remedy = append(causes, p.program+": "+cause), cmp.Or(remedy, next)
 		}
 	}
-	state, detail := recorder.ProbeOK, format.Plural(int64(len(r.placements)), "hook")
+	state, detail := recorder.ProbeOK, format.Plural(int64(len(r.placements)+len(r.rules)), "hook")
 	if r.needsKernel != nil {
 		detail += ", in the kernel"
 	}
@@ -371,6 +390,6 @@ func (r *running) report(advise bool) {
 	if len(causes) > 0 {
 		state = recorder.ProbeDegraded
 	}
-	r.hookedAny = r.hookedAny || len(r.found)+len(r.attached) > 0
+	r.hookedAny = r.hookedAny || len(r.found)+len(r.attached)+len(r.rules) > 0
 	r.Status(state, detail, strings.Join(causes, "; "), remedy)
 }

@@ -17,13 +17,17 @@ import (
 type Attachment struct {
 	Program string
 	Return  bool
+	Replace bool   // the program runs in place of the function
 	Site    string // [LIBRARY:]SYMBOL[+OFFSET], or [LIBRARY:]PROVIDER:NAME for a USDT program
 }
 
-// ParseAttachment reads PROGRAM=[ret:]SITE.
+// ParseAttachment reads PROGRAM=[ret:|replace:]SITE.
 func ParseAttachment(text string) (a Attachment, err error) {
 	a.Program, a.Site, _ = strings.Cut(text, "=")
-	if a.Site, a.Return = strings.CutPrefix(a.Site, "ret:"); a.Program == "" || a.Site == "" || strings.HasSuffix(a.Site, ":") {
+	if a.Site, a.Return = strings.CutPrefix(a.Site, "ret:"); !a.Return {
+		a.Site, a.Replace = strings.CutPrefix(a.Site, "replace:")
+	}
+	if a.Program == "" || a.Site == "" || strings.HasSuffix(a.Site, ":") {
 		return a, fmt.Errorf("%q is not PROGRAM=[ret:][LIBRARY:]SYMBOL", text)
 	}
 	return a, nil
@@ -35,6 +39,7 @@ type placement struct {
 	site    engine.Site
 	// inKernel says that the site is in the kernel, and is the one that the program's section names.
 	inKernel bool
+	replaces bool
 }
 
 func (p placement) String() string {
@@ -129,9 +134,10 @@ func inKernelSymbols(name string) bool {
 func attachedSite(a Attachment, section string) (placement, error) {
 	switch kind, _, _ := strings.Cut(section, "/"); strings.TrimSuffix(kind, ".s") {
 	case "uprobe", "kprobe", "uretprobe", "kretprobe":
-		return placement{program: a.Program, site: functionSite(a.Site, a.Return || strings.Contains(kind, "retprobe"))}, nil
+		isReturn := a.Return || strings.Contains(kind, "retprobe") && !a.Replace
+		return placement{program: a.Program, site: functionSite(a.Site, isReturn), replaces: a.Replace}, nil
 	case "usdt":
-		if site, ok := markerSite(a.Site); ok && !a.Return {
+		if site, ok := markerSite(a.Site); ok && !a.Return && !a.Replace {
 			return placement{program: a.Program, site: site}, nil
 		}
 		return placement{}, fault.New("Give it [LIBRARY:]PROVIDER:NAME", "%s is a USDT program", a.Program)

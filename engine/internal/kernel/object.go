@@ -123,6 +123,7 @@ func (o *Object) Close() {
 		if p.loading.Do(func() { p.err = errClosed }); p.loaded != nil {
 			_ = p.loaded.Close()
 		}
+		_ = p.cgroup.Close() // it may be nil
 	}
 	for _, m := range o.Maps {
 		m.release()
@@ -142,6 +143,7 @@ type Program struct {
 
 	loading sync.Once
 	loaded  *ebpf.Program
+	cgroup  *ebpf.Map // of an LSM program: it holds the one that the program is for
 	err     error
 }
 
@@ -156,7 +158,7 @@ func (p *Program) load() (*ebpf.Program, error) {
 	switch spec.Type {
 	case ebpf.UnspecifiedProgram:
 		spec.Type = ebpf.Kprobe
-	case ebpf.Kprobe, ebpf.TracePoint, ebpf.RawTracepoint, ebpf.PerfEvent, ebpf.Tracing:
+	case ebpf.Kprobe, ebpf.TracePoint, ebpf.RawTracepoint, ebpf.PerfEvent, ebpf.Tracing, ebpf.LSM:
 	default:
 		return nil, fmt.Errorf("a program of type %v does more than observe: %w", spec.Type, errors.ErrUnsupported)
 	}
@@ -176,6 +178,11 @@ func (p *Program) load() (*ebpf.Program, error) {
 			if err := in.AssociateMap(p.maps[in.Reference()].Map); err != nil {
 				return nil, err
 			}
+		}
+	}
+	if spec.Type == ebpf.LSM {
+		if err := p.guard(spec); err != nil {
+			return nil, err
 		}
 	}
 	return ebpf.NewProgram(spec)

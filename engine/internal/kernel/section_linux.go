@@ -69,18 +69,7 @@ func kernelFunction(kind, name string) string {
 }
 
 func tracepointID(name string) (uint64, error) {
-	file := path.Join("events", path.Clean("/"+name), "id")
-	root := "/sys/kernel/tracing"
-	if _, err := os.Stat(path.Join(root, "events")); err != nil {
-		// A mount that is attached nowhere changes nothing for anybody else.
-		mount, err := mountTracefs()
-		if err != nil {
-			return 0, fmt.Errorf("tracefs is not mounted at %s, and cannot be: %w", root, err)
-		}
-		defer func() { _ = unix.Close(mount) }()
-		root = "/proc/self/fd/" + strconv.Itoa(mount)
-	}
-	text, err := os.ReadFile(path.Join(root, file))
+	text, err := readKernelFile("tracefs", "/sys/kernel/tracing", "events", path.Join("events", path.Clean("/"+name), "id"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return 0, errors.New("this kernel has no such tracepoint")
 	} else if err != nil {
@@ -89,8 +78,22 @@ func tracepointID(name string) (uint64, error) {
 	return strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 }
 
-func mountTracefs() (int, error) {
-	config, err := unix.Fsopen("tracefs", unix.FSOPEN_CLOEXEC)
+// readKernelFile reads a file of one of the kernel's own file systems, which is mounted at root if sign is there.
+func readKernelFile(system, root, sign, file string) ([]byte, error) {
+	if _, err := os.Stat(path.Join(root, sign)); err != nil {
+		// A mount that is attached nowhere changes nothing for anybody else.
+		mount, err := mountDetached(system)
+		if err != nil {
+			return nil, fmt.Errorf("%s is not mounted at %s, and cannot be: %w", system, root, err)
+		}
+		defer func() { _ = unix.Close(mount) }()
+		root = "/proc/self/fd/" + strconv.Itoa(mount)
+	}
+	return os.ReadFile(path.Join(root, file))
+}
+
+func mountDetached(system string) (int, error) {
+	config, err := unix.Fsopen(system, unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return 0, err
 	}

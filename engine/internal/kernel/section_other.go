@@ -9,3 +9,9 @@ import (
 
 // Attach needs Linux.
 func (p *Program) Attach() (io.Closer, error) { return nil, errors.ErrUnsupported }
+
+// Enforce needs Linux.
+func (p *Program) Enforce(string) (io.Closer, error) { return nil, errors.ErrUnsupported }
+
+// CheckLSM needs Linux.
+func CheckLSM() error { return errors.ErrUnsupported }
