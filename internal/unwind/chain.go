@@ -7,8 +7,7 @@ package unwind
 // followChain appends the callers of a Go frame that lies beyond the copy, if the chain has them all up to a root.
 func (w *Walker) followChain(frames []Frame, r *rule) ([]Frame, bool) {
 	fp := w.regs[regFP]
-	if r.kind != ruleOffsets && r.kind != ruleGoCall || w.goCall != 0 || !r.saves(regFP) ||
-		r.cfaReg == regSP && w.regs[regSP]+uint64(r.cfaOffset) != fp+2*wordSize {
+	if !w.keepsChain(r) {
 		return frames, false
 	}
 	if _, copied := w.memory.copied(fp + wordSize); copied {
@@ -19,8 +18,8 @@ func (w *Walker) followChain(frames []Frame, r *rule) ([]Frame, bool) {
 	regs, returned := w.regs, w.returned
 	defer func() { w.regs, w.returned = regs, returned }()
 	for w.returned = true; len(chain) > 0; chain = chain[1:] {
-		w.regs[regPC] = chain[0]
-		pc := chain[0] - 1
+		w.regs[regPC] = Unsigned(chain[0])
+		pc := w.regs[regPC] - 1
 		r, _ := w.rule(pc)
 		if r.has(planted) {
 			pc++
@@ -37,17 +36,4 @@ func (w *Walker) followChain(frames []Frame, r *rule) ([]Frame, bool) {
 		}
 	}
 	return frames[:known], false
-}
-
-// chainFrom returns the return addresses from the frame at fp outwards. It takes the kernel's steps again, as far as
-// the copy reaches, to learn which of them that frame was.
-func (w *Walker) chainFrom(fp uint64) []uint64 {
-	at, ok := w.firstFP, true
-	for i := 0; ok && i < len(w.chain); i++ {
-		if at == fp {
-			return w.chain[i:]
-		}
-		at, ok = w.memory.copied(at)
-	}
-	return nil
 }

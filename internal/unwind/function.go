@@ -39,7 +39,7 @@ func (t *Table) LandingPads(addr uint64) (pads []uint64, ok bool) {
 func (t *Table) HasFrame(addr uint64) (has bool) {
 	t.covering(addr, func(s *cfi.Section, _, _ uint64) {
 		row, ok := s.Row(addr)
-		has = ok && (row.CFA.Kind != cfi.InRegister || row.CFA.Reg != regSP || row.CFA.Offset != wordSize)
+		has = ok && (row.CFA.Kind != cfi.InRegister || row.CFA.Reg != regSP || row.CFA.Offset != callPush)
 	})
 	return has
 }

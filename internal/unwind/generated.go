@@ -4,9 +4,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/arch/x86/x86asm"
-
-	"xtop/internal/unwind/internal/cfi"
 	"xtop/internal/unwind/internal/hotspot"
 	"xtop/recorder"
 )
@@ -54,24 +51,6 @@ func (t *Table) generatedRule(addr uint64, returned bool) rule {
 	return r
 }
 
-// edgeRule is the rule of an instruction at the very start or end of a function, where the frame pointer is the caller's.
-func edgeRule(read cfi.Reader, addr uint64) (r rule, ok bool) {
-	f := &follower{read: read, budget: maxEdge}
-	f.follow(path{pc: addr, base: regSP}, func(p *path, inst x86asm.Inst) bool {
-		switch {
-		case p.lost || p.base != regSP || inst.Op == x86asm.CALL:
-		case inst.Op == x86asm.RET:
-			r, ok = inferredRule(regSP, p.offset+wordSize, &p.popped, p.offset+wordSize)
-		case inst.Op == x86asm.MOV && inst.Args[0] == x86asm.RBP && inst.Args[1] == x86asm.RSP:
-			r, ok = inferredRule(regSP, p.offset+2*wordSize, &p.popped, p.offset+2*wordSize)
-		default:
-			return false
-		}
-		return true
-	})
-	return r, ok
-}
-
 // framelessStubs start the names of the JVM's stubs that only pass a call on.
 var framelessStubs = []string{"vtable chunks", "I2C/C2I", "MethodHandles adapters", "InlineCacheBuffer"}
 
@@ -86,7 +65,7 @@ func (t *Table) jvmRule(addr uint64, returned bool) (r rule, ok bool) {
 	case blob.Name == "Interpreter":
 		return rule{kind: ruleJVMInterpreter}, true
 	case blob.FrameSize == 0:
-		r = frameOf(regSP, wordSize)
+		r = frameOf(regSP, callPush)
 		r.flags = inferred
 		return r, !returned && slices.ContainsFunc(framelessStubs, func(name string) bool { return strings.HasPrefix(blob.Name, name) })
 	case !returned && addr < blob.Built:
@@ -98,36 +77,8 @@ func (t *Table) jvmRule(addr uint64, returned bool) (r rule, ok bool) {
 	}
 	r = frameOf(regSP, blob.FrameSize)
 	r.save(regFP, -2*wordSize)
+	r.saveReturn(-wordSize)
 	return r, true
-}
-
-// epilogueRule is edgeRule for a method with a frame of fixed size, in which the frame pointer may be any register.
-func epilogueRule(read cfi.Reader, addr uint64) (r rule, ok bool) {
-	(&follower{read: read, budget: maxEdge}).follow(path{pc: addr, base: regSP}, func(p *path, inst x86asm.Inst) bool {
-		if inst.Op == x86asm.RET && !p.lost && p.base == regSP {
-			r, ok = inferredRule(regSP, p.offset+wordSize, &p.popped, p.offset+wordSize)
-		}
-		return inst.Op == x86asm.RET || inst.Op == x86asm.CALL
-	})
-	return r, ok
-}
-
-// prologueRule takes from the whole frame what is still to be built of it.
-func prologueRule(read cfi.Reader, addr uint64, blob hotspot.Blob) rule {
-	r, saved := frameOf(regSP, wordSize), true
-	(&follower{read: read, budget: maxPrologue}).follow(path{pc: addr, base: regSP}, func(p *path, inst x86asm.Inst) bool {
-		if _, stores := inst.Args[0].(x86asm.Mem); stores && inst.Args[1] == x86asm.RBP && p.pc < blob.Built {
-			saved = false
-		}
-		if size := int64(blob.FrameSize) + p.offset; p.pc == blob.Built && !p.lost && size > wordSize {
-			if r = frameOf(regSP, int32(size)); saved && !p.pushed[regFP].used {
-				r.save(regFP, -2*wordSize)
-			}
-		}
-		return p.pc == blob.Built
-	})
-	r.flags = inferred
-	return r
 }
 
 // leaveJVMInterpreter steps from an interpreted method. The way into one moves the stack pointer, and keeps the

@@ -70,7 +70,7 @@ func (k *keepsake) read(b []byte, addr uint64) int {
 }
 
 func trampolineRule(read cfi.Reader, start, addr uint64) rule {
-	const firstCell, maxRows, jump = 32, 4096, 0xe9
+	const firstCell, maxRows = 32, 4096
 	moved := func(pc, below uint64) rule {
 		return rule{kind: ruleMoved, flags: afterCall | interrupter, cfaOffset: int32(pc - addr), count: uint8(below / wordSize)}
 	}
@@ -84,10 +84,8 @@ func trampolineRule(read cfi.Reader, start, addr uint64) rule {
 			}
 			continue
 		}
-		if read(b[:5], addr) == 5 && b[0] == jump {
-			if to := addr + 5 + uint64(int32(le.Uint32(b[1:]))); to-cell >= size {
-				return moved(to, 0)
-			}
+		if to, jumps := jumpAt(read, addr); jumps && to-cell >= size {
+			return moved(to, 0)
 		}
 		var r rule
 		for i := range min(rows, maxRows) {
@@ -111,18 +109,15 @@ func hubRule(read cfi.Reader, start, addr uint64) rule {
 			if depth < 0 {
 				break
 			}
-			return frameOf(regSP, int32(depth)+wordSize)
+			return hubEdge(int32(depth))
 		}
 	}
 	return rule{kind: ruleHit, flags: afterCall}
 }
 
-// hitRegs are the registers with which a hit starts: those of the kernel's struct pt_regs, by their DWARF numbers.
-var hitRegs = [...]uint8{15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5}
-
 // leaveHit steps from anywhere in a hook's program to its trampoline.
 func (w *Walker) leaveHit() recorder.Cut {
-	const mark, markAt, deepest = 0x7469682d706f7478, 21 * wordSize, 4 << 10
+	const mark, markAt, deepest = 0x7469682d706f7478, hitWords * wordSize, 4 << 10
 	sp := w.regs[regSP]
 	for hit := sp; hit-sp < deepest; hit += wordSize {
 		word, ok := w.memory.Word(hit + markAt)

@@ -107,7 +107,7 @@ func (m *memory) joins() bool {
 		if b == nil {
 			return false
 		}
-		switch sameFunction, sameFrame := m.compare(r.value, binary.LittleEndian.Uint64(b)); {
+		switch sameFunction, sameFrame := m.compare(r.value, Unsigned(binary.LittleEndian.Uint64(b))); {
 		case sameFunction:
 			lead++
 		case sameFrame:
@@ -123,7 +123,7 @@ func (m *memory) joins() bool {
 // the copy shows, which keeps that stack as it was. The thread must have the same context saved, and block more signals
 // than that context did, just before and just after.
 func (m *memory) stillInHandler(addr uint64) bool {
-	const maskOffset, contextSize, atOnce = 296, 304, 250 * time.Microsecond
+	const atOnce = 250 * time.Microsecond
 	thread, ok := m.live.(Thread)
 	if !ok || m.signal == 0 || m.noted > 0 || len(m.ranges) == 0 {
 		return false

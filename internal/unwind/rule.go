@@ -45,13 +45,13 @@ type rule struct {
 	count     uint8
 	cfaOffset int32
 	function  uint32 // the low bits of its address, or 0
-	saved     [10]savedReg
+	saved     [maxSaved]savedReg
 	row       *cfi.Row
 }
 
 type savedReg struct {
 	reg   uint8
-	words int8 // from the CFA
+	words wordOffset // from the CFA
 }
 
 func (r *rule) has(f ruleFlags) bool { return r.flags&f != 0 }
@@ -62,7 +62,7 @@ func (r *rule) saves(reg uint8) bool {
 
 // save notes that a register lies at an offset from the CFA, and reports whether the rule can hold that.
 func (r *rule) save(reg uint8, offset int64) bool {
-	words := int8(offset / wordSize)
+	words := wordOffset(offset / wordSize)
 	if int(r.count) == len(r.saved) || int64(words)*wordSize != offset {
 		return false
 	}
@@ -71,7 +71,7 @@ func (r *rule) save(reg uint8, offset int64) bool {
 	return true
 }
 
-// frameOf returns the rule of a frame whose CFA is reg plus offset, with the return address just below it.
+// frameOf returns the rule of a frame whose CFA is reg plus offset, with the return address where the call left it.
 func frameOf(reg uint8, offset int32) rule {
 	return rule{kind: ruleOffsets, cfaReg: reg, cfaOffset: offset}
 }
@@ -80,19 +80,20 @@ func frameOf(reg uint8, offset int32) rule {
 func linkedFrame() rule {
 	r := frameOf(regFP, 2*wordSize)
 	r.save(regFP, -2*wordSize)
+	r.saveReturn(-wordSize)
 	return r
 }
 
 func compile(row cfi.Row) rule {
 	flat := frameOf(row.CFA.Reg, int32(row.CFA.Offset))
 	fits := row.CFA.Kind == cfi.InRegister && row.CFA.Reg < cfi.Columns && int64(flat.cfaOffset) == row.CFA.Offset
-	returns := false
+	returns := row.ReturnReg == regLink
 	for _, r := range row.Regs {
 		switch {
 		case r.Column == row.ReturnReg && r.Kind == cfi.Undefined:
 			return rule{kind: ruleRoot}
 		case r.Column == row.ReturnReg:
-			returns = r.Kind == cfi.AtOffset && r.Offset == -wordSize
+			returns = r.Kind == cfi.AtOffset && flat.saveReturn(r.Offset)
 		default:
 			fits = fits && r.Kind == cfi.AtOffset && r.Column != regSP && flat.save(r.Column, r.Offset)
 		}

@@ -9,6 +9,20 @@ type Regs struct {
 	R [32]uint64
 }
 
+// The places in Regs.R of the stack pointer and the frame pointer.
+const SP, FP = regSP, regFP
+
+// KernelRegs takes the words of Linux's struct pt_regs.
+func KernelRegs(words []uint64) (regs Regs) {
+	var all [KernelWords]uint64
+	copy(all[:], words)
+	for i, reg := range hitRegs {
+		regs.R[reg] = all[i]
+	}
+	regs.PC, regs.R[regSP] = all[kernelPC], all[kernelSP]
+	return regs
+}
+
 // A Range is a copy of some of the target's memory.
 type Range struct {
 	Addr uint64

@@ -98,7 +98,7 @@ func (t *Table) derive(addr uint64, returned bool) rule {
 	if t.file == nil {
 		return t.generatedRule(addr, returned)
 	}
-	if t.file.Machine != elf.EM_X86_64 || t.file.Class != elf.ELFCLASS64 {
+	if t.file.Machine != machine || t.file.Class != elf.ELFCLASS64 {
 		return rule{}
 	}
 	t.open()
@@ -112,6 +112,9 @@ func (t *Table) derive(addr uint64, returned bool) rule {
 	r, ok := t.described(addr, returned)
 	if !ok {
 		r = t.undescribed(&code, addr, returned)
+	}
+	if !returned && r.returnsByLink() && code.followsClone() {
+		r.kind = ruleCloned
 	}
 	if code.followsCall() {
 		r.flags |= afterCall
@@ -139,21 +142,6 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 		}
 	}
 	return rule{}, false
-}
-
-func (t *Table) undescribed(code *surroundings, addr uint64, returned bool) rule {
-	if inEntryCode(t.read, t.file.Entry, addr) && (!returned || code.followsCall()) || returned && code.startsThread() {
-		return rule{kind: ruleRoot}
-	}
-	if code.followsClone() && !returned {
-		return rule{kind: ruleCloned, cfaReg: regSP, cfaOffset: wordSize, flags: inferred}
-	}
-	if pushed, ok := code.pushedByPLT(); ok && !returned {
-		r := frameOf(regSP, (pushed+1)*wordSize)
-		r.flags = inferred
-		return r
-	}
-	return inferRule(t.read, addr, returned)
 }
 
 // open finds the file's tables, best first.
@@ -198,4 +186,17 @@ func (t *Table) debugFrame(s *elf.Section) *cfi.Section {
 	return cfi.DebugFrame(func(b []byte, offset uint64) int {
 		return copy(b, data[min(offset, uint64(len(data))):])
 	}, uint64(len(data)))
+}
+
+const reach = 16
+
+// surroundings are the code bytes on both sides of an address, which is that of index reach.
+type surroundings [2 * reach]byte
+
+func readAround(read cfi.Reader, addr uint64) surroundings {
+	var s surroundings
+	if read(s[:], addr-reach) <= reach { // the start of a segment
+		read(s[reach:], addr)
+	}
+	return s
 }

@@ -1,8 +1,6 @@
 package unwind
 
 import (
-	"encoding/binary"
-
 	"xtop/internal/unwind/internal/cfi"
 	"xtop/recorder"
 )
@@ -27,8 +25,8 @@ type Code interface {
 // allocates nothing.
 type Walker struct {
 	memory memory
-	regs   [cfi.Columns]uint64
-	before [cfi.Columns]uint64 // regs before a doubtful step
+	regs   registers
+	before registers // regs before a doubtful step
 	progress
 
 	// nearby saves the lock and the hash of a table's own cache.
@@ -41,6 +39,9 @@ type Walker struct {
 
 const nearbyBits = 11
 
+// registers are in DWARF's order. Where that has no place for the program counter, it comes last.
+type registers [max(cfi.Columns, regPC+1)]uint64
+
 type progress struct {
 	code   Code
 	region *Region
@@ -51,6 +52,7 @@ type progress struct {
 	growing  bool   // the last step left morestack
 	goCall   uint64 // the stack pointer of the call into C that a callback came from
 	released bool   // the thread has let go of its goroutine
+	linkage
 
 	chain   []uint64 // the snapshot's, until it has been tried
 	firstFP uint64
@@ -58,7 +60,8 @@ type progress struct {
 
 // Walk appends the snapshot's call path to frames[:0], leaf first. The path is complete only if it ends at a root.
 func (w *Walker) Walk(s *Snapshot, code Code, frames []Frame) ([]Frame, recorder.Cut) {
-	w.progress, w.regs = progress{code: code, chain: s.Chain, firstFP: s.Regs.R[regFP]}, s.Regs.R
+	w.progress = progress{code: code, chain: s.Chain, firstFP: s.Regs.R[regFP]}
+	copy(w.regs[:], s.Regs.R[:])
 	w.regs[regPC] = s.Regs.PC
 	w.memory.reset(s, code)
 	frames, trusted, cut := w.walk(frames[:0])
@@ -133,7 +136,7 @@ func (w *Walker) ruleAfter(frames []Frame, pc uint64) (r *rule, known bool) {
 }
 
 // nullCall is the rule of a call through a null pointer, whose handler is running.
-var nullCall = rule{kind: ruleOffsets, cfaReg: regSP, cfaOffset: wordSize, flags: inferred}
+var nullCall = rule{kind: ruleOffsets, cfaReg: regSP, cfaOffset: callPush, flags: inferred}
 
 // unreadable is the rule of code that has no table.
 var unreadable = rule{flags: afterCall}
@@ -167,7 +170,7 @@ func (w *Walker) plausible(r *rule, known bool) bool {
 		return false
 	case w.growing:
 		w.growing = false
-		return r.kind == ruleOffsets && r.cfaOffset == wordSize // a prologue, before the frame exists
+		return r.kind == ruleOffsets && r.cfaOffset == callPush // a prologue, before the frame exists
 	case !w.returned || !w.guessed && !w.memory.stale:
 		return true
 	}
@@ -207,7 +210,9 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 		if r.cfaReg != regSP {
 			w.noteLeap(cfa)
 		}
-		cut = w.stepOffsets(r, cfa)
+		if cut = w.stepOffsets(r, cfa); cut == recorder.Complete && w.beforeProgram() {
+			return true, cut
+		}
 	case ruleRoot:
 		return true, recorder.Complete
 	case ruleRow:
@@ -236,7 +241,7 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 	w.returned = !r.has(interrupter)
 	w.guessed = w.guessed || r.has(inferred)
 	// A caller's frame is above its callee's. Only a leaf that holds its return address in a register has none.
-	if cut == recorder.Complete && !r.has(switches) && (w.regs[regSP] < sp || w.regs[regSP] == sp && r.kind != ruleRow) {
+	if cut == recorder.Complete && !r.has(switches) && (w.regs[regSP] < sp || w.regs[regSP] == sp && r.kind != ruleRow && !r.returnsByLink()) {
 		cut = recorder.CutNoUnwindInfo
 	}
 	return root, cut
@@ -250,37 +255,6 @@ func (w *Walker) noteLeap(cfa uint64) {
 	}
 }
 
-func (w *Walker) stepOffsets(r *rule, cfa uint64) recorder.Cut {
-	for _, s := range r.saved[:r.count] {
-		addr := cfa + uint64(s.words)*wordSize
-		if b := w.memory.current.slice(addr, wordSize); b != nil {
-			w.regs[s.reg] = binary.LittleEndian.Uint64(b)
-		} else {
-			w.restore(&w.regs[s.reg], addr)
-		}
-	}
-	caller, ok := w.memory.Word(cfa - wordSize)
-	if !ok {
-		return recorder.CutStackCopy
-	}
-	w.memory.noteReturn(cfa-wordSize, caller)
-	w.regs[regSP], w.regs[regPC] = cfa, caller
-	return recorder.Complete
-}
-
-// restore loads a saved register. In an epilogue the rule still names a slot that has been popped; a copy seldom
-// holds it, and the register is right already.
-func (w *Walker) restore(reg *uint64, addr uint64) {
-	const redZone = 128
-	if w.regs[regSP]-addr-1 < redZone && !w.memory.stopped {
-		if value, ok := w.memory.copied(addr); ok {
-			*reg = value
-		}
-	} else if value, ok := w.memory.Word(addr); ok {
-		*reg = value
-	}
-}
-
 func (w *Walker) stepFramePointer(r *rule) recorder.Cut {
 	const maxFrame = 8 << 20
 	w.guessed = true
@@ -289,8 +263,7 @@ func (w *Walker) stepFramePointer(r *rule) recorder.Cut {
 		return recorder.CutNoUnwindInfo
 	}
 	w.noteLeap(fp)
-	linked := linkedFrame()
-	return w.stepOffsets(&linked, fp+2*wordSize)
+	return w.stepFrameRecord(fp)
 }
 
 func (w *Walker) stepSignal() recorder.Cut {
@@ -313,7 +286,7 @@ func (w *Walker) stepRow(row *cfi.Row) recorder.Cut {
 	w.noteLeap(cfa)
 	caller := w.regs
 	caller[regSP] = cfa
-	cut = recorder.CutNoUnwindInfo // until the return address is found
+	caller[regPC], cut = w.keptReturn(row.ReturnReg) // until a rule for the return address is found
 	for i := range row.Regs {
 		r := &row.Regs[i]
 		value, failed := w.evaluate(r, cfa)
@@ -335,6 +308,7 @@ func (w *Walker) stepRow(row *cfi.Row) recorder.Cut {
 			caller[r.Column] = value
 		}
 	}
+	caller[regPC] = Unsigned(caller[regPC])
 	w.regs = caller
 	return cut
 }
@@ -349,7 +323,7 @@ func (w *Walker) evaluate(r *cfi.Rule, cfa ...uint64) (uint64, recorder.Cut) {
 			return w.regs[r.Reg] + uint64(r.Offset), recorder.Complete
 		}
 	case cfi.AtExpression, cfi.IsExpression:
-		if value, ok := cfi.Eval(r.Expr, &w.regs, &w.memory, cfa...); ok {
+		if value, ok := cfi.Eval(r.Expr, (*[cfi.Columns]uint64)(w.regs[:]), &w.memory, cfa...); ok {
 			return value, recorder.Complete
 		}
 		return 0, recorder.CutStackCopy

@@ -36,8 +36,8 @@ func (r *Range) ReadMemory(b []byte, addr uint64) (int, error) {
 
 func textOf(tb testing.TB, path string, bias uint64) Region {
 	tb.Helper()
-	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
-		tb.Skip("needs linux/amd64")
+	if runtime.GOOS != "linux" {
+		tb.Skip("needs Linux")
 	}
 	data, err := os.ReadFile(path)
 	if err != nil {

@@ -1,17 +1,29 @@
+//go:build !arm64
+
 package unwind
 
 import (
 	"bytes"
+	"debug/elf"
+	"encoding/binary"
 	"slices"
 
 	"golang.org/x/arch/x86/x86asm"
 
 	"xtop/internal/unwind/internal/cfi"
+	"xtop/recorder"
 )
 
-// This file and infer.go hold what is particular to x86-64. Files of other machines have no rules.
+// The files named x86 hold what is particular to x86-64. Code of other machines has no rules.
 
-const wordSize = 8
+const (
+	machine  = elf.EM_X86_64
+	wordSize = 8
+	callPush = wordSize // what a call puts on the stack
+	maxSaved = 10
+)
+
+type wordOffset = int8
 
 // DWARF's register numbers.
 const (
@@ -22,13 +34,19 @@ const (
 	regR12    = 12
 	regG      = 14 // Go's current goroutine
 	regPC     = 16
+	regLink   = cfi.Columns // there is none
 )
 
 // A signal handler returns to its trampoline with the stack pointer at a ucontext, whose saved registers start
 // contextOffset bytes in.
-const contextOffset = 40
+const contextOffset, maskOffset, contextSize = 40, 296, 304
 
 var contextRegs = [...]uint8{8, 9, 10, 11, 12, 13, 14, 15, 5, 4, regFP, regBX, 1, 0, 2, regSP, regPC}
+
+// The kernel's struct pt_regs, with which a hit starts too: its size, and what its words hold.
+const KernelWords, hitWords, kernelPC, kernelSP = 21, 21, 16, 19
+
+var hitRegs = [...]uint8{15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5}
 
 // Instructions that are recognised by their bytes.
 var (
@@ -49,19 +67,6 @@ var (
 	contextEnd  = []byte{0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24} // glibc's makecontext: mov %rbx, %rsp; mov (%rsp), %rdi
 	threadStart = []byte{0x31, 0xed, 0x5f, 0x41, 0xff, 0xd1}       // musl's clone: xor %ebp, %ebp; pop %rdi; call *%r9
 )
-
-const reach = 16
-
-// surroundings are the code bytes on both sides of an address, which is that of index reach.
-type surroundings [2 * reach]byte
-
-func readAround(read cfi.Reader, addr uint64) surroundings {
-	var s surroundings
-	if read(s[:], addr-reach) <= reach { // the start of a segment
-		read(s[reach:], addr)
-	}
-	return s
-}
 
 // inSignalReturn reports whether the address is in the trampoline that signal handlers return to. Only glibc
 // describes its own.
@@ -159,4 +164,88 @@ func inEntryCode(read cfi.Reader, entry, addr uint64) bool {
 		at += inst.Len
 	}
 	return false
+}
+
+func (t *Table) undescribed(code *surroundings, addr uint64, returned bool) rule {
+	if inEntryCode(t.read, t.file.Entry, addr) && (!returned || code.followsCall()) || returned && code.startsThread() {
+		return rule{kind: ruleRoot}
+	}
+	if code.followsClone() && !returned {
+		return rule{kind: ruleCloned, cfaReg: regSP, cfaOffset: wordSize, flags: inferred}
+	}
+	if pushed, ok := code.pushedByPLT(); ok && !returned {
+		r := frameOf(regSP, (pushed+1)*wordSize)
+		r.flags = inferred
+		return r
+	}
+	return inferRule(t.read, addr, returned)
+}
+
+func (w *Walker) stepOffsets(r *rule, cfa uint64) recorder.Cut {
+	for _, s := range r.saved[:r.count] {
+		addr := cfa + uint64(s.words)*wordSize
+		if b := w.memory.current.slice(addr, wordSize); b != nil {
+			w.regs[s.reg] = binary.LittleEndian.Uint64(b)
+		} else {
+			w.restore(&w.regs[s.reg], addr)
+		}
+	}
+	caller, ok := w.memory.Word(cfa - wordSize)
+	if !ok {
+		return recorder.CutStackCopy
+	}
+	w.memory.noteReturn(cfa-wordSize, caller)
+	w.regs[regSP], w.regs[regPC] = cfa, caller
+	return recorder.Complete
+}
+
+// restore loads a saved register. In an epilogue the rule still names a slot that has been popped; a copy seldom
+// holds it, and the register is right already.
+func (w *Walker) restore(reg *uint64, addr uint64) {
+	const redZone = 128
+	if w.regs[regSP]-addr-1 < redZone && !w.memory.stopped {
+		if value, ok := w.memory.copied(addr); ok {
+			*reg = value
+		}
+	} else if value, ok := w.memory.Word(addr); ok {
+		*reg = value
+	}
+}
+
+// Unsigned returns a return address without the signature that arm64 may give it.
+func Unsigned(addr uint64) uint64 { return addr }
+
+// CalleeBefore returns the function that the instruction before a return address calls, unless that is through a pointer.
+func CalleeBefore(m Memory, returnAddr uint64) (uint64, bool) {
+	return relativeAt(readerOf(m), returnAddr-5, 0xe8)
+}
+
+func jumpAt(read cfi.Reader, addr uint64) (uint64, bool) { return relativeAt(read, addr, 0xe9) }
+
+func relativeAt(read cfi.Reader, addr uint64, opcode byte) (uint64, bool) {
+	var code [5]byte
+	whole := read(code[:], addr) == len(code)
+	return addr + uint64(len(code)) + uint64(int32(binary.LittleEndian.Uint32(code[1:]))), whole && code[0] == opcode
+}
+
+// hubEdge is the rule of the first and last instructions of a hit.
+func hubEdge(depth int32) rule { return frameOf(regSP, depth+wordSize) }
+
+// A call leaves its return address on the stack, so a walk has no link register to keep track of.
+type linkage struct{}
+
+// saveReturn reports whether a flat rule can have its return address at an offset from the CFA.
+func (r *rule) saveReturn(offset int64) bool { return offset == -wordSize }
+
+func (r *rule) returnsByLink() bool { return false }
+
+func (w *Walker) keptReturn(uint8) (uint64, recorder.Cut) {
+	return w.regs[regPC], recorder.CutNoUnwindInfo
+}
+
+func (w *Walker) beforeProgram() bool { return false }
+
+func (w *Walker) stepFrameRecord(fp uint64) recorder.Cut {
+	linked := linkedFrame()
+	return w.stepOffsets(&linked, fp+2*wordSize)
 }
