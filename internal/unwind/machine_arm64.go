@@ -27,6 +27,8 @@ type wordOffset = int16
 // DWARF's register numbers.
 const (
 	regResult     = 0
+	regFirst = 0
+	regSecond = 1
 	regFirstSaved = 19
 	regG          = 28 // Go's current goroutine
 	regFP         = 29

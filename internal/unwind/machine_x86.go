@@ -29,6 +29,8 @@ type wordOffset = int8
 const (
 	regResult = 0
 	regBX     = 3
+	regSecond = 4
+	regFirst = 5
 	regFP     = 6
 	regSP     = 7
 	regR12    = 12

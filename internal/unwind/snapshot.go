@@ -9,8 +9,8 @@ type Regs struct {
 	R [32]uint64
 }
 
-// The places in Regs.R of the stack pointer and the frame pointer.
-const SP, FP = regSP, regFP
+// The places in Regs.R of the stack pointer, the frame pointer, and a call's first two arguments.
+const SP, FP, First, Second = regSP, regFP, regFirst, regSecond
 
 // KernelRegs takes the words of Linux's struct pt_regs.
 func KernelRegs(words []uint64) (regs Regs) {

@@ -4,10 +4,8 @@
 
 //go:build ignore
 
+#include "../../engine/include/registers.h"
 #include "../internal/hooked/sample.h"
-
-// The words of struct pt_regs. The engine gives an entry and its return the same id, in the place of orig_rax.
-enum { RESULT = 10, FOURTH = 11, THIRD = 12, SECOND = 13, FIRST = 14, CALL_ID = 15 };
 
 // The bytes of a hook's cookie. An argument is numbered from 1, and 0 is none.
 #define HEAP(cookie) ((cookie) & 1)
@@ -88,10 +86,10 @@ struct {
 #define LONGEST_SAMPLE 500000 // more is time without a core
 
 static __always_inline __u64 argument(const __u64 *regs, __u64 number) {
-    __u64 first = regs[FIRST];
-    __u64 second = regs[SECOND];
-    __u64 third = regs[THIRD];
-    __u64 fourth = regs[FOURTH];
+    __u64 first = ARGUMENT(regs, 0);
+    __u64 second = ARGUMENT(regs, 1);
+    __u64 third = ARGUMENT(regs, 2);
+    __u64 fourth = ARGUMENT(regs, 3);
     asm volatile("" : "+r"(first), "+r"(second), "+r"(third), "+r"(fourth)); // the context takes no computed offset
     return number == 1 ? first : number == 2 ? second : number == 3 ? third : number == 4 ? fourth : 1;
 }
@@ -131,7 +129,7 @@ int enter(const __u64 *regs) {
         picked->call = 0;
         return 0;
     }
-    *picked = (struct picked){.call = regs[CALL_ID], .size = size, .weight = size > step ? size : step, .result_at = regs[FIRST]};
+    *picked = (struct picked){.call = CALL_ID(regs), .size = size, .weight = size > step ? size : step, .result_at = ARGUMENT(regs, 0)};
     return 0;
 }
 
@@ -185,11 +183,11 @@ int leave(const __u64 *regs) {
     __u64 cookie = bpf_get_attach_cookie((void *)regs);
     struct thread *t = bpf_map_lookup_elem(&threads, &id);
     struct picked *picked = t ? picked_of(t, HEAP(cookie)) : 0;
-    if (!picked || picked->call != regs[CALL_ID]) {
+    if (!picked || picked->call != CALL_ID(regs)) {
         return 0;
     }
     picked->call = 0;
-    __u64 address = regs[RESULT];
+    __u64 address = RESULT(regs);
     if (RETURNS_STATUS(cookie) && ((__u32)address || bpf_probe_read_user(&address, sizeof address, (void *)picked->result_at))) {
         return 0;
     }
@@ -201,7 +199,7 @@ int leave(const __u64 *regs) {
 
 SEC("uprobe")
 int release(const __u64 *regs) {
-    struct place place = {regs[FIRST], bpf_get_current_pid_tgid() >> 32, HEAP(bpf_get_attach_cookie((void *)regs))};
+    struct place place = {ARGUMENT(regs, 0), bpf_get_current_pid_tgid() >> 32, HEAP(bpf_get_attach_cookie((void *)regs))};
     if (place.address) {
         forget(&place);
     }

@@ -2,6 +2,7 @@ package python
 
 import (
 	"encoding/binary"
+	"runtime"
 	"time"
 )
 
@@ -10,11 +11,16 @@ const (
 	maxThreads      = 1 << 15
 	maxInterpreters = 256
 
-	// The offsets of tid in struct pthread on x86-64.
-	glibcTID, muslTID = 0x2d0, 0x30
-
 	firstRecheck, lastRecheck = 5 * time.Millisecond, 10 * time.Second
 )
+
+// The offsets of tid in struct pthread.
+var glibcTID, muslTID = func() (uint64, uint64) {
+	if runtime.GOARCH == "arm64" {
+		return 0xd0, 0x20
+	}
+	return 0x2d0, 0x30
+}()
 
 // An identity tells a thread state from the others that have had its address.
 type identity struct {
@@ -209,7 +215,7 @@ func (tt *threadTable) isRunning(id int) bool {
 // that under a pthread key, and glibc keeps the first keys' values inside struct pthread. The key's own place in
 // _PyRuntime differs between builds, so the slot is found by looking for a known state in its thread's structure.
 func (tt *threadTable) findStateSlot() uint16 {
-	const firstKeysEnd = 0x510 // specific_1stblock, 32 pairs of words, ends here on x86-64
+	const firstKeysEnd = 0x510 // specific_1stblock, 32 pairs of words, ends here on x86-64, and sooner on arm64
 	interpreter, _ := readWord(tt.memory, tt.runtime+tt.offsets.runtimeInterpreters)
 	addr, err := readWord(tt.memory, interpreter+tt.offsets.firstThread)
 	for tries := 0; err == nil && tries < 8; tries++ {

@@ -9,10 +9,9 @@
 
 #include <bpf/bpf_helpers.h>
 
-char LICENSE[] SEC("license") = "Dual MIT/GPL";
+#include "../../engine/include/registers.h"
 
-// The words of struct pt_regs. The engine gives an entry and its return the same id, in the place of orig_rax.
-enum { R14 = 1, RBX = 5, RAX = 10, RCX = 11, RDX = 12, RSI = 13, RDI = 14, CALL_ID = 15, RSP = 19 };
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 // The traits of a hooked call, in its cookie.
 enum {
@@ -204,9 +203,9 @@ static __always_inline int take_call(const struct key *key, struct call *into) {
 SEC("uprobe")
 int tls_enter(__u64 *regs) {
     __u64 traits = bpf_get_attach_cookie(regs);
-    struct key key = key_of(regs[CALL_ID]);
-    struct call call = {regs[RDI], regs[RSI], bpf_ktime_get_ns(), regs[RCX]};
-    struct call go = {regs[RAX], regs[RBX], call.began, regs[RSP]};
+    struct key key = key_of(CALL_ID(regs));
+    struct call call = {ARGUMENT(regs, 0), ARGUMENT(regs, 1), bpf_ktime_get_ns(), ARGUMENT(regs, 3)};
+    struct call go = {GO_ARGUMENT(regs, 0), GO_ARGUMENT(regs, 1), call.began, STACK_POINTER(regs)};
     asm volatile("" : : "r"(&call), "r"(&go) : "memory"); // the context cannot be read at a computed offset
     __u64 go_size = call.extra;
     if (traits & GO) {
@@ -225,7 +224,7 @@ int tls_enter(__u64 *regs) {
     return 0;
 }
 
-// A buffer on a goroutine's stack moves with it. The second word of the g in r14 is the stack's top.
+// A buffer on a goroutine's stack moves with it. The second word of its g is the stack's top.
 static __always_inline __u64 moved_buffer(const struct call *call, __u64 sp, __u64 g) {
     __u64 moved = call->buffer + (sp - sizeof sp - call->extra);
     return moved != call->buffer && moved >= sp && moved < word_at(g + sizeof g) ? moved : call->buffer;
@@ -234,14 +233,14 @@ static __always_inline __u64 moved_buffer(const struct call *call, __u64 sp, __u
 SEC("uretprobe")
 int tls_leave(__u64 *regs) {
     __u64 traits = bpf_get_attach_cookie(regs);
-    struct key key = key_of(regs[CALL_ID]);
+    struct key key = key_of(CALL_ID(regs));
     struct call call;
-    __s64 size = (int)regs[RAX];
+    __s64 size = (int)RESULT(regs);
     if (!take_call(&key, &call) || size <= 0) {
         return 0;
     }
     if (traits & GO) {
-        call.buffer = moved_buffer(&call, regs[RSP], regs[R14]);
+        call.buffer = moved_buffer(&call, STACK_POINTER(regs), GOROUTINE(regs));
     } else if (traits & COUNT_BY_POINTER) {
         size = (__s64)word_at(call.extra);
     }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unsafe"
 
+	"xtop/internal/unwind"
 	"xtop/probes/internal/capture"
 	"xtop/probes/internal/collect"
 	"xtop/recorder"
@@ -52,10 +53,9 @@ func noteOf(c *capture.Capture) (note began) {
 
 // begin makes the stack of a thread that has left the CPU.
 func (in *interpreter) begin(c *capture.Capture, note *began) *openWait {
-	const rdi, rsi = 5, 4
 	regs := &c.Input.Snapshot.Regs
 	w := &openWait{since: note.Wait.Since, emitted: note.Wait.Since}
-	w.call = call{int(note.Wait.Woke), [2]uint64{regs.R[rdi], regs.R[rsi]}}
+	w.call = call{int(note.Wait.Woke), [2]uint64{regs.R[unwind.First], regs.R[unwind.Second]}}
 
 	kernel, best := in.trimmer.Trim(c.Input.Kernel), noClue
 	for _, addr := range kernel {

@@ -190,14 +190,12 @@ func (k *kernel) readLatencies() map[int]*recorder.Calls {
 
 // registers returns those that a thread had when it last entered the kernel.
 func (k *kernel) registers(tid int) (regs unwind.Regs, ok bool) {
-	var r struct{ R15, R14, R13, R12, BP, BX, R11, R10, R9, R8, AX, CX, DX, SI, DI, _, IP, _, _, SP, _ uint64 } // struct pt_regs
+	var r [34]uint64 // struct pt_regs
 	found, err := k.Programs["read_sleeper"].Run(&ebpf.RunOptions{Context: uint64(tid)})
 	if err != nil || found == 0 || k.Variables["sleeper_registers"].Get(&r) != nil {
 		return regs, false
 	}
-	regs.PC = r.IP
-	copy(regs.R[:], []uint64{r.AX, r.DX, r.CX, r.BX, r.SI, r.DI, r.BP, r.SP, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15})
-	return regs, true
+	return unwind.KernelRegs(r[:]), true
 }
 
 // allow sets how often stacks are taken, and how many may be until the next call.

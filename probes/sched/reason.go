@@ -1,10 +1,12 @@
 package sched
 
 import (
+	"math"
 	"path"
 	"slices"
 	"strings"
 
+	"xtop/internal/syscalls"
 	"xtop/recorder"
 )
 
@@ -15,7 +17,7 @@ var clues = []struct {
 	prefixes []string
 }{
 	{recorder.WaitStopped, []string{"do_signal_stop", "ptrace_stop", "__refrigerator", "do_freezer_trap"}},
-	{recorder.WaitPageFault, []string{"asm_exc_page_fault", "exc_page_fault", "handle_mm_fault", "handle_userfault", "do_swap_page"}},
+	{recorder.WaitPageFault, []string{"asm_exc_page_fault", "exc_page_fault", "do_mem_abort", "handle_mm_fault", "handle_userfault", "do_swap_page"}},
 	{recorder.WaitDisk, []string{
 		"io_schedule", "folio_wait", "wait_on_page", "__folio_lock", "__lock_page", "__wait_on_buffer", "submit_bio_wait", "bio_await",
 		"blk_", "rq_qos_wait", "balance_dirty_pages", "wb_wait_for", "jbd2_", "xlog_", "vfs_fsync", "do_fsync", "ksys_sync", "iomap_dio",
@@ -50,30 +52,39 @@ func hasAnyPrefix(text string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }
 
-// A call is the system call in which a thread waits. Its number is x86-64's, and negative outside any.
+// A call is the system call in which a thread waits. Its number is negative outside any.
 type call struct {
 	number int
 	args   [2]uint64
 }
 
-const (
-	sysRead, sysWrite, sysPoll, sysReadv, sysWritev, sysSelect = 0, 1, 7, 19, 20, 23
-	sysRestart, sysPselect, sysPpoll                           = 219, 270, 271
+var (
+	sysRead, sysWrite, sysReadv, sysWritev     = numberOf("read"), numberOf("write"), numberOf("readv"), numberOf("writev")
+	sysPoll, sysPpoll, sysSelect, sysPselect   = numberOf("poll"), numberOf("ppoll"), numberOf("select"), numberOf("pselect6")
+	sysRestart = numberOf("restart_syscall")
 )
+
+// numberOf gives a call that this processor lacks a number that no thread is in.
+func numberOf(name string) int {
+	if number, ok := syscalls.Numbers()[name]; ok {
+		return number
+	}
+	return math.MaxInt
+}
 
 // callReasons serve where the kernel's functions have no names, or only one is shown.
 var callReasons = func() map[int]recorder.WaitReason {
 	reasons := map[int]recorder.WaitReason{}
-	for reason, numbers := range map[recorder.WaitReason][]int{
-		recorder.WaitLock:    {65, 73, 202, 220, 449, 455},                              // semop, flock, futex, semtimedop, futex_waitv, futex_wait
-		recorder.WaitSleep:   {34, 35, 128, 130, 230},                                   // pause, nanosleep, sigtimedwait, sigsuspend, clock_nanosleep
-		recorder.WaitDisk:    {26, 74, 75, 162, 208, 277, 306},                          // msync, fsync, fdatasync, sync, io_getevents, sync_file_range, syncfs
-		recorder.WaitNetwork: {42, 43, 44, 45, 46, 47, 288, 299, 307},                   // connect to recvmsg, accept4, recvmmsg, sendmmsg
-		recorder.WaitPoll:    {sysPoll, sysSelect, sysPselect, sysPpoll, 232, 281, 441}, // and the three epoll_waits
-		recorder.WaitChild:   {58, 61, 247},                                             // vfork, wait4, waitid
+	for reason, names := range map[recorder.WaitReason]string{
+		recorder.WaitLock:    "semop flock futex semtimedop futex_waitv futex_wait",
+		recorder.WaitSleep:   "pause nanosleep rt_sigtimedwait rt_sigsuspend clock_nanosleep",
+		recorder.WaitDisk:    "msync fsync fdatasync sync io_getevents sync_file_range syncfs",
+		recorder.WaitNetwork: "connect accept sendto recvfrom sendmsg recvmsg accept4 recvmmsg sendmmsg",
+		recorder.WaitPoll:    "poll select pselect6 ppoll epoll_wait epoll_pwait epoll_pwait2",
+		recorder.WaitChild:   "vfork wait4 waitid",
 	} {
-		for _, number := range numbers {
-			reasons[number] = reason
+		for name := range strings.FieldsSeq(names) {
+			reasons[numberOf(name)] = reason
 		}
 	}
 	return reasons
@@ -145,7 +156,7 @@ const (
 
 func traitsOf(function string) traits {
 	switch {
-	case hasAnyPrefix(function, "asm_sysvec_", "asm_common_interrupt", "common_interrupt", "sysvec_", "fred_extint"): //nolint:misspell // a kernel function
+	case hasAnyPrefix(function, "asm_sysvec_", "asm_common_interrupt", "common_interrupt", "sysvec_", "fred_extint", "el0_interrupt", "el1_interrupt"): //nolint:misspell // a kernel function
 		return inInterrupt
 	case hasAnyPrefix(function, "hrtimer_wakeup", "process_timeout", "timerfd_tmrproc"):
 		return byTimer

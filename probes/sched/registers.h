@@ -11,7 +11,7 @@
 #define NODE_SLOTS 64
 #define MAX_TREE_DEPTH 5
 
-struct pt_regs sleeper_registers = {};
+__u64 sleeper_registers[REGISTER_WORDS] = {};
 
 // task_with_id returns the task that xtop's namespace knows by an id, or 0. own is one of xtop's tasks.
 static __always_inline __u64 task_with_id(__u64 own, __u64 tid) {
@@ -37,7 +37,8 @@ int read_sleeper(struct bpf_raw_tracepoint_args *ctx) {
     // Registers lie at the same place in every kernel stack.
     __u64 regs = (__u64)bpf_task_pt_regs(bpf_get_current_task_btf());
     __u64 place = kernel_u64((__u64)&regs) - kernel_u64(own + fields.stack); // read back as a number, for the verifier
-    return task && !bpf_probe_read_kernel(&sleeper_registers, sizeof sleeper_registers, (void *)(kernel_u64(task + fields.stack) + place));
+    read_registers(sleeper_registers, kernel_u64(task + fields.stack) + place);
+    return task && PROGRAM_COUNTER(sleeper_registers);
 }
 
 #endif

@@ -170,8 +170,8 @@ static __always_inline void take_stack(void *ctx, struct thread *t, __u32 weight
     began->wait = t->wait;
     began->wait.weight = weight;
     // Until the thread wakes, its wait's place for that time holds the number of its system call.
-    struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
-    began->wait.woke = kernel_u64((__u64)&regs->orig_rax);
+    __u64 regs = bpf_task_pt_regs(bpf_get_current_task_btf());
+    began->wait.woke = (__s32)kernel_u32(xtop_arm64 ? regs + (35ULL * 8) : regs + (15ULL * 8)); // syscallno, or orig_rax
     if (t->wait.preempted) {
         describe_actor(&began->holder, next);
     } else {

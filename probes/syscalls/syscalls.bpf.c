@@ -10,8 +10,6 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-#define COMPAT_CODE_SEGMENT 0x23
-
 struct call {
     __u64 began; // 0 between calls
     __u64 path;
@@ -27,8 +25,12 @@ struct {
 } calls SEC(".maps");
 
 // The verifier knows the type of these, so they are read without a helper.
-static __always_inline const struct pt_regs *user_registers(struct task_struct *task) {
-    return (const struct pt_regs *)bpf_task_pt_regs(task);
+static __always_inline const void *user_registers(struct task_struct *task) { return (const void *)bpf_task_pt_regs(task); }
+
+static __always_inline int runs_32_bits(const void *regs) {
+    enum { CODE_SEGMENT = 0x23, STATE_BIT = 0x10 };
+    __u64 mode = REGISTER(regs, 17, 33); // cs, or pstate
+    return xtop_arm64 ? (mode & STATE_BIT) != 0 : mode == CODE_SEGMENT;
 }
 
 static __always_inline __u64 name_descriptor(__u32 fd) {
@@ -46,8 +48,8 @@ static __always_inline void outlasted(struct call *call) {
 
 static __always_inline void begin_call(__u32 pid, __u64 number) {
     struct task_struct *task = bpf_get_current_task_btf();
-    const struct pt_regs *regs = user_registers(task);
-    __u16 op = op_of(number, regs->cs == COMPAT_CODE_SEGMENT);
+    const void *regs = user_registers(task);
+    __u16 op = op_of(number, runs_32_bits(regs));
     __u16 is = traits_of(op);
     struct call *call = bpf_task_storage_get(&calls, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!call) {
@@ -60,12 +62,11 @@ static __always_inline void begin_call(__u32 pid, __u64 number) {
     if (is & NEVER_RETURNS || (control.held && !(is & EXECUTES))) {
         return;
     }
-    __u64 first = regs->rdi;
-    __u64 second = regs->rsi;
-    __u64 fifth = regs->r8;
-    asm volatile("" : "+r"(first), "+r"(second), "+r"(fifth)); // or the compiler picks an address, which the verifier forbids
+    __u64 first = SYSCALL_ARGUMENT(regs, 0);
+    __u64 second = SYSCALL_ARGUMENT(regs, 1);
+    __u64 fifth = SYSCALL_ARGUMENT(regs, 4);
     call->key = (struct key){.pid = pid, .op = op, .request = request_of(is, second), .whole = in_no_window()};
-    if (is & FD_FIRST || (is & MAPS_FILE && !(regs->r10 & MAP_ANONYMOUS))) {
+    if (is & FD_FIRST || (is & MAPS_FILE && !(SYSCALL_ARGUMENT(regs, 3) & MAP_ANONYMOUS))) {
         call->key.object = name_descriptor(is & FD_FIRST ? first : fifth);
     }
     call->path = 0;
@@ -128,7 +129,7 @@ int on_exit(struct bpf_raw_tracepoint_args *ctx) {
         }
     }
     if (is & CONNECTS || (is & RETURNS_FD && !note.key.error)) {
-        note.key.object = name_descriptor(is & CONNECTS ? user_registers(task)->rdi : result);
+        note.key.object = name_descriptor(is & CONNECTS ? SYSCALL_ARGUMENT(user_registers(task), 0) : result);
     }
     int slow = finish(&note, call->began, now, is & RETURNS_BYTES && !note.key.error ? result : 0);
     call->began = 0;

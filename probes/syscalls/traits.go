@@ -66,7 +66,9 @@ var names = sync.OnceValue(func() []string {
 func traits() (table [calls]uint16) {
 	for trait, list := range callsWith {
 		for name := range strings.FieldsSeq(list) {
-			table[syscalls.Numbers()[name]] |= trait
+			if number, ok := syscalls.Numbers()[name]; ok { // arm64 lacks the oldest
+				table[number] |= trait
+			}
 		}
 	}
 	return table

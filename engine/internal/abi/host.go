@@ -19,7 +19,7 @@ const (
 func Host() *Profile {
 	registers := 21 * 8 // struct pt_regs
 	if runtime.GOARCH == "arm64" {
-		registers = 34 * 8 // struct user_pt_regs
+		registers = 35 * 8 // struct user_pt_regs, and orig_x0
 	}
 	const eventHeader = 16 // the common fields, and the system call's number
 	return &Profile{

@@ -50,7 +50,7 @@ func init() {
 			"sys_sched_yield": 124, "sys_getpid": 172, "sys_getuid": 174, "sys_getgid": 176, "sys_prctl": 167, "sys_gettid": 178,
 			"sys_clock_gettime": 113, "sys_process_vm_readv": 270, "sys_arch_prctl": -1, "has_segments": 0,
 			"sys_clock_nanosleep": 115, "sys_getcpu": 168,
-			"register_count": 34, "fp_index": 29, "ip_index": 32, "sp_index": 31, "link_index": 30,
+			"register_count": 35, "fp_index": 29, "ip_index": 32, "sp_index": 31, "link_index": 30,
 			"argument_indexes": 0x05_04_03_02_01_00, "result_index": 0,
 			"address_mask": 1<<48 - 1, // without a return address's signature
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -103,6 +104,9 @@ func Load(data []byte, kernel Kernel) (o *Object, err error) {
 			global.kind = v.Type.Type
 		}
 		o.variables[name] = global
+	}
+	if v, ok := o.variables["xtop_arm64"]; ok && runtime.GOARCH == "arm64" { // of engine/include/registers.h
+		v.store(1)
 	}
 	if err := l.addOptions(o); err != nil {
 		return nil, err

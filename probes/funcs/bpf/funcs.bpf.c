@@ -7,14 +7,12 @@
 // that nothing left by an earlier one pairs with a return.
 #include "../../internal/hooked/sample.h"
 
+#include "../../../engine/include/registers.h"
 #include "../../../recorder/buckets.h"
 
 #define MAX_FUNCTIONS 64
 #define ROW_BUCKETS 16
 #define ROW_COUNTS 0xffff
-
-// The engine gives an entry and its return the same id, in the place of pt_regs.orig_rax.
-#define CALL_ID(ctx) (((const __u64 *)(ctx))[15])
 
 struct control {
     __u64 share;  // of the calls to time, out of 2^64 - 1

@@ -12,8 +12,6 @@
 #ifndef XTOP_CAPTURE_H
 #define XTOP_CAPTURE_H
 
-#include <asm/ptrace.h>
-
 #include "job.h"
 #include "stack.h"
 
@@ -54,20 +52,19 @@ struct {
 } python_scratch SEC(".maps");
 
 // read_registers takes the user registers that were saved on entry to the kernel, by this interrupt or earlier.
-// It has a frame of its own, or its copy would add to the 512 bytes of stack that the Python walk must fit in.
-static __noinline void read_registers(struct sample *sample) {
-    struct pt_regs r;
-    bpf_probe_read_kernel(&r, sizeof r, (void *)bpf_task_pt_regs(bpf_get_current_task_btf()));
-    __u64 *to = sample->regs;
-    sample->pc = r.rip;
-    to[0] = r.rax, to[1] = r.rdx, to[2] = r.rcx, to[3] = r.rbx;
-    to[4] = r.rsi, to[5] = r.rdi, to[6] = r.rbp, to[7] = r.rsp;
-    to[8] = r.r8, to[9] = r.r9, to[10] = r.r10, to[11] = r.r11;
-    to[12] = r.r12, to[13] = r.r13, to[14] = r.r14, to[15] = r.r15;
+static __always_inline void read_registers(void *to, __u64 from) {
+    bpf_probe_read_kernel(to, sizeof(__u64) * (xtop_arm64 ? REGISTER_WORDS : 21), (void *)from);
+}
+
+// pthread_of returns a thread's pthread_t under glibc. On arm64 that is below the thread pointer, by a distance that
+// changes with the release, but the kernel knows where it holds the thread's id.
+static __always_inline __u64 pthread_of(__u64 task) {
+    enum { TID_AT = 0xd0 };
+    return xtop_arm64 ? kernel_u64(task + offsets.clear_child_tid) - TID_AT : kernel_u64(task + offsets.thread_pointer);
 }
 
 // send_python returns 1 when the process is Python and its frames must be read from outside.
-__noinline int send_python(__u64 tls) {
+__noinline int send_python(__u64 pthread) {
     __u32 zero = 0;
     struct scratch *s = this_scratch();
     struct python_frames *out = bpf_map_lookup_elem(&python_scratch, &zero);
@@ -85,7 +82,7 @@ __noinline int send_python(__u64 tls) {
         return 1;
     }
     s->sample.flags |= FLAG_PYTHON_CAPTURED;
-    __u64 count = py_walk(&python->layout, py_thread_state(&python->layout, tls, 0), out->frames, PYTHON_FRAMES);
+    __u64 count = py_walk(&python->layout, py_thread_state(&python->layout, pthread, 0), out->frames, PYTHON_FRAMES);
     asm volatile("" : "+r"(count));
     if (count == 0 || count > PYTHON_FRAMES) {
         return 0;
@@ -143,13 +140,11 @@ static __always_inline int capture_send(void *ctx, struct sample *sample) {
     long kernel_bytes = bpf_get_stack(ctx, sample->kernel, sizeof sample->kernel, 0);
     sample->kernel_frames = kernel_bytes > 0 ? (__u64)kernel_bytes / 8 : 0;
 
-    read_registers(sample);
-    if (!kernel_u64(task + offsets.mm)) {
-        sample->pc = 0; // it is exiting, and its stack is gone
-    }
+    read_registers(sample->regs, bpf_task_pt_regs(bpf_get_current_task_btf()));
+    sample->pc = kernel_u64(task + offsets.mm) ? PROGRAM_COUNTER(sample->regs) : 0; // one that is exiting has lost its stack
     if (sample->pc) {
-        send_stacks(task, sample->regs[7], sample->regs[12], sample->regs[14]);
-        s->urgent |= send_python(kernel_u64(task + offsets.fsbase));
+        send_stacks(task, STACK_POINTER(sample->regs), REGISTER(sample->regs, 3, 20), GOROUTINE(sample->regs));
+        s->urgent |= send_python(pthread_of(task));
     }
     int sent = !s->overflowed && !bpf_ringbuf_output(&ring, sample, sizeof *sample, s->urgent ? BPF_RB_FORCE_WAKEUP : ring_flags());
     if (!sent) {

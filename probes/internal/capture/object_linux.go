@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -22,8 +23,8 @@ import (
 // kernelFields are in the order of offsets in task.h.
 var kernelFields = [...]string{
 	"task_struct.group_leader", "task_struct.thread_pid", "task_struct.mm", "task_struct.self_exec_id",
-	"task_struct.sas_ss_sp", "task_struct.sas_ss_size", "task_struct.thread.fsbase", "mm_struct.start_stack",
-	"pid.level", "pid.numbers", "pid_namespace.ns.inum",
+	"task_struct.sas_ss_sp", "task_struct.sas_ss_size", "task_struct.thread.fsbase|task_struct.thread.uw.tp_value",
+	"task_struct.clear_child_tid", "mm_struct.start_stack", "pid.level", "pid.numbers", "pid_namespace.ns.inum",
 }
 
 // Missing is the offset of an optional field that this kernel lacks.
@@ -94,6 +95,9 @@ func configuredSpec(options Options) (*ebpf.CollectionSpec, error) {
 		spec.Maps["ring"].MaxEntries = options.RingSize
 	}
 	err = errors.Join(spec.Variables["offsets"].Set(offsets[:len(kernelFields)]), spec.Variables["own_namespace"].Set(uint32(namespace.Ino)))
+	if err == nil && runtime.GOARCH == "arm64" {
+		err = spec.Variables["xtop_arm64"].Set(uint32(1))
+	}
 	if err == nil && len(options.Fields) > 0 {
 		err = spec.Variables["fields"].Set(offsets[len(kernelFields):])
 	}

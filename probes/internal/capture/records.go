@@ -40,7 +40,7 @@ type sample struct {
 	Image                   image
 	Name                    [16]byte
 	PC                      uint64
-	Regs                    [16]uint64
+	Regs                    [34]uint64
 	Note                    [8]uint64
 	KernelFrames            uint64
 	Kernel                  [64]uint64

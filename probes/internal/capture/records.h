@@ -8,6 +8,7 @@
 #include "task.h"
 
 #define MAX_KERNEL_FRAMES 64
+#define REGISTER_WORDS 34
 
 // A probe's own records start with a __u32 kind of KIND_OWN or more.
 enum kind { KIND_SAMPLE = 1, KIND_PIECE, KIND_PYTHON, KIND_OWN = 16 };
@@ -36,15 +37,15 @@ struct sample {
     __u64 born;    // tells the process from another with its pid
     __u64 program; // changes at each exec
     char name[16];
-    __u64 pc;
-    __u64 regs[16]; // by DWARF number
-    __u64 note[8];  // the probe's own
+    __u64 pc;                   // 0 if the thread has no user stack
+    __u64 regs[REGISTER_WORDS]; // the start of struct pt_regs
+    __u64 note[8];              // the probe's own
     __u64 kernel_frames;
     __u64 kernel[MAX_KERNEL_FRAMES];
 };
 
 _Static_assert(sizeof(struct piece) == 32, "piece in records.go");
-_Static_assert(sizeof(struct sample) == 784, "sample in records.go");
+_Static_assert(sizeof(struct sample) == 928, "sample in records.go");
 
 struct scratch {
     struct sample sample;

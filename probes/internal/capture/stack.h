@@ -1,4 +1,4 @@
-// Copying the used part of a thread's stacks into the ring, a page at a time. x86-64 only.
+// Copying the used part of a thread's stacks into the ring, a page at a time.
 #ifndef XTOP_STACK_H
 #define XTOP_STACK_H
 
@@ -54,7 +54,7 @@ __noinline int send_range(__u64 addr, __u64 end) {
     return 0;
 }
 
-// A signal frame lies just below the saved vector state, whose size depends on the processor.
+// On x86-64 a signal frame lies just below the saved vector state, whose size depends on the processor.
 #define SIGNAL_FRAME_SIZE 456
 #define SIGNAL_FRAME_SP 168
 #define SIGNAL_FRAME_VECTORS 232
@@ -73,15 +73,26 @@ __noinline int signal_frame_depth(__u64 top) {
     return 0;
 }
 
+// On arm64 it has a fixed size, unless vectors are longer than 512 bits, and a copy of x29 and x30 lies above it.
+#define ARM64_FRAME_SIZE 4688
+#define ARM64_FRAME_REGISTERS 312
+
+// interrupted_register returns a register of the code that the first handler on an arm64 signal stack has interrupted, or 0.
+static __always_inline __u64 interrupted_register(__u64 top, __u64 number) {
+    __u64 record = (top - 16) & ~15ULL;
+    __u64 regs = record - ARM64_FRAME_SIZE + ARM64_FRAME_REGISTERS;
+    return user_u64(regs + (30ULL * 8)) == user_u64(record + 8) ? user_u64(regs + (number * 8)) : 0;
+}
+
 // c_stack_top returns where the stack that holds sp ends, or 0 if that is not the thread's own.
 static __always_inline __u64 c_stack_top(__u64 task, __u64 sp) {
     __u64 first = kernel_u64(kernel_u64(task + offsets.mm) + offsets.start_stack);
     if (first - sp < MAIN_STACK_GAP) {
         return first + 64;
     }
-    __u64 tls = kernel_u64(task + offsets.fsbase);
-    // glibc and musl put a thread's control block, which starts with its own address, just above its stack.
-    return tls - sp < THREAD_STACK_MAX && user_u64(tls) == tls ? tls : 0;
+    __u64 tls = kernel_u64(task + offsets.thread_pointer);
+    // glibc and musl put a thread's control block just above its stack. On x86-64 it starts with its own address.
+    return tls - sp < THREAD_STACK_MAX && (xtop_arm64 || user_u64(tls) == tls) ? tls : 0;
 }
 
 // Go's runtime.g and runtime.m. Only the place of m.curg changes between releases.
@@ -117,7 +128,7 @@ static __always_inline int on_stack_of(__u64 g, __u64 sp) {
 }
 
 // send_go_stacks returns 0 unless the thread is Go's. top is that of its C stack, if it is on one.
-__noinline int send_go_stacks(__u64 task, __u64 g, __u64 sp, __u64 top, __u64 r12) {
+__noinline int send_go_stacks(__u64 task, __u64 g, __u64 sp, __u64 top, __u64 old_sp) {
     __u64 m = machine_of(g);
     if (!m) {
         return 0;
@@ -128,7 +139,11 @@ __noinline int send_go_stacks(__u64 task, __u64 g, __u64 sp, __u64 top, __u64 r1
         send_range(sp - RED_ZONE, user_u64(user + G_STACK_HI));
         // C code that has called back into Go has its frames on the system stack.
         __u64 below_c = user_u64(system + G_SCHED_SP);
-        send_range(below_c, c_stack_top(task, below_c));
+        __u64 above_c = c_stack_top(task, below_c);
+        if (xtop_arm64 && above_c) { // the way back from C is through the goroutine's record
+            send_range(user, user + G_BYTES);
+        }
+        send_range(below_c - 8, above_c);
         return 1;
     }
     if (!top && !on_stack_of(system, sp)) {
@@ -138,8 +153,8 @@ __noinline int send_go_stacks(__u64 task, __u64 g, __u64 sp, __u64 top, __u64 r1
     send_range(m, m + M_BYTES);
     send_range(system, system + G_BYTES);
     if (user) {
-        // A call to the vDSO changes stacks but not goroutines, and keeps the old stack pointer in r12.
-        __u64 left = g == user ? r12 : user_u64(user + G_SCHED_SP);
+        // A call to the vDSO changes stacks but not goroutines, and keeps the old stack pointer in r12 or x20.
+        __u64 left = g == user ? old_sp : user_u64(user + G_SCHED_SP);
         __u64 from = on_stack_of(user, left) ? left - RED_ZONE : user_u64(user + G_STACK_LO);
         send_range(user, user + G_BYTES);
         send_range(from, user_u64(user + G_STACK_HI));
@@ -147,21 +162,28 @@ __noinline int send_go_stacks(__u64 task, __u64 g, __u64 sp, __u64 top, __u64 r1
     return 1;
 }
 
-__noinline int send_stacks(__u64 task, __u64 sp, __u64 r12, __u64 r14) {
+__noinline int send_stacks(__u64 task, __u64 sp, __u64 old_sp, __u64 g) {
     __u64 alternate = kernel_u64(task + offsets.sas_ss_sp);
     __u64 alternate_top = alternate + kernel_u64(task + offsets.sas_ss_size);
     if (alternate <= sp && sp < alternate_top) {
         send_range(sp - RED_ZONE, alternate_top);
-        int depth = signal_frame_depth(alternate_top);
-        if (!depth) {
+        if (xtop_arm64) {
+            sp = interrupted_register(alternate_top, 31);
+            g = interrupted_register(alternate_top, 28);
+        } else {
+            int depth = signal_frame_depth(alternate_top);
+            sp = depth ? user_u64(alternate_top - depth + SIGNAL_FRAME_SP) : 0;
+        }
+        if (!sp) {
             return 0;
         }
-        sp = user_u64(alternate_top - depth + SIGNAL_FRAME_SP);
     }
-    __u64 tls = kernel_u64(task + offsets.fsbase);
+    __u64 tls = kernel_u64(task + offsets.thread_pointer);
     __u64 top = c_stack_top(task, sp);
-    // Go keeps the goroutine in the first thread-local word, unless C code has taken it, and in r14.
-    if (!send_go_stacks(task, user_u64(tls - 8), sp, top, r12) && (top || !send_go_stacks(task, r14, sp, 0, r12))) {
+    // Go keeps the goroutine in the first thread-local word, unless C code has taken it, and in a register.
+    // On arm64 it uses that word only if the program has C in it.
+    if (!send_go_stacks(task, user_u64(xtop_arm64 ? tls + 16 : tls - 8), sp, top, old_sp) &&
+        ((top && !xtop_arm64) || !send_go_stacks(task, g, sp, top, old_sp))) {
         send_range(sp - RED_ZONE, top ? top : sp + BLIND_COPY);
     }
     return 0;

@@ -7,6 +7,8 @@
 
 #include <bpf/bpf_helpers.h>
 
+#include "../../../engine/include/registers.h"
+
 #define MAX_NAMESPACE_DEPTH 32
 
 // Set by the loader from the running kernel's BTF; kernelFields in object_linux.go names them in this order.
@@ -17,7 +19,8 @@ const volatile struct {
     __u32 self_exec_id;
     __u32 sas_ss_sp;
     __u32 sas_ss_size;
-    __u32 fsbase;
+    __u32 thread_pointer;
+    __u32 clear_child_tid;
     __u32 start_stack;
     __u32 pid_level;
     __u32 pid_numbers;

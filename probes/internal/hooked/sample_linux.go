@@ -2,7 +2,6 @@ package hooked
 
 import (
 	"encoding/binary"
-	"runtime"
 
 	"xtop/engine"
 	"xtop/internal/stacks"
@@ -106,7 +105,7 @@ func (s *Sampler) resolve(h *head, raw engine.Sample) *Sample {
 
 	// Python frames that were not captured are not read now either: the thread has moved on.
 	in := stacks.Input{TID: sample.TID, Time: sample.Time, PythonCaptured: true, Snapshot: unwind.Snapshot{
-		Regs: registers(raw.Registers), Ranges: []unwind.Range{{Addr: raw.StackAddress, Data: raw.Stack}}, Live: &collect.Live{Process: p.Target},
+		Regs: unwind.KernelRegs(raw.Registers), Ranges: []unwind.Range{{Addr: raw.StackAddress, Data: raw.Stack}}, Live: &collect.Live{Process: p.Target},
 	}}
 	if s.AtReturn {
 		in.Snapshot.Regs.PC-- // from the return address into the call
@@ -130,17 +129,3 @@ func (s *Sampler) resolve(h *head, raw engine.Sample) *Sample {
 	return sample
 }
 
-// registers takes the words of the kernel's pt_regs.
-func registers(words []uint64) (regs unwind.Regs) {
-	var all [34]uint64
-	copy(all[:], words)
-	if runtime.GOARCH == "arm64" {
-		regs.PC = all[copy(regs.R[:], all[:32])]
-		return regs
-	}
-	for dwarf, word := range [...]int{10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0} {
-		regs.R[dwarf] = all[word]
-	}
-	regs.PC = all[16]
-	return regs
-}

@@ -2,9 +2,10 @@
 //
 // Writes a record for each hit. pairs.go reads them.
 #include <linux/bpf.h>
-#include <linux/ptrace.h>
 
 #include <bpf/bpf_helpers.h>
+
+#include "../../../engine/include/registers.h"
 
 #define PYTHON_MARK 0x6c6c616379706f78 // pycalls.Mark
 
@@ -34,8 +35,8 @@ static __always_inline struct hit hit_at(__u64 point, __u64 call) {
 }
 
 SEC("uprobe")
-int native(struct pt_regs *regs) {
-    struct hit hit = hit_at(bpf_get_attach_cookie(regs), regs->orig_rax);
+int native(void *regs) {
+    struct hit hit = hit_at(bpf_get_attach_cookie(regs), CALL_ID(regs));
     bpf_ringbuf_output(&hits, &hit, sizeof hit, BPF_RB_NO_WAKEUP);
     return 0;
 }
@@ -49,7 +50,7 @@ int python(__u64 *context) {
     return 0;
 }
 
-static __always_inline int push(struct pt_regs *regs, __u64 text) {
+static __always_inline int push(void *regs, __u64 text) {
     struct named_hit named = {};
     bpf_probe_read_user_str(named.name, sizeof named.name, (const void *)text);
     named.hit = hit_at(bpf_get_attach_cookie(regs), 0);
@@ -57,7 +58,7 @@ static __always_inline int push(struct pt_regs *regs, __u64 text) {
     return 0;
 }
 
-static __always_inline int push_attributes(struct pt_regs *regs, __u64 attributes) {
+static __always_inline int push_attributes(void *regs, __u64 attributes) {
     struct {
         __u32 type;
         __u32 padding;
@@ -68,12 +69,12 @@ static __always_inline int push_attributes(struct pt_regs *regs, __u64 attribute
 }
 
 SEC("uprobe")
-int push_text(struct pt_regs *regs) { return push(regs, regs->rdi); }
+int push_text(void *regs) { return push(regs, ARGUMENT(regs, 0)); }
 
 SEC("uprobe")
-int push_event(struct pt_regs *regs) { return push_attributes(regs, regs->rdi); }
+int push_event(void *regs) { return push_attributes(regs, ARGUMENT(regs, 0)); }
 
 SEC("uprobe")
-int push_in_domain(struct pt_regs *regs) { return push_attributes(regs, regs->rsi); }
+int push_in_domain(void *regs) { return push_attributes(regs, ARGUMENT(regs, 1)); }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -3,14 +3,15 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0-only
 // Writes a record for each call of the driver's that is hooked. hits.go reads them.
 #include <linux/bpf.h>
-#include <linux/ptrace.h>
 
 #include <bpf/bpf_helpers.h>
+
+#include "../../../../engine/include/registers.h"
 
 // The low byte of a cookie says where a function has its arguments. The rest is for Go.
 enum shape { SHAPE_OTHER, SHAPE_KERNEL, SHAPE_CONFIGURED, SHAPE_GRAPH, SHAPE_BEGIN_CAPTURE, SHAPE_END_CAPTURE };
 
-#define STREAM_ON_STACK 24  // the ninth argument
+#define STREAM_ON_STACK (xtop_arm64 ? 0 : 24) // the ninth argument
 #define STREAM_IN_CONFIG 32 // of CUlaunchConfig
 
 struct hit {
@@ -46,7 +47,7 @@ static __always_inline __u64 word_at(__u64 address) {
 }
 
 SEC("uprobe")
-int enter(struct pt_regs *regs) {
+int enter(void *regs) {
     __u64 ids = bpf_get_current_pid_tgid();
     __u32 tid = ids;
     if (ids >> 32 != process) {
@@ -63,18 +64,18 @@ int enter(struct pt_regs *regs) {
     }
     call->cookie = bpf_get_attach_cookie(regs);
     call->function = 0;
-    call->stream = regs->rdi;
+    call->stream = ARGUMENT(regs, 0);
     switch ((__u8)call->cookie) {
     case SHAPE_KERNEL:
-        call->function = regs->rdi;
-        call->stream = word_at(regs->rsp + STREAM_ON_STACK);
+        call->function = ARGUMENT(regs, 0);
+        call->stream = word_at(STACK_POINTER(regs) + STREAM_ON_STACK);
         break;
     case SHAPE_CONFIGURED:
-        call->function = regs->rsi;
-        call->stream = word_at(regs->rdi + STREAM_IN_CONFIG);
+        call->function = ARGUMENT(regs, 1);
+        call->stream = word_at(ARGUMENT(regs, 0) + STREAM_IN_CONFIG);
         break;
     case SHAPE_GRAPH:
-        call->stream = regs->rsi;
+        call->stream = ARGUMENT(regs, 1);
         break;
     default:
         break;
@@ -84,7 +85,7 @@ int enter(struct pt_regs *regs) {
 }
 
 SEC("uretprobe")
-int leave(struct pt_regs *regs) {
+int leave(void *regs) {
     __u64 ids = bpf_get_current_pid_tgid();
     __u32 tid = ids;
     struct hit *call = ids >> 32 == process ? bpf_map_lookup_elem(&calls, &tid) : 0;
@@ -92,7 +93,7 @@ int leave(struct pt_regs *regs) {
         return 0;
     }
     call->exit = bpf_ktime_get_ns();
-    call->failed = (__u32)regs->rax != 0;
+    call->failed = (__u32)RESULT(regs) != 0;
     if ((__u8)call->cookie == SHAPE_BEGIN_CAPTURE && !call->failed) {
         __sync_fetch_and_add(&captures, 1);
     } else if ((__u8)call->cookie == SHAPE_END_CAPTURE && captures > 0) {

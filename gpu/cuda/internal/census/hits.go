@@ -12,7 +12,7 @@ import (
 	"xtop/recorder"
 )
 
-// Object is calls.bpf.c, built for x86-64.
+// Object is calls.bpf.c.
 //
 //go:embed calls.bpf.o
 var Object []byte

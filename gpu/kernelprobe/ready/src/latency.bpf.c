@@ -5,12 +5,9 @@
 // The CPU's programs queue the time of each call under the launch's shape. The GPU's program takes them in turn. It
 // starts later and so has missed some: as many as were ever the fewest in the queue. So figures are too low until the
 // queue has once run empty, and wrong for a kernel whose shape is also that of one that is not probed.
-#define __TARGET_ARCH_x86 // NOLINT(bugprone-reserved-identifier): libbpf's name
-#include <asm/ptrace.h>
-
 #include "common.h"
 
-#include <bpf/bpf_tracing.h>
+#include "../../../../engine/include/registers.h"
 
 #define SHAPE_BITS 8
 #define DEPTH 1024 // launches that the driver lets wait
@@ -46,12 +43,12 @@ static __always_inline int enqueue(__u32 key) {
 }
 
 SEC("uprobe/libcuda.so:cuLaunchKernel")
-int launch(struct pt_regs *ctx) { return enqueue(shape(PT_REGS_PARM2(ctx), PT_REGS_PARM3(ctx), PT_REGS_PARM5(ctx))); }
+int launch(void *ctx) { return enqueue(shape(ARGUMENT(ctx, 1), ARGUMENT(ctx, 2), ARGUMENT(ctx, 4))); }
 
 SEC("uprobe/libcuda.so:cuLaunchKernelEx")
-int launch_ex(struct pt_regs *ctx) {
+int launch_ex(void *ctx) {
     __u32 sizes[4]; // the grid's, then the block's
-    bpf_probe_read_user(sizes, sizeof(sizes), (void *)PT_REGS_PARM1(ctx)); // NOLINT(performance-no-int-to-ptr): a register
+    bpf_probe_read_user(sizes, sizeof(sizes), (void *)ARGUMENT(ctx, 0)); // NOLINT(performance-no-int-to-ptr): a register
     return enqueue(shape(sizes[0], sizes[1], sizes[3]));
 }
 
