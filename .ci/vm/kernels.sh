@@ -82,6 +82,7 @@ fetch_arm64_root() (
     for applet in $(qemu-aarch64-static "$arm64_root/bin/busybox" --list); do
         [ -e "$arm64_root/bin/$applet" ] || ln -s busybox "$arm64_root/bin/$applet"
     done
+    sed -i -E "s,/usr/(lib|include)/aarch64-linux-musl,$arm64_root&,g" "$arm64_root/usr/lib/aarch64-linux-musl/musl-gcc.specs"
     cp /etc/passwd /etc/group "$arm64_root/etc"
     echo "${arm64_packages[*]}" >"$arm64_root/.packages"
 )

@@ -1,11 +1,13 @@
 #!/usr/bin/env bash
 # Boots Debian's kernels under qemu and runs tests there. As root, with the packages of .ci/install.sh:
 #
-#   .ci/vm/run.sh                              what .ci/vm/suites lists, on every kernel
+#   .ci/vm/run.sh                              what .ci/vm/suites lists, on the x86-64 kernels
+#   .ci/vm/run.sh -k 6.18-arm64                what .ci/vm/suites-arm64 lists. 6.18-arm64-16k has pages of 16 kB
 #   .ci/vm/run.sh [-k 6.18] PACKAGE REGEXP...  some tests of some packages
 #
 # The guest sees this machine's /usr and /etc, the checkout and the CI cache, read-only and at the same paths. So it
 # has every tool that the tests have here. Its compilers are stand-ins that ask this machine to do the work.
+# The arm64 guest has a few of Debian's arm64 packages in place of /usr and /etc.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -20,7 +22,7 @@ suites() {
     if [ ${#wanted[@]} -gt 0 ]; then
         printf '%s all %s\n' "${wanted[@]}"
     else
-        grep -Ev '^(#|$)' .ci/vm/suites
+        grep -Ev '^(#|$)' "$suite_list"
     fi
 }
 
@@ -29,10 +31,10 @@ test_binary() { echo "$work/built/$(tr -c 'a-z0-9\n' _ <<<"$1").test"; }
 build_tests() {
     mkdir "$work/built"
     for package in $(suites | cut -d' ' -f1 | sort -u); do
-        CGO_ENABLED=0 go test -c -vet=off -tags vm -ldflags=-w -o "$(test_binary "$package")" "$package"
+        CGO_ENABLED=0 GOARCH=$arch go test -c -vet=off -tags vm -ldflags=-w -o "$(test_binary "$package")" "$package"
     done
     if suites | grep -q e2e; then
-        CGO_ENABLED=0 go build -buildvcs=false -ldflags=-w -o "$work/built/xtop" .
+        CGO_ENABLED=0 GOARCH=$arch go build -buildvcs=false -ldflags=-w -o "$work/built/xtop" .
     fi
     for compiler in "${compilers[@]}"; do
         ln -s "$PWD/.ci/vm/compile.sh" "$work/built/$compiler"
@@ -56,7 +58,7 @@ write_job() {
 pack_initrd() {
     local root=$work/$1/root
     mkdir -p "$root/boot"
-    cp "$(command -v busybox)" "$root/boot"
+    cp "$system/bin/busybox" "$root/boot"
     cp -r "$(kernel_folder "$1")/modules" "$root/boot"
     cp .ci/vm/init.sh "$root/init"
     printf '%s\n' "${shared[@]}" >"$root/boot/shared"
@@ -68,13 +70,32 @@ pack_initrd() {
 share_read_only() {
     # shellcheck disable=SC2016 # the inner shell expands them
     exec unshare --mount bash -euc '
-        dir=$1 && shift
+        dir=$1 system=$2 && shift 2
         for folder; do
             mkdir -p "$dir/export$folder"
-            mount --bind -o ro "$folder" "$dir/export$folder"
+            case $folder in /usr | /etc) from=$system$folder ;; *) from=$folder ;; esac
+            mount --bind -o ro "$from" "$dir/export$folder"
         done
         exec /usr/lib/qemu/virtiofsd --socket-path="$dir/host.sock" -o source="$dir/export",cache=always,sandbox=chroot,log_level=err 2>"$dir/host.errors"
-    ' - "$work/$1" "${shared[@]}"
+    ' - "$work/$1" "$system" "${shared[@]}"
+}
+
+# shellcheck disable=SC2317 # these are called by a computed name
+compile_for_amd64() { "$@"; }
+
+# shellcheck disable=SC2317
+compile_for_arm64() {
+    local compiler=$1
+    local clang=(--target=aarch64-linux-gnu "--sysroot=$system" -fuse-ld=lld-19 -Qunused-arguments)
+    shift
+    case $compiler in
+    gcc) aarch64-linux-gnu-gcc "--sysroot=$system" "$@" ;;
+    g++) clang++-19 "${clang[@]}" "$@" ;;
+    clang-19) if [[ $* == *bpf* ]]; then clang-19 "$@"; else clang-19 "${clang[@]}" "$@"; fi ;;
+    musl-gcc) aarch64-linux-gnu-gcc -specs "$system/usr/lib/aarch64-linux-musl/musl-gcc.specs" "$@" ;;
+    go) GOARCH=arm64 CC=aarch64-linux-gnu-gcc go "$@" ;;
+    *) echo "there is no $compiler for arm64" && return 127 ;;
+    esac
 }
 
 # serve_compilers FOLDER answers the requests of compile.sh.
@@ -87,7 +108,7 @@ serve_compilers() {
             rm "$request"
             status=0
             if [[ " ${compilers[*]} " == *" ${words[0]} "* ]]; then
-                (cd "${words[1]}" && CGO_ENABLED=1 "${words[0]}" "${words[@]:2}") >"${request%/*}/text" 2>&1 || status=$?
+                (cd "${words[1]}" && CGO_ENABLED=1 "compile_for_$arch" "${words[0]}" "${words[@]:2}") >"${request%/*}/text" 2>&1 || status=$?
             else
                 status=127
             fi
@@ -117,14 +138,14 @@ boot() {
 
     # With a thread for each CPU, qemu's emulation loses the kernel's patches of its own code, and the guest panics.
     # So it does on a busy host without no_timer_check.
-    timeout --foreground "$time_limit" qemu-system-x86_64 -accel tcg,thread=single -cpu max -smp 2 -m 2G \
-        -object memory-backend-memfd,id=memory,size=2G,share=on -machine q35,memory-backend=memory \
+    timeout --foreground "$time_limit" "${emulator[@]}" -accel tcg,thread=single -smp 2 -m 2G \
+        -object memory-backend-memfd,id=memory,size=2G,share=on -machine memory-backend=memory \
         -nodefaults -display none -no-reboot -serial "file:$dir/console" \
         -chardev "socket,id=host,path=$dir/host.sock" -device vhost-user-fs-pci,chardev=host,tag=host \
         -chardev "socket,id=exchange,path=$dir/exchange.sock" -device vhost-user-fs-pci,chardev=exchange,tag=exchange \
         -drive "file=$dir/disk,format=raw,if=virtio,cache=unsafe" \
         -kernel "$(kernel_folder "$1")/vmlinuz" -initrd "$dir/initrd" \
-        -append "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off tsc=reliable init_on_alloc=0 xtop.exchange=$dir/exchange" || true
+        -append "console=$console quiet panic=-1 no_timer_check mitigations=off tsc=reliable init_on_alloc=0 xtop.exchange=$dir/exchange" || true
     kill "${servers[@]}" 2>/dev/null || true
 }
 
@@ -149,6 +170,17 @@ if [ "${1:-}" = -k ]; then
     shift 2
 fi
 wanted=("$@")
+
+arch=$(architecture "${series[0]}")
+if [ "$arch" = arm64 ]; then
+    # This processor has pointer authentication, BTI and SVE. Its own signing algorithm is quicker to emulate.
+    emulator=(qemu-system-aarch64 -machine virt -cpu 'max,pauth-impdef=on,sve256=on,sme=off')
+    console=ttyAMA0 system=$arm64_root suite_list=.ci/vm/suites-arm64
+    fetch_arm64_root
+else
+    emulator=(qemu-system-x86_64 -machine q35 -cpu max)
+    console=ttyS0 system='' suite_list=.ci/vm/suites
+fi
 
 work=$(mktemp -d -p "$cache" vm.XXXXXX)
 trap 'rm -rf --one-file-system "$work"' EXIT

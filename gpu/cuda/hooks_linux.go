@@ -3,7 +3,6 @@ package cuda
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"strconv"
 	"strings"
 
@@ -34,9 +33,6 @@ func hook(p *target.Process) (*hooks, error) {
 }
 
 func (h *hooks) install() error {
-	if runtime.GOARCH != "amd64" {
-		return fmt.Errorf("launches cannot be hooked on %s", runtime.GOARCH)
-	}
 	object, err := engine.LoadObject(census.Object)
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ var (
 	cuptiFiles  = []string{"libcupti.so.13", "libcupti.so.12"}
 	toolkitDirs = []string{
 		"/usr/local/cuda*/extras/CUPTI/lib64", "/usr/local/cuda*/targets/*/lib", "/opt/cuda/extras/CUPTI/lib64",
-		"/usr/lib/x86_64-linux-gnu", "/usr/lib64",
+		"/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64",
 	}
 )
 

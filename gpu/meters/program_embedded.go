@@ -1,9 +1,8 @@
-//go:build linux && amd64 && !cgo && embedhelper
+//go:build linux && (amd64 || arm64) && !cgo && embedhelper
 
 package meters
 
 import (
-	_ "embed"
 	"errors"
 	"os"
 	"os/exec"
@@ -13,9 +12,6 @@ import (
 
 	"xtop/internal/fault"
 )
-
-//go:embed nvml-helper.amd64
-var helperImage []byte
 
 func serve() {}
 

@@ -1,4 +1,4 @@
-//go:build linux && !cgo && !(amd64 && embedhelper)
+//go:build linux && !cgo && !((amd64 || arm64) && embedhelper)
 
 package meters
 

@@ -27,7 +27,7 @@ func (p *Process) Stopped(tid int) (recorder.Stack, error) {
 		if in.Snapshot.Regs, err = s.Regs(); err != nil {
 			return err
 		}
-		in.Snapshot.Ranges = p.copyStack(t, in.Snapshot.Regs.R[stackPointer])
+		in.Snapshot.Ranges = p.copyStack(t, in.Snapshot.Regs.R[unwind.SP])
 		if interpreter != nil {
 			in.Python, err = interpreter.ReadFrames(tid, nil)
 			in.PythonCaptured = err == nil

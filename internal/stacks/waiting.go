@@ -12,11 +12,9 @@ import (
 	"xtop/recorder"
 )
 
-const framePointer, stackPointer = 6, 7 // in unwind.Regs, on x86-64
-
 // RegsOf returns the two registers that the kernel shows of a waiting thread. Code built without frame pointers needs no more.
 func RegsOf(b target.Blocked) (regs unwind.Regs) {
-	regs.PC, regs.R[stackPointer] = b.PC, b.SP
+	regs.PC, regs.R[unwind.SP] = b.PC, b.SP
 	return regs
 }
 
@@ -36,10 +34,15 @@ type guess struct {
 // the likeliest and innermost first, and keeps the first that leads to a root.
 func (p *Process) Search(tid int, regs unwind.Regs, cut recorder.Stack) (recorder.Stack, bool) {
 	const maxTries = 64
-	guesses := p.guesses(regs.R[stackPointer], outermostFunction(cut))
+	for _, linked := range unwind.GuessLink(p.handle.Load(), regs) {
+		if stack := p.Waiting(tid, linked); stack.Rooted() {
+			return stack, true
+		}
+	}
+	guesses := p.guesses(regs.R[unwind.SP], outermostFunction(cut))
 	slices.SortStableFunc(guesses, func(a, b guess) int { return cmp.Compare(a.doubt, b.doubt) })
 	for _, g := range guesses[:min(len(guesses), maxTries)] {
-		regs.R[framePointer] = g.addr
+		regs.R[unwind.FP] = g.addr
 		if stack := p.Waiting(tid, regs); stack.Rooted() {
 			return stack, true
 		}
@@ -63,7 +66,7 @@ func (p *Process) guesses(sp uint64, function string) (found []guess) {
 	words := make([]byte, searched)
 	n, _ := p.handle.Load().ReadMemory(words, sp)
 	for at := 0; at+16 <= n && len(found) < maxGuesses; at += 8 {
-		addr, link, caller := sp+uint64(at), binary.LittleEndian.Uint64(words[at:]), binary.LittleEndian.Uint64(words[at+8:])
+		addr, link, caller := sp+uint64(at), binary.LittleEndian.Uint64(words[at:]), unwind.Unsigned(binary.LittleEndian.Uint64(words[at+8:]))
 		if addr%16 != 0 || p.current().at(caller) == nil {
 			continue
 		}
@@ -82,12 +85,10 @@ func (p *Process) guesses(sp uint64, function string) (found []guess) {
 
 // directCallee names the function that the instruction before a return address calls, unless that is through a pointer.
 func (p *Process) directCallee(returnAddr uint64) string {
-	const opcode = 0xe8
-	var call [5]byte
-	if _, err := p.handle.Load().ReadMemory(call[:], returnAddr-uint64(len(call))); err != nil || call[0] != opcode {
+	callee, direct := unwind.CalleeBefore(p.handle.Load(), returnAddr)
+	if !direct {
 		return ""
 	}
-	callee := returnAddr + uint64(int32(binary.LittleEndian.Uint32(call[1:])))
 	if r := p.current().loadedAt(callee); r != nil && r.module != nil {
 		return r.module.Symbols.Function(callee - r.Bias).Name
 	}

@@ -4,6 +4,8 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"strings"
+
+	"xtop/internal/a64"
 )
 
 // A jump is an x86-64 instruction that ends in a displacement from its own end.
@@ -21,8 +23,11 @@ var (
 // jumpAt returns the address that the jump names, if the code at addr starts with it.
 func (m *module) jumpAt(addr uint64, j jump) (uint64, bool) {
 	const endbr64, bnd = "\xf3\x0f\x1e\xfa", "\xf2"
-	var code [16]byte
+	var code [24]byte
 	n, _ := m.file.ReadMemory(code[:], addr)
+	if m.file.Machine == elf.EM_AARCH64 {
+		return arm64Jump(code[:n], addr, j)
+	}
 	rest, ok := strings.CutPrefix(strings.TrimPrefix(strings.TrimPrefix(string(code[:n]), endbr64), bnd), j.opcode)
 	if !ok || len(rest) < j.displacement || m.file.Machine != elf.EM_X86_64 {
 		return 0, false
@@ -32,6 +37,18 @@ func (m *module) jumpAt(addr uint64, j jump) (uint64, bool) {
 		return end + uint64(int8(rest[0])), true
 	}
 	return end + uint64(int32(binary.LittleEndian.Uint32([]byte(rest)))), true
+}
+
+// arm64Jump is jumpAt for the instructions that do on arm64 what j does on x86-64.
+func arm64Jump(code []byte, addr uint64, j jump) (uint64, bool) {
+	if j == jumpIndirect {
+		return a64.StubSlot(code, addr)
+	}
+	if a64.At(code).IsLandingPad() {
+		code, addr = code[a64.Size:], addr+a64.Size
+	}
+	to, _ := a64.At(code).Target(addr)
+	return to, a64.At(code).Flow() == a64.Jump
 }
 
 // stubName names an entry of a procedure linkage table after the function that it leads to: "memcpy@plt".
@@ -45,6 +62,13 @@ func (m *module) stubName(addr uint64) string {
 			size = 8
 		}
 		start := addr - (addr-s.Addr)%size
+		if m.file.Machine == elf.EM_AARCH64 { // entries have 16 or 24 bytes
+			for start = addr; start > s.Addr && addr-start < 24; start -= a64.Size {
+				if _, starts := m.jumpAt(start, jumpIndirect); starts {
+					break
+				}
+			}
+		}
 		return m.cached(start, func() string { return m.stubTarget(start) })
 	}
 	return ""

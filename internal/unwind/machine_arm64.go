@@ -2,6 +2,7 @@ package unwind
 
 import (
 	"debug/elf"
+	"encoding/binary"
 	"runtime"
 
 	"xtop/internal/a64"
@@ -27,8 +28,8 @@ type wordOffset = int16
 // DWARF's register numbers.
 const (
 	regResult     = 0
-	regFirst = 0
-	regSecond = 1
+	regFirst      = 0
+	regSecond     = 1
 	regFirstSaved = 19
 	regG          = 28 // Go's current goroutine
 	regFP         = 29
@@ -212,6 +213,33 @@ func inEntryCode(read cfi.Reader, entry, addr uint64) bool {
 // CalleeBefore returns the function that the instruction before a return address calls, unless that is through a pointer.
 func CalleeBefore(m Memory, returnAddr uint64) (uint64, bool) {
 	return targetAt(readerOf(m), returnAddr-a64.Size, a64.Call)
+}
+
+// GuessLink returns what the registers may be in a function without a frame, of which only PC and SP are known. Go and
+// GCC put the return address of its caller at the bottom of the stack. The call before that address names the caller,
+// and the caller's first call stands for the one that it is in.
+func GuessLink(m Memory, regs Regs) (guesses []Regs) {
+	f := follower{read: readerOf(m)}
+	word := func(addr uint64) uint64 {
+		var b [wordSize]byte
+		f.read(b[:], addr)
+		return Unsigned(binary.LittleEndian.Uint64(b[:]))
+	}
+	for _, record := range []uint64{regs.R[SP] - wordSize, regs.R[SP]} {
+		start, direct := CalleeBefore(m, word(record+wordSize))
+		code := make([]byte, 8*a64.Size)
+		if slot, isStub := a64.StubSlot(code[:f.read(code, start)], start); isStub {
+			start = word(slot)
+		}
+		for pc := start; direct && pc-start < maxFunction && f.fetch(pc) != 0; pc += a64.Size {
+			if f.fetch(pc).Calls() {
+				regs.R[regFP], regs.R[regLink] = record, pc+a64.Size
+				guesses = append(guesses, regs)
+				break
+			}
+		}
+	}
+	return guesses
 }
 
 func jumpAt(read cfi.Reader, addr uint64) (uint64, bool) { return targetAt(read, addr, a64.Jump) }

@@ -30,7 +30,7 @@ const (
 	regResult = 0
 	regBX     = 3
 	regSecond = 4
-	regFirst = 5
+	regFirst  = 5
 	regFP     = 6
 	regSP     = 7
 	regR12    = 12
@@ -221,6 +221,9 @@ func Unsigned(addr uint64) uint64 { return addr }
 func CalleeBefore(m Memory, returnAddr uint64) (uint64, bool) {
 	return relativeAt(readerOf(m), returnAddr-5, 0xe8)
 }
+
+// GuessLink has no use without a link register.
+func GuessLink(Memory, Regs) []Regs { return nil }
 
 func jumpAt(read cfi.Reader, addr uint64) (uint64, bool) { return relativeAt(read, addr, 0xe9) }
 

@@ -9,7 +9,6 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -40,9 +39,6 @@ func eachSource(t *testing.T, test func(*testing.T, cpu.Source), sources ...cpu.
 // need skips the test where the machine's settings rule the source out.
 func need(t testing.TB, source cpu.Source) {
 	t.Helper()
-	if runtime.GOARCH != "amd64" {
-		t.Skip("needs x86-64")
-	}
 	if source == cpu.EBPF {
 		testenv.Root(t)
 		if _, err := os.Stat("/sys/kernel/btf/vmlinux"); errors.Is(err, fs.ErrNotExist) {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -110,9 +109,6 @@ func allRefused(perfErr, stopErr error) error {
 
 // usable reports what would defeat every source. p may be nil.
 func usable(p *target.Process) error {
-	if runtime.GOARCH != "amd64" {
-		return fault.New("Record on an x86-64 machine", "CPU sampling on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
-	}
 	if p == nil {
 		return nil
 	}

@@ -95,7 +95,7 @@ type allocator struct {
 // libraries are named, since to search every file of a program such as PyTorch takes seconds. The C++ library is not
 // among them: its operators call malloc and free.
 var libraries = []allocator{
-	{file: "libc"}, {file: "ld-musl-x86_64"}, {file: "jemalloc"}, {file: "tcmalloc"}, {file: "tcmalloc_minimal"},
+	{file: "libc"}, {file: "ld-musl-x86_64"}, {file: "ld-musl-aarch64"}, {file: "jemalloc"}, {file: "tcmalloc"}, {file: "tcmalloc_minimal"},
 	{file: "tcmalloc_and_profiler"}, {file: "mimalloc"},
 }
 

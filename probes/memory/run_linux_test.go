@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -41,9 +40,6 @@ func must(t *testing.T, err error) {
 
 func startTrial(t *testing.T, cmd *exec.Cmd, budget float64) *trial {
 	t.Helper()
-	if runtime.GOARCH != "amd64" {
-		t.Skip("needs x86-64")
-	}
 	input, err := cmd.StdinPipe()
 	must(t, err)
 	tr := &trial{T: t, Program: testenv.Start(t, cmd), input: input}

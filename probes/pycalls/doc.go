@@ -7,6 +7,4 @@
 // Python 3.11 ignores the slot when Python code calls the function directly, so there only calls through C are seen.
 package pycalls
 
-//go:generate sh -c "clang-19 --sysroot=${XTOP_SYSROOT} -O2 -Wall -Wextra -Werror -fPIC -fvisibility=hidden -fno-ident -shared -nostdlib -fuse-ld=lld-19 -Wl,-z,now,-z,nodelete,--build-id,-s src/wrap.c -lc -lpthread -o wrap_linux_amd64.so"
-//go:generate llvm-objcopy-19 --remove-section=.comment wrap_linux_amd64.so
-//go:generate chmod 644 wrap_linux_amd64.so
+//go:generate ../../.ci/library.sh wrap -nostdlib -Wl,-s src/wrap.c -lc -lpthread

@@ -3,7 +3,6 @@ package python
 import (
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,11 +19,7 @@ func (tt *threadTable) learnIDs(p *target.Process, maps []target.Mapping) {
 // pthreadTID returns the offset of tid in the C library's struct pthread, or 0. The kernel keeps that field true:
 // it sets it in a forked child, and clears it when the thread ends.
 func pthreadTID(maps []target.Mapping) uint64 {
-	musl := slices.ContainsFunc(maps, func(m target.Mapping) bool { return strings.Contains(m.Path, "/ld-musl-") })
-	switch {
-	case runtime.GOARCH != "amd64":
-		return 0
-	case musl:
+	if slices.ContainsFunc(maps, func(m target.Mapping) bool { return strings.Contains(m.Path, "/ld-musl-") }) {
 		return muslTID
 	}
 	return glibcTID

@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -37,9 +36,6 @@ func must(t *testing.T, err error) {
 
 func startTrial(t *testing.T, pid int, config Config) *trial {
 	t.Helper()
-	if runtime.GOARCH != "amd64" {
-		t.Skip("needs x86-64")
-	}
 	if !config.NoKernel {
 		testenv.Root(t)
 	}

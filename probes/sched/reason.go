@@ -59,9 +59,9 @@ type call struct {
 }
 
 var (
-	sysRead, sysWrite, sysReadv, sysWritev     = numberOf("read"), numberOf("write"), numberOf("readv"), numberOf("writev")
-	sysPoll, sysPpoll, sysSelect, sysPselect   = numberOf("poll"), numberOf("ppoll"), numberOf("select"), numberOf("pselect6")
-	sysRestart = numberOf("restart_syscall")
+	sysRead, sysWrite, sysReadv, sysWritev   = numberOf("read"), numberOf("write"), numberOf("readv"), numberOf("writev")
+	sysPoll, sysPpoll, sysSelect, sysPselect = numberOf("poll"), numberOf("ppoll"), numberOf("select"), numberOf("pselect6")
+	sysRestart                               = numberOf("restart_syscall")
 )
 
 // numberOf gives a call that this processor lacks a number that no thread is in.

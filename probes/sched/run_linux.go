@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime"
 	"time"
 
 	"xtop/internal/fault"
@@ -63,9 +62,6 @@ func Run(ctx context.Context, config Config) error {
 
 // usable reports what would defeat both ways of recording.
 func usable() error {
-	if runtime.GOARCH != "amd64" {
-		return fault.New("Record on an x86-64 machine", "the scheduler probes on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
-	}
 	if _, err := (threadFiles{os.Getpid(), os.Getpid()}).counters(); err != nil {
 		return fault.New("Run the target outside its sandbox, on a kernel built with CONFIG_SCHED_INFO",
 			"/proc has no scheduler counters: %w", errors.ErrUnsupported)

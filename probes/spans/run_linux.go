@@ -5,8 +5,6 @@ import (
 	"context"
 	_ "embed" // the object
 	"errors"
-	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
@@ -85,9 +83,6 @@ type collector struct {
 
 // Run records spans until ctx ends, and then takes its hooks out.
 func Run(ctx context.Context, config Config) (err error) {
-	if runtime.GOARCH != "amd64" {
-		return fmt.Errorf("functions cannot be hooked on %s", runtime.GOARCH)
-	}
 	c := &collector{
 		Collector: collect.New(collect.Config{Probe: recorder.SpanProbe, Job: config.Job, Stacks: config.Stacks, Sink: config.Sink, Budget: config.Budget}),
 		specs:     config.Specs, members: hooked.Members{Job: config.Job}, points: map[uint64][]point{}, watches: map[string]*pycalls.Watch{},

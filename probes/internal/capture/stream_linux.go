@@ -8,6 +8,7 @@ import (
 
 	"xtop/internal/stacks"
 	"xtop/internal/target"
+	"xtop/internal/unwind"
 	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
@@ -133,8 +134,8 @@ func (s *Stream) emit(c *capture) {
 		TID: int(c.TID), Time: c.time, Kernel: c.Kernel[:c.KernelFrames], Python: c.python, PythonCaptured: captured,
 	}}
 	snapshot := &s.capture.Input.Snapshot
+	snapshot.Regs = unwind.KernelRegs(c.Regs[:])
 	snapshot.Regs.PC, snapshot.Ranges, snapshot.Live = c.PC, c.ranges, &s.live
-	copy(snapshot.Regs.R[:], c.Regs[:])
 	s.handler.Capture(&s.capture)
 
 	if !captured && p.IsPython() {

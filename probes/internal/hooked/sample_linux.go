@@ -128,4 +128,3 @@ func (s *Sampler) resolve(h *head, raw engine.Sample) *Sample {
 	}
 	return sample
 }
-

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,9 +40,6 @@ func newScene(t *testing.T, name string) *scene {
 func startScene(t *testing.T, program string, args ...string) *scene {
 	t.Helper()
 	testenv.Root(t)
-	if runtime.GOARCH != "amd64" {
-		t.Skip("needs x86-64")
-	}
 	s := &scene{T: t, dir: t.TempDir()}
 	cmd := exec.Command(program, append(args, s.dir)...)
 	var err error

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
-	"xtop/internal/fault"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/probes/internal/capture"
@@ -108,9 +106,6 @@ func (all closers) Close() error {
 }
 
 func (p *Probe) load(root *target.Process) (*capture.Object, error) {
-	if runtime.GOARCH != "amd64" {
-		return nil, fault.New("Record on an x86-64 machine", "kernel probes on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
-	}
 	return capture.Load(capture.Options{
 		Object: p.Object, RingSize: p.RingSize, Fields: slices.Concat(nameFields, p.Fields), Configure: p.Configure, Root: root,
 	})

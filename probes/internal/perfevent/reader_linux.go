@@ -98,7 +98,7 @@ func (r *Reader) Input(p *collect.Process, sample *Sample) *stacks.Input {
 	if !p.Named(sample.TID) || p.Young() {
 		r.Collector.Name(p, sample.TID, []byte(r.threadName(p, sample.TID)), sample.Time)
 	}
-	sp := sample.regs.R[dwarfSP]
+	sp := sample.regs.R[unwind.SP]
 	r.ranges[0] = unwind.Range{Addr: sp, Data: sample.stack}
 	r.live = collect.LiveThread{Live: collect.Live{Process: p.Target}, TID: sample.TID}
 	r.input = stacks.Input{

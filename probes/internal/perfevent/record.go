@@ -3,6 +3,7 @@ package perfevent
 import (
 	"bytes"
 	"encoding/binary"
+	"runtime"
 	"strings"
 
 	"xtop/internal/target"
@@ -25,18 +26,21 @@ const (
 	headerSize  = 8
 	trailerSize = 24
 
-	// x86-64: ax, bx, cx, dx, si, di, bp, sp and ip, then r8 to r15.
-	registerMask = 0x1ff | 0xff<<16
-	registerIP   = 8
-
 	firstContextMarker = 1<<64 - 4095 // in a call chain, larger values are not addresses
 	userContext        = 1<<64 - 512
 )
 
-// dwarfNumber gives each sampled register's place in unwind.Regs.
-var dwarfNumber = [...]int{0, 3, 2, 1, 4, 5, 6, 7, registerIP: -1, 8, 9, 10, 11, 12, 13, 14, 15}
-
-const dwarfSP = 7
+// registerMask selects the registers to sample, and dwarfNumber gives each one's place in unwind.Regs, or -1 for PC.
+var registerMask, dwarfNumber = func() (uint64, []int) {
+	if runtime.GOARCH != "arm64" { // ax, bx, cx, dx, si, di, bp, sp and ip, then r8 to r15
+		return 0x1ff | 0xff<<16, []int{0, 3, 2, 1, 4, 5, 6, 7, -1, 8, 9, 10, 11, 12, 13, 14, 15}
+	}
+	var numbers []int
+	for n := range len(unwind.Regs{}.R) {
+		numbers = append(numbers, n)
+	}
+	return 1<<33 - 1, append(numbers, -1)
+}()
 
 // A Sample is a thread at the instant of an event.
 type Sample struct {

@@ -2,13 +2,14 @@
 // src/region.h describes that memory. The process can write anything there, so all of it is checked.
 package agent
 
-//go:generate ./build.sh
+//go:generate sh -c "../../../../.ci/library.sh agent @src/compile_flags.txt -static-libgcc -Wl,-z,defs src/*.c -lpthread -ldl"
 
 import (
 	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"runtime"
 
 	"xtop/internal/unwind"
 	"xtop/probes/python"
@@ -140,6 +141,14 @@ func text(b []byte) string {
 	return string(b)
 }
 
+// savedRegisters returns DWARF's numbers of those in a stack record.
+func savedRegisters() []int {
+	if runtime.GOARCH == "arm64" {
+		return []int{unwind.SP, unwind.FP, 30}
+	}
+	return []int{unwind.SP, unwind.FP, 3, 12, 13, 14, 15}
+}
+
 func decodeStack(b []byte, h Handler) error {
 	frames, size := int(le.Uint32(b[72:])), int(le.Uint32(b[76:]))
 	rest := b[stackFixedSize:]
@@ -149,7 +158,7 @@ func decodeStack(b []byte, h Handler) error {
 	stack := Stack{Correlation: le.Uint32(b[64:]), Gap: max(1, le.Uint32(b[68:])), Python: make([]python.RawFrame, frames)}
 	stack.Function = text(b[80:stackFixedSize])
 	stack.Regs.PC = le.Uint64(b)
-	for i, number := range []int{7, 6, 3, 12, 13, 14, 15} { // DWARF's numbers of rsp, rbp, rbx, r12 to r15
+	for i, number := range savedRegisters() {
 		stack.Regs.R[number] = le.Uint64(b[8+8*i:])
 	}
 	for i := range stack.Python {

@@ -2,7 +2,6 @@ package bpf
 
 import (
 	"os"
-	"runtime"
 	"testing"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 // The verifier's work delays the first sample, and a small change to a loop can multiply it.
 func TestVerifiesWithLittleWork(t *testing.T) {
 	testenv.Root(t)
-	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil || runtime.GOARCH != "amd64" {
+	if _, err := os.Stat("/sys/kernel/btf/vmlinux"); err != nil {
 		t.Skipf("needs an x86-64 kernel with BTF: %v", err)
 	}
 	loaded, err := load(time.Second, nil)

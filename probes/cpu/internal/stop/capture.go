@@ -62,8 +62,7 @@ func (c *capture) take(p *collect.Process, interpreter *python.Interpreter, stop
 }
 
 func (c *capture) copyStack(p *collect.Process, tid int, regs unwind.Regs, r *reach) {
-	const dwarfSP = 7
-	from := regs.R[dwarfSP] - redZone
+	from := regs.R[unwind.SP] - redZone
 	n, _ := p.Target.ReadHot(c.memory[:r.bytes], from) // it ends early where the stack does
 	c.ranges[0] = unwind.Range{Addr: from, Data: c.memory[:n]}
 	c.live = collect.Live{Process: p.Target}

@@ -71,16 +71,26 @@ void kernel_expect_image(struct kernel *kernel, bool from_caller) {
     }
 }
 
+#ifdef __aarch64__
+#define WITH_CRC __attribute__((target("crc")))
+#define CRC_OF_WORD __builtin_arm_crc32cd
+#define CRC_OF_BYTE __builtin_arm_crc32cb
+#else
+#define WITH_CRC __attribute__((target("sse4.2")))
+#define CRC_OF_WORD __builtin_ia32_crc32di
+#define CRC_OF_BYTE __builtin_ia32_crc32qi
+#endif
+
 // xtop reads the cubin later, and this tells it whether the driver has kept it.
-__attribute__((target("sse4.2"))) uint32_t image_checksum(const char *bytes, size_t size) {
+WITH_CRC uint32_t image_checksum(const char *bytes, size_t size) {
     uint64_t sum = 0xffffffff;
     size_t at = 0;
     for (uint64_t word = 0; at + sizeof(word) <= size; at += sizeof(word)) {
         memcpy(&word, bytes + at, sizeof(word));
-        sum = __builtin_ia32_crc32di(sum, word);
+        sum = CRC_OF_WORD((uint32_t)sum, word);
     }
     for (; at < size; at++) {
-        sum = __builtin_ia32_crc32qi((uint32_t)sum, (uint8_t)bytes[at]);
+        sum = CRC_OF_BYTE((uint32_t)sum, (uint8_t)bytes[at]);
     }
     return ~(uint32_t)sum;
 }

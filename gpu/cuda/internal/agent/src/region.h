@@ -96,7 +96,7 @@ struct name_record {
 // Precedes the record of its call. Python frames follow it, then stack bytes from the stack pointer up.
 struct stack_record {
     struct record header;
-    uint64_t pc, sp, rbp, rbx, r12, r13, r14, r15;
+    uint64_t pc, sp, fp, others[5]; // rbx and r12 to r15, or x30
     uint32_t correlation, gap;
     uint32_t python_frames, stack_size;
     char function[48]; // the driver's entry point, which has often left the stack by a jump

@@ -84,11 +84,15 @@ static size_t stack_in_use(uint64_t sp) {
 static __attribute__((noinline)) void take(const struct cupti_call *call, uint32_t gap) {
     struct stack_record stack = {.correlation = call->correlation, .gap = gap};
     strncpy(stack.function, call->function_name, sizeof(stack.function) - 1);
+#ifdef __aarch64__
+    __asm__ volatile("adr x16, .; mov x17, sp; stp x16, x17, [%0]; stp x29, x30, [%0, 16]" : : "r"(&stack.pc) : "x16", "x17", "memory");
+#else
     __asm__ volatile("lea 0(%%rip), %%rax; mov %%rax, 0(%0); mov %%rsp, 8(%0); mov %%rbp, 16(%0); mov %%rbx, 24(%0);"
                      "mov %%r12, 32(%0); mov %%r13, 40(%0); mov %%r14, 48(%0); mov %%r15, 56(%0)"
                      :
                      : "D"(&stack.pc)
                      : "rax", "memory");
+#endif
     stack.python_frames = walk_python();
     size_t python_size = stack.python_frames * sizeof(struct py_frame);
     size_t stack_size = stack_in_use(stack.sp);

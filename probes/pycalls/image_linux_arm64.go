@@ -1,0 +1,6 @@
+package pycalls
+
+import _ "embed" // for the library
+
+//go:embed wrap_linux_arm64.so
+var image []byte
