@@ -106,7 +106,7 @@ func (s *subject) capture(size int) (captured *Input) {
 }
 
 func (s *subject) copyOf(in *Input, size int) *Input {
-	copied := unwind.Range{Addr: in.Snapshot.Regs.R[regSP], Data: make([]byte, size)}
+	copied := unwind.Range{Addr: in.Snapshot.Regs.R[unwind.SP], Data: make([]byte, size)}
 	n, _ := s.target.ReadMemory(copied.Data, copied.Addr)
 	copied.Data = copied.Data[:n]
 	in.Snapshot = unwind.Snapshot{Regs: in.Snapshot.Regs, Ranges: []unwind.Range{copied}}

@@ -39,6 +39,53 @@ static long now(void) {
     return t.tv_sec * 1000 * MILLISECOND + t.tv_nsec;
 }
 
+#ifdef __aarch64__
+#include <sys/auxv.h>
+
+// The longest vectors have 256 bytes.
+struct state {
+    uint64_t general[30], flags, control, predicates[16 * 4], vectors[32 * 32];
+};
+
+// Loads `in` into the registers, spins without touching them, and stores them in `out`. It uses SVE if asked.
+void hold(const struct state *in, struct state *out, unsigned long scalable);
+#define EACH_16 "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15"
+#define EACH_30 EACH_16 ",16,17,18,19,20,21,22,23,24,25,26,27,28,29"
+__asm__(".text\n.arch_extension sve\n.globl hold\n.type hold, @function\n"
+        ".macro move op, scalable\n"
+        " add x3, x30, #256; add x4, x30, #768; cbz \\scalable, 8f\n"
+        " .irp n, " EACH_16 "\n \\op p\\n, [x3, #\\n, mul vl]\n.endr\n"
+        " .irp n, " EACH_30 ",30,31\n \\op z\\n, [x4, #\\n, mul vl]\n.endr\n b 9f\n"
+        "8: .irp n, " EACH_30 ",30,31\n \\op q\\n, [x4, #16*\\n]\n.endr\n9:\n"
+        ".endm\n"
+        "hold: .cfi_startproc\n sub sp, sp, #176; .cfi_adjust_cfa_offset 176; stp x1, x2, [sp]\n"
+        ".irp n, 19,20,21,22,23,24,25,26,27,28,29,30\n str x\\n, [sp, #8*\\n-136]; .cfi_rel_offset \\n, 8*\\n-136\n.endr\n"
+        ".irp n, 8,9,10,11,12,13,14,15\n str d\\n, [sp, #8*\\n+48]\n.endr\n"
+        "mov x30, x0; move ldr, x2; ldp x3, x4, [x30, #240]; msr nzcv, x3; msr fpcr, x4\n"
+        ".irp n, " EACH_30 "\n ldr x\\n, [x30, #8*\\n]\n.endr\n"
+        "mov x30, #0x200000\n1: sub x30, x30, #1; cbnz x30, 1b\n"
+        "ldr x30, [sp]\n.irp n, " EACH_30 "\n str x\\n, [x30, #8*\\n]\n.endr\n"
+        "mrs x3, nzcv; mrs x4, fpcr; stp x3, x4, [x30, #240]; msr fpcr, xzr; ldr x2, [sp, #8]; move str, x2\n"
+        ".irp n, 8,9,10,11,12,13,14,15\n ldr d\\n, [sp, #8*\\n+48]\n.endr\n"
+        ".irp n, 19,20,21,22,23,24,25,26,27,28,29,30\n ldr x\\n, [sp, #8*\\n-136]; .cfi_restore \\n\n.endr\n"
+        "add sp, sp, #176; .cfi_adjust_cfa_offset -176\n ret\n.cfi_endproc\n.size hold, .-hold\n");
+
+static void registers(void) {
+    static __thread uint64_t seed = 1;
+    struct state in, out;
+    for (size_t i = 0; i < sizeof in / 8; i++) {
+        ((uint64_t *)&in)[i] = seed = seed * 6364136223846793005U + 1;
+    }
+    in.flags &= 0xf0000000;
+    in.control &= 0xc00000; // a rounding mode
+    out = in;
+    memset(&out, 0, 256);
+    errno = EXDEV;
+    hold(&in, &out, seed >> 63 ? getauxval(AT_HWCAP) & HWCAP_SVE : 0);
+    check(errno == EXDEV, "errno changed");
+    check(memcmp(&in, &out, sizeof in) == 0, "registers changed");
+}
+#else
 struct state {
     uint64_t vectors[16][4], general[14], red_zone[16], flags, x87;
     uint32_t mxcsr, unused;
@@ -75,6 +122,7 @@ static void registers(void) {
     check(errno == EXDEV, "errno changed");
     check(memcmp(&in, &out, sizeof in) == 0, "registers changed");
 }
+#endif
 
 static void wait_epoll(void) {
     struct epoll_event event;
@@ -156,6 +204,17 @@ extern const long __rseq_offset;
 // never see that.
 static void sequence(void) {
     int sound = 1;
+#ifdef __aarch64__
+    __asm__ volatile(".pushsection .data.rel.ro, \"aw\"; .balign 32\n"
+                     "0: .long 0, 0; .quad 1f, 2f - 1f, 3f; .popsection\n"
+                     "mov x9, #3000; adrp x10, 0b; add x10, x10, :lo12:0b; str x10, [%1, #8]\n"
+                     "1: sub x9, x9, #1; cbz x9, 3f; ldr x11, [%1, #8]; cmp x10, x11; b.eq 1b\n"
+                     "2: mov %w0, #0; b 3f; .inst 0xd428bc00\n"
+                     "3:\n"
+                     : "+r"(sound)
+                     : "r"((char *)__builtin_thread_pointer() + __rseq_offset)
+                     : "x9", "x10", "x11", "cc", "memory");
+#else
     __asm__ volatile(".pushsection .data.rel.ro, \"aw\"; .balign 32\n"
                      "0: .long 0, 0; .quad 1f, 2f - 1f, 3f; .popsection\n"
                      "mov $3000, %%ecx; lea 0b(%%rip), %%rax; mov %%rax, %%fs:8(%1)\n"
@@ -165,6 +224,7 @@ static void sequence(void) {
                      : "+r"(sound)
                      : "r"(__rseq_offset)
                      : "rax", "rcx", "memory");
+#endif
     check(sound, "a critical section went on after preemption");
     for (volatile int i = 0; i < 500; i++) {
     }

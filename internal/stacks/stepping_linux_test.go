@@ -7,6 +7,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"xtop/internal/testenv"
 	"xtop/internal/unwind"
@@ -57,14 +60,18 @@ func (s *stepper) resume(request uintptr) (alive bool) {
 	return s.wait()
 }
 
-func (s *stepper) stack() recorder.Stack {
-	var r syscall.PtraceRegs
-	if err := syscall.PtraceGetRegs(s.pid, &r); err != nil {
-		s.tb.Fatal(err)
+func (s *stepper) registers(tid int) unwind.Regs {
+	var words [unwind.KernelWords + 6]uint64 // x86-64 adds its segments
+	vector := unix.Iovec{Base: (*byte)(unsafe.Pointer(&words))}
+	vector.SetLen(int(unsafe.Sizeof(words)))
+	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETREGSET, uintptr(tid), unix.NT_PRSTATUS, uintptr(unsafe.Pointer(&vector)), 0, 0); errno != 0 {
+		s.tb.Fatal(errno)
 	}
-	regs := unwind.Regs{PC: r.Rip, R: [32]uint64{
-		r.Rax, r.Rdx, r.Rcx, r.Rbx, r.Rsi, r.Rdi, r.Rbp, r.Rsp, r.R8, r.R9, r.R10, r.R11, r.R12, r.R13, r.R14, r.R15,
-	}}
+	return unwind.KernelRegs(words[:])
+}
+
+func (s *stepper) stack() recorder.Stack {
+	regs := s.registers(s.pid)
 	return s.Stack(&Input{TID: s.pid, Snapshot: unwind.Snapshot{Regs: regs, Live: s.target, Stopped: true}}, nil)
 }
 
@@ -93,9 +100,11 @@ func (s *stepper) holdIfAsleep(tid int) bool {
 	check(s.tb, syscall.PtraceAttach(tid))
 	_, err := syscall.Wait4(tid, nil, syscall.WALL, nil)
 	check(s.tb, err)
-	var regs syscall.PtraceRegs
-	check(s.tb, syscall.PtraceGetRegs(tid, &regs))
-	if regs.Orig_rax == syscall.SYS_FUTEX || regs.Orig_rax == syscall.SYS_NANOSLEEP || regs.Orig_rax == syscall.SYS_RESTART_SYSCALL {
+	b, _ := s.target.Blocked(tid)
+	if runtime.GOARCH == "arm64" { // whose kernel forgets the call at a stop
+		b.Call = int(s.registers(tid).R[8])
+	}
+	if b.Call == syscall.SYS_FUTEX || b.Call == syscall.SYS_NANOSLEEP || b.Call == syscall.SYS_RESTART_SYSCALL {
 		return true
 	}
 	check(s.tb, syscall.PtraceDetach(tid))
