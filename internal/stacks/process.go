@@ -4,6 +4,7 @@ package stacks
 
 import (
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -181,6 +182,9 @@ func (p *Process) refresh() bool {
 		mappings, _ = p.target.Mappings()
 	}
 	cost := readCost + time.Duration(len(mappings))*readCostPerLine
+	if runtime.GOOS == "freebsd" { // it counts each mapping's pages, with the address space locked
+		cost = max(cost, now().Sub(at))
+	}
 	p.paidUp = max(p.paidUp, at).Add(leastInterval * cost)
 	// The due time is stored last, so that no walk gets ahead of the first read.
 	defer p.nextRead.Store(int64(at.Add(max(routineInterval*cost, routineLeast))))

@@ -1,7 +1,6 @@
 package target
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -109,10 +108,7 @@ func (p *Process) ClockLead() time.Duration { return timens.Lead(p.Path("")) }
 // list reads a file of NUL-terminated strings; it is empty when the file is not ours to read.
 func (p *Process) list(name string) []string {
 	text, _ := os.ReadFile(p.Path(name))
-	if text = bytes.TrimRight(text, "\x00"); len(text) == 0 {
-		return nil
-	}
-	return strings.Split(string(text), "\x00")
+	return splitStrings(text)
 }
 
 // Readable says why the process's mappings may not be read, or returns nil.

@@ -159,3 +159,11 @@ func parseBlocked(text string) Blocked {
 	}
 	return b
 }
+
+// splitStrings divides a list of NUL-terminated strings.
+func splitStrings(text []byte) []string {
+	if text = bytes.TrimRight(text, "\x00"); len(text) == 0 {
+		return nil
+	}
+	return strings.Split(string(text), "\x00")
+}

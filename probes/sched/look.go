@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"time"
 
+	"xtop/internal/fault"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
 	"xtop/recorder"
@@ -92,6 +93,8 @@ func (o *onlooker) look(t threadFiles, withStack bool) (s sight, err error) {
 
 func (o *onlooker) forget(t threadFiles) { delete(o.last, t) }
 
+var errInterrupts = fault.New("Use FreeBSD 15", "on this kernel, to read the stack of a wait would end it")
+
 // placeByStop stops a waiting thread to read its stack.
 func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Stat, before counters) *place {
 	at := &place{reason: reasonOfName(stat.WaitChannel)}
@@ -103,6 +106,10 @@ func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Sta
 		if at.reason == recorder.WaitOther {
 			at.reason = recorder.WaitDisk
 		}
+		return at
+	}
+	if errors.Is(o.refusal, errInterrupts) {
+		at.stack = kernelStack
 		return at
 	}
 	stack, err := o.resolver.Process(p).Stopped(t.tid)

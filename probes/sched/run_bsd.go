@@ -22,6 +22,9 @@ func Run(ctx context.Context, config Config) error {
 	p := newProbe(config)
 	defer p.collector.Finish()
 	p.look.stops = true
+	if target.StopsInterrupt() {
+		p.look.refusal = errInterrupts
+	}
 	p.runWithoutKernel(ctx)
 	return nil
 }
@@ -30,6 +33,9 @@ func Run(ctx context.Context, config Config) error {
 func Check(p *target.Process) (shortfall, err error) {
 	if err = target.CheckStops(); err == nil && p != nil {
 		err = p.CanStop()
+	}
+	if err == nil && target.StopsInterrupt() {
+		err = errInterrupts
 	}
 	if err != nil {
 		return nil, err

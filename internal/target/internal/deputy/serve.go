@@ -1,0 +1,171 @@
+//go:build unix
+
+package deputy
+
+import (
+	"bufio"
+	"errors"
+	"net"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"xtop/internal/unwind"
+)
+
+// A Tracer makes the kernel's requests, from any goroutine. Its errors are errnos.
+type Tracer interface {
+	// Attach returns once all of the process stands still, however long that takes, with the signal that the stop has caught, if any.
+	Attach(pid int) (syscall.Signal, error)
+	Registers(pid, tid int) (unwind.Regs, error)
+	Read(pid int, b []byte, addr uint64) (int, error)
+	Detach(pid int, caught syscall.Signal)
+}
+
+const (
+	// name is unlike xtop's, so that killing that by name leaves the deputy to clean up.
+	name     = "ptrace-deputy"
+	argument = "--serve"
+
+	// lease is how long a process is held with no request about it.
+	lease   = 250 * time.Millisecond
+	maxRead = 64 << 10
+)
+
+const (
+	hello uint32 = iota
+	attach
+	registers
+	read
+	detach // has no answer
+)
+
+type request struct {
+	kind, pid uint32
+	at        uint64 // an address or a thread
+	size      uint64
+}
+
+// An answer is followed by size bytes.
+type answer struct{ errno, size uint32 }
+
+// bytesOf serves a structure without padding, between two runs of one program.
+func bytesOf[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+// RunIfDeputy never returns in a process that a Client has started.
+func RunIfDeputy(t Tracer) {
+	if len(os.Args) != 2 || os.Args[0] != name || os.Args[1] != argument {
+		return
+	}
+	signal.Ignore(syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGTSTP)
+	conn, err := net.FileConn(os.Stdin)
+	if err != nil {
+		os.Exit(1)
+	}
+	s := server{Tracer: t, held: map[int]*captive{}}
+	s.serve(conn)
+	os.Exit(0)
+}
+
+type captive struct {
+	caught syscall.Signal
+	until  time.Time // the end of its lease
+}
+
+type server struct {
+	Tracer
+	held map[int]*captive
+	out  [unsafe.Sizeof(answer{}) + maxRead]byte
+}
+
+func (s *server) serve(conn net.Conn) {
+	defer func() { s.expire(time.Now().Add(2 * lease)) }()
+	in := bufio.NewReader(conn)
+	for {
+		var r request
+		_ = conn.SetReadDeadline(s.expire(time.Now()))
+		b, err := in.Peek(len(bytesOf(&r)))
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			continue
+		} else if err != nil {
+			return
+		}
+		_, _ = in.Discard(copy(bytesOf(&r), b))
+		var a answer
+		header := len(bytesOf(&a))
+		size, err := s.do(r, s.out[header:])
+		if r.kind == detach {
+			continue
+		}
+		if errno, ok := errors.AsType[syscall.Errno](err); ok {
+			a.errno = uint32(errno)
+		}
+		a.size = uint32(size)
+		copy(s.out[:], bytesOf(&a))
+		_ = conn.SetWriteDeadline(time.Now().Add(lease))
+		if _, err := conn.Write(s.out[:header+size]); err != nil {
+			return
+		}
+	}
+}
+
+// expire lets go of the processes whose lease has ended by then, and returns the end of the next, if any.
+func (s *server) expire(now time.Time) (next time.Time) {
+	for pid, c := range s.held {
+		if !c.until.After(now) {
+			s.letGo(pid)
+		} else if next.IsZero() || c.until.Before(next) {
+			next = c.until
+		}
+	}
+	return next
+}
+
+func (s *server) letGo(pid int) {
+	s.Detach(pid, s.held[pid].caught)
+	delete(s.held, pid)
+}
+
+// take stops a process. The others' leases end even if that never comes about.
+func (s *server) take(pid int) error {
+	expired := make(chan struct{})
+	timer := time.AfterFunc(lease, func() {
+		s.expire(time.Now())
+		close(expired)
+	})
+	caught, err := s.Attach(pid)
+	if !timer.Stop() {
+		<-expired
+	}
+	if err == nil {
+		s.held[pid] = &captive{caught, time.Now().Add(lease)}
+	}
+	return err
+}
+
+func (s *server) do(r request, out []byte) (size int, err error) {
+	pid := int(r.pid)
+	switch {
+	case r.kind == hello:
+		return 0, nil
+	case r.kind == attach:
+		return 0, s.take(pid)
+	case s.held[pid] == nil:
+		return 0, ErrLate
+	case r.kind == detach:
+		s.letGo(pid)
+		return 0, nil
+	case r.kind == registers:
+		var regs unwind.Regs
+		regs, err = s.Registers(pid, int(r.at))
+		size = copy(out, bytesOf(&regs))
+	case r.kind == read:
+		size, err = s.Read(pid, out[:min(r.size, maxRead)], r.at)
+	}
+	s.held[pid].until = time.Now().Add(lease)
+	return size, err
+}
