@@ -12,6 +12,7 @@ import (
 
 	"xtop/internal/fault"
 	"xtop/internal/target/internal/deputy"
+	"xtop/internal/target/internal/kinfo"
 )
 
 // StopsWholeProcess says that a stop of one thread halts the others too, and ReadsStop that reading memory is a stop.

@@ -139,7 +139,8 @@ func TestTargetSurvivesXtop(t *testing.T) {
 			testenv.Start(t, holder)
 			var deputy *target.Process
 			testenv.Eventually(t, "a stop", func() bool {
-				deputy, _ = target.Open(tracerOf(victim))
+				thread, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", tracerOf(victim)))
+				deputy, _ = target.Open(target.Status(thread).Number("Tgid"))
 				return deputy != nil && stateOf(victim) == "sleep t"
 			})
 			if stat, _ := deputy.Stat(deputy.PID); stat.Name != name {
