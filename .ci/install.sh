@@ -7,7 +7,7 @@ cache=${XTOP_CI_CACHE:-/var/cache/xtop-ci}
 debian_packages=(
     binutils clang-19 clang-tidy-19 dwz g++ libbpf-dev libbpf-tools libc6-dbg lld-19 llvm-19 musl-tools
     default-jdk-headless libmemcached-tools memcached nginx nodejs openssl python3 python3-dev qemu-user-static redis-server redis-tools shellcheck strace tmux util-linux xz-utils
-    busybox-static cpio e2fsprogs qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu systemtap-sdt-dev
+    busybox-static cpio e2fsprogs qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu libc6-dev-arm64-cross systemtap-sdt-dev
     chromium-headless-shell python3-jsonschema python3-yaml
     iproute2 mandoc openssh-client openssh-server prometheus slurm-client slurmctld slurmd
 )

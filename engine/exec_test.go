@@ -44,7 +44,7 @@ type conformanceCase struct {
 }
 
 // conformanceCases reads the bpf_conformance suite.
-func conformanceCases(t *testing.T) (cases []conformanceCase) {
+func conformanceCases(t testing.TB) (cases []conformanceCase) {
 	dir := os.Getenv("XTOP_TEST_DATA")
 	if dir == "" {
 		t.Skip("needs XTOP_TEST_DATA, a folder with bpf-conformance/cases.jsonl")

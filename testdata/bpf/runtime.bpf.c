@@ -5,6 +5,10 @@
 
 #include "../../engine/include/xtop.h"
 
+#ifdef WITHOUT_XTOP
+#define xtop_output_sample(ctx, ...) 0
+#endif
+
 #define MAP(name, kind, entries, key_bytes, value_bytes)                                                               \
     struct {                                                                                                           \
         __uint(type, BPF_MAP_TYPE_##kind);                                                                             \

@@ -16,9 +16,12 @@ const (
 )
 
 // Host returns a new copy of the profile for programs that run on the CPU, inside the target.
-func Host() *Profile {
+func Host() *Profile { return For(runtime.GOARCH) }
+
+// For is Host on another processor, named as GOARCH names it.
+func For(arch string) *Profile {
 	registers := 21 * 8 // struct pt_regs
-	if runtime.GOARCH == "arm64" {
+	if arch == "arm64" {
 		registers = 35 * 8 // struct user_pt_regs, and orig_x0
 	}
 	const eventHeader = 16 // the common fields, and the system call's number

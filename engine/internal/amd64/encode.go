@@ -216,5 +216,10 @@ func (a *assembler) callThrough(slot emit.Label) { a.relative(slot, 0xff, 0x15) 
 
 // opLabel appends a 64-bit instruction whose operand is the memory at a label.
 func (a *assembler) opLabel(code opcode, r reg, label emit.Label) {
-	a.relative(label, rexW|byte(r>>3)<<2, byte(code), byte(r&7)<<3|5)
+	a.relative(label, fromRIP(code, r)...)
+}
+
+// fromRIP returns such an instruction but for its distance.
+func fromRIP(code opcode, r reg) []byte {
+	return []byte{rexW | byte(r>>3)<<2, byte(code), byte(r&7)<<3 | 5}
 }

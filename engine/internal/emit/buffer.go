@@ -14,6 +14,7 @@ type Buffer struct {
 	fixed  []byte // all but the references
 	refs   []reference
 	labels []place
+	before []int // the total length of the first i references, as last laid out
 }
 
 // A place comes after so many fixed bytes and so many references. With refs at afterText it is an offset past the end.
@@ -71,14 +72,19 @@ func (b *Buffer) finish() ([]byte, error) {
 	}
 }
 
+// offset returns where a label in the code is, once that has been laid out.
+func (b *Buffer) offset(label Label) int {
+	return b.labels[label].fixed + b.before[b.labels[label].refs]
+}
+
 // assemble lays the code out with the forms chosen so far, and returns the references that do not reach.
 func (b *Buffer) assemble() (code []byte, missed []*reference) {
-	before := make([]int, len(b.refs)+1) // the total length of the first i references
+	b.before = make([]int, len(b.refs)+1)
 	for i, ref := range b.refs {
 		code, _ = ref.encode(code[:0], 0, ref.far)
-		before[i+1] = before[i] + len(code)
+		b.before[i+1] = b.before[i] + len(code)
 	}
-	end := (len(b.fixed) + before[len(b.refs)] + 7) &^ 7
+	end := (len(b.fixed) + b.before[len(b.refs)] + 7) &^ 7
 
 	code = make([]byte, 0, end)
 	copied := 0
@@ -88,7 +94,7 @@ func (b *Buffer) assemble() (code []byte, missed []*reference) {
 		target := b.labels[ref.label]
 		address := end + target.fixed
 		if target.refs != afterText {
-			address = target.fixed + before[target.refs]
+			address = b.offset(ref.label)
 		}
 		var reaches bool
 		if code, reaches = ref.encode(code, address-len(code), ref.far); !reaches {

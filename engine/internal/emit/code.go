@@ -33,6 +33,8 @@ type Options struct {
 	// Guarded code checks its accesses and its depth, pauses now and then, and traps where it would use a symbol, so
 	// any program may run. Other code checks nothing, and is for verified programs only.
 	Guarded bool
+	// Export makes unguarded code for a linker, with Relocations in place of a table and constants.
+	Export *Export
 }
 
 // Code is a compiled program.
@@ -41,7 +43,8 @@ type Code struct {
 	// constants after that.
 	Text []byte
 	// Table says whose address each 8 bytes of that table hold. A helper is a C function of five integers.
-	Table []insn.Symbol
+	Table       []insn.Symbol
+	Relocations []Relocation
 }
 
 // Link returns the text and its filled table, ready to be copied into any process.

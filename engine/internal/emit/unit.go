@@ -12,6 +12,10 @@ type Target interface {
 	Entry()
 	// GuardedEntry does so for guarded code, and emits the Routines.
 	GuardedEntry()
+	// Export emits what comes before Entry in exported code.
+	Export(e Export)
+	// Relocated emits the load of an address that a linker fills in, either its distance or that of a word which holds it.
+	Relocated(dst insn.Reg, indirect bool)
 	Prologue()
 	Instruction(at int, in insn.Instruction)
 
@@ -48,6 +52,7 @@ type Unit struct {
 	table     []insn.Symbol
 	constants map[int64]Label
 	cold      []func()
+	relocated []Relocation // with labels for offsets
 }
 
 // Compile generates the code of p, which must have passed Check, through a target that writes to u.
@@ -68,6 +73,9 @@ func (u *Unit) Compile(t Target, p insn.Program, o Options) (*Code, error) {
 	} else if at := slices.IndexFunc(p, func(in insn.Instruction) bool { return in.Op == insn.CallReg }); at >= 0 {
 		return nil, p.Errorf(at, "the helper must be known before the program is compiled")
 	} else {
+		if o.Export != nil {
+			t.Export(*o.Export)
+		}
 		t.Entry()
 	}
 	for _, f := range functions {
@@ -83,7 +91,7 @@ func (u *Unit) Compile(t Target, p insn.Program, o Options) (*Code, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Code{Text: text, Table: u.table}, nil
+	return &Code{Text: text, Table: u.table, Relocations: u.relocations()}, nil
 }
 
 func (u *Unit) function(t Target, p insn.Program, f insn.Function, o Options) {
@@ -104,6 +112,8 @@ func (u *Unit) function(t Target, p insn.Program, f insn.Function, o Options) {
 		u.Bind(Label(at))
 		if in := p[at]; fuses && !o.Guarded && at+1 < f.End && !entered[at+1-f.Start] && fuser.Fuse(at, in, p[at+1]) {
 			at++
+		} else if symbol, ok := in.Symbol(); ok && in.Op == insn.Const && o.Export != nil {
+			u.relocate(t, in.Dst, symbol)
 		} else if in.Op != insn.Filler && (!o.Guarded || u.guard(t, at, in)) {
 			t.Instruction(at, in)
 		}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"cmp"
 	"runtime"
 	"slices"
 	"strings"
@@ -35,26 +36,32 @@ var (
 	}
 )
 
-// machine has the numbers of system calls, and the indexes of registers in a context.
-var machine = map[string]int64{
-	"sys_sched_yield": 24, "sys_getpid": 39, "sys_getuid": 102, "sys_getgid": 104, "sys_prctl": 157, "sys_gettid": 186,
-	"sys_clock_gettime": 228, "sys_process_vm_readv": 310, "sys_arch_prctl": 158, "has_segments": 1,
-	"sys_clock_nanosleep": 230, "sys_getcpu": 309,
-	"register_count": 21, "fp_index": 4, "ip_index": 16, "sp_index": 19, "link_index": 0, "address_mask": -1,
-	"argument_indexes": 0x08_09_0b_0c_0d_0e, "result_index": 10, // a byte each, the first lowest
-}
-
-func init() {
-	if runtime.GOARCH == "arm64" {
-		machine = map[string]int64{
-			"sys_sched_yield": 124, "sys_getpid": 172, "sys_getuid": 174, "sys_getgid": 176, "sys_prctl": 167, "sys_gettid": 178,
-			"sys_clock_gettime": 113, "sys_process_vm_readv": 270, "sys_arch_prctl": -1, "has_segments": 0,
-			"sys_clock_nanosleep": 115, "sys_getcpu": 168,
-			"register_count": 35, "fp_index": 29, "ip_index": 32, "sp_index": 31, "link_index": 30,
-			"argument_indexes": 0x05_04_03_02_01_00, "result_index": 0,
-			"address_mask": 1<<48 - 1, // without a return address's signature
-		}
+// Each processor's numbers of system calls, and indexes of registers in a context.
+var (
+	amd64Machine = map[string]int64{
+		"sys_sched_yield": 24, "sys_getpid": 39, "sys_getuid": 102, "sys_getgid": 104, "sys_prctl": 157, "sys_gettid": 186,
+		"sys_clock_gettime": 228, "sys_process_vm_readv": 310, "sys_arch_prctl": 158, "has_segments": 1,
+		"sys_clock_nanosleep": 230, "sys_getcpu": 309,
+		"register_count": 21, "fp_index": 4, "ip_index": 16, "sp_index": 19, "link_index": 0, "address_mask": -1,
+		"argument_indexes": 0x08_09_0b_0c_0d_0e, "result_index": 10, // a byte each, the first lowest
 	}
+	arm64Machine = map[string]int64{
+		"sys_sched_yield": 124, "sys_getpid": 172, "sys_getuid": 174, "sys_getgid": 176, "sys_prctl": 167, "sys_gettid": 178,
+		"sys_clock_gettime": 113, "sys_process_vm_readv": 270, "sys_arch_prctl": -1, "has_segments": 0,
+		"sys_clock_nanosleep": 115, "sys_getcpu": 168,
+		"register_count": 35, "fp_index": 29, "ip_index": 32, "sp_index": 31, "link_index": 30,
+		"argument_indexes": 0x05_04_03_02_01_00, "result_index": 0,
+		"address_mask": 1<<48 - 1, // without a return address's signature
+	}
+)
+
+func (u *Unit) arch() string { return cmp.Or(u.Standalone, runtime.GOARCH) }
+
+func (u *Unit) machine() map[string]int64 {
+	if u.arch() == "arm64" {
+		return arm64Machine
+	}
+	return amd64Machine
 }
 
 // instantiate returns the number of a copy of a template.
@@ -121,7 +128,7 @@ func flag(on bool) int {
 
 // parameter returns the instruction that loads one of those in the helpers' source.
 func (l *linker) parameter(dst insn.Reg, name string, m *Map) insn.Instruction {
-	if value, ok := machine[name]; ok {
+	if value, ok := l.machine()[name]; ok {
 		if strings.HasPrefix(name, "sys_") && value >= 0 && !slices.Contains(l.Syscalls, int(value)) {
 			l.Syscalls = append(l.Syscalls, int(value))
 		}
@@ -131,6 +138,9 @@ func (l *linker) parameter(dst insn.Reg, name string, m *Map) insn.Instruction {
 	case "thread":
 		return insn.Instruction{Op: insn.Thread, Dst: dst, Size: 8}
 	case "clock_lead":
+		if l.Standalone != "" {
+			return move(dst, 0)
+		}
 		return insn.Instruction{Op: clockLead.Op, Dst: dst, Size: 8, Ref: clockLead.Ref, Imm: clockLead.Imm}
 	case "clock":
 		return insn.Instruction{Op: clock.Op, Dst: dst, Size: 8, Ref: clock.Ref}
@@ -156,6 +166,8 @@ func (l *linker) number(name string, m *Map) int {
 		return l.Arena.Spread
 	case "context_size":
 		return l.contextSize
+	case "standalone":
+		return flag(l.Standalone != "")
 	case "leases":
 		return flag(l.leases)
 	case "keeps_context":

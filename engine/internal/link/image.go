@@ -52,6 +52,9 @@ const (
 	ThreadFuncIP    = int32(unsafe.Offsetof(Thread{}.FuncIP))
 	ThreadFrameless = int32(unsafe.Offsetof(Thread{}.Frameless))
 	ThreadStackEnd  = int32(unsafe.Offsetof(Thread{}.StackEnd))
+
+	// ThreadState is the part of a Thread that must start zeroed. The rest is room for a stack's addresses.
+	ThreadState = ThreadSize - 128*8
 )
 
 // Needs is a set of the fields of a Thread.
@@ -78,6 +81,7 @@ type Program struct {
 	Needs     Needs
 	Syscalls  []int // that it may make, for a caller that has a seccomp filter to check
 	CallStack int   // the most bytes that it uses of the stack that it is called on, the vDSO's included
+	Frames    int   // the most bytes that it uses below its Thread
 
 	Code      insn.Program
 	Constants []byte // frozen data, which the verifier relied on and so cannot be in the arena

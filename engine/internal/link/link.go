@@ -34,6 +34,8 @@ type Unit struct {
 	Maps     []*Map   // in the object's order
 	Programs []Source // a program array holds an index here, plus 1
 	Prints   *Map     // a ring
+	// Standalone is the processor, for code that runs without xtop and perhaps without a kernel. Otherwise it is "".
+	Standalone string
 
 	copies   map[copyOf][2]body // before and after they were simplified
 	linkable map[int]bool       // by program
@@ -62,7 +64,7 @@ func (u *Unit) newLinker() *linker {
 // Link returns the program with the given index, which must have verified.
 func (u *Unit) Link(index int) (*Program, error) {
 	l := u.newLinker()
-	l.signatures, l.contextSize = abi.Host().Helpers, u.Programs[index].Facts.ContextSize
+	l.signatures, l.contextSize = abi.For(u.arch()).Helpers, u.Programs[index].Facts.ContextSize
 	root := l.own(ownFunction{index, 0})
 	if l.chains {
 		root = l.instantiate(copyOf{name: "run_chain", callback: l.dispatcher(root)})
@@ -75,7 +77,12 @@ func (u *Unit) Link(index int) (*Program, error) {
 
 // Operation returns one of the helpers' functions for a map, as a program. It leases no slot, and uses the Thread's.
 func Operation(arena *maps.Arena, m *Map, name string) *Program {
-	l := (&Unit{Arena: arena}).newLinker()
+	return (&Unit{Arena: arena}).Operation(m, name)
+}
+
+// Operation is the function of that name, for the unit's processor.
+func (u *Unit) Operation(m *Map, name string) *Program {
+	l := u.newLinker()
 	p, err := l.finish(l.instantiate(copyOf{name: name, m: m}))
 	if err != nil {
 		panic(fmt.Sprint("BUG: ", err))
@@ -92,6 +99,7 @@ func (l *linker) finish(root int) (*Program, error) {
 	if p.Code, depth = assemble(l.functions, root); depth > insn.MaxDepth {
 		return nil, fmt.Errorf("with its helpers, calls nest more than %d deep", insn.MaxDepth)
 	}
+	p.Frames = depth * insn.StackSize
 	p.CallStack = (depth + 1) * emit.CallSize
 	if slices.ContainsFunc(p.Code, func(in insn.Instruction) bool { return in.Op == insn.CallNative }) {
 		const vdsoStack = 512
@@ -295,7 +303,7 @@ func (l *linker) note(id asm.BuiltinFunc) {
 		l.Reads |= whole
 	case asm.FnGetStack, asm.FnGetStackid:
 		for _, register := range []string{"ip_index", "sp_index", "fp_index", "link_index"} {
-			if index := machine[register]; index != 0 {
+			if index := l.machine()[register]; index != 0 {
 				l.Reads |= 1 << index & whole
 			}
 		}

@@ -40,7 +40,7 @@ func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }
 // NewArena returns an arena of at least size bytes, of which only those that are touched take memory.
 func NewArena(size int) (*Arena, error) {
 	a := &Arena{Slots: max(128, 2*runtime.NumCPU()), Spread: 2 * runtime.NumCPU()}
-	header := roundUp(leasesAt+a.Slots*line, os.Getpagesize())
+	header := roundUp(a.HeaderSize(), os.Getpagesize())
 	if err := a.open(roundUp(max(size, header), os.Getpagesize())); err != nil {
 		return nil, fmt.Errorf("make shared memory for maps: %w", err)
 	}
@@ -88,7 +88,10 @@ func (a *Arena) Free(e Extent) {
 }
 
 // Header returns the memory that holds the leases of slots.
-func (a *Arena) Header() []byte { return a.Bytes[:leasesAt+a.Slots*line] }
+func (a *Arena) Header() []byte { return a.Bytes[:a.HeaderSize()] }
+
+// HeaderSize returns the length of that, which follows from Slots alone.
+func (a *Arena) HeaderSize() int { return leasesAt + a.Slots*line }
 
 // UsedSlots returns how many slots, from the first, may hold something.
 func (a *Arena) UsedSlots() int { return int(max(1, min(a.word(usedAt).Load(), uint64(a.Slots)))) }

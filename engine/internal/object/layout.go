@@ -49,7 +49,7 @@ func (seen comparison) differ(path string, a, b btf.Type) string {
 	if array, ok := a.(*btf.Array); ok {
 		return seen.differ(path+"[]", array.Type, b.(*btf.Array).Type)
 	}
-	was, is := members(a), members(b)
+	was, is := Members(a), Members(b)
 	for i, m := range was {
 		if i == len(is) || m.Name != is[i].Name || m.Offset != is[i].Offset || m.BitfieldSize != is[i].BitfieldSize {
 			return path + "." + m.Name
@@ -64,7 +64,8 @@ func (seen comparison) differ(path string, a, b btf.Type) string {
 	return ""
 }
 
-func members(t btf.Type) (all []btf.Member) {
+// Members returns those of a struct or a union, or the variables of a section.
+func Members(t btf.Type) (all []btf.Member) {
 	switch t := t.(type) {
 	case *btf.Struct:
 		return t.Members

@@ -9,6 +9,7 @@
 #include "array.h"
 #include "hash.h"
 #include "memory.h"
+#include "outside.h"
 #include "print.h"
 #include "result.h"
 #include "ring.h"

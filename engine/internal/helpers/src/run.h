@@ -12,7 +12,7 @@ struct slots {
     u64 missed;
     u64 starved; // the last search failed, so the next does not wait
     struct {
-        _Alignas(128) u64 holder; // a pid_tgid
+        _Alignas(128) u64 holder; // a pid_tgid, or without xtop the address of a thread's state
     } leases[];
 };
 
@@ -48,7 +48,7 @@ OUTLINE int find_slot(u64 holder) {
             return 1;
         }
     }
-    for (int yields = LOAD(SLOTS->starved) ? 0 : 64;; yields--) {
+    for (int yields = PARAMETER(standalone) || LOAD(SLOTS->starved) ? 0 : 64;; yields--) {
         for (u64 slot = 0; slot < SLOT_COUNT; slot++) {
             if (try_slot(slot, holder)) {
                 STORE(SLOTS->starved, 0);
@@ -66,7 +66,7 @@ OUTLINE int find_slot(u64 holder) {
 }
 
 INLINE int lease(void) {
-    u64 holder = get_current_pid_tgid();
+    u64 holder = PARAMETER(standalone) ? (u64)THREAD : get_current_pid_tgid();
     u64 slot = (u64)THREAD->preferred - 1;
     struct slots *slots = SLOTS;
     // The Thread may last have run over another arena.
