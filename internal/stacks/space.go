@@ -72,6 +72,15 @@ func (s *space) maps(addr uint64) bool {
 	return i < len(s.mappings) && s.mappings[i].Start <= addr
 }
 
+// startsFreeBSDThread reports whether a frame is the one of libthr at the top of a thread's stack. Its tables do not
+// say that it has no caller.
+func (s *space) startsFreeBSDThread(f unwind.Frame) bool {
+	const largestFrame = 512
+	r := s.at(f.PC)
+	return r != nil && strings.HasPrefix(path.Base(r.mapping.Path), "libthr.so") &&
+		slices.ContainsFunc(s.mappings, func(m target.Mapping) bool { return m.Contains(f.SP) && m.End-f.SP <= largestFrame })
+}
+
 // Region returns the code at pc, or nil.
 func (s *space) Region(pc uint64) *unwind.Region {
 	if r := s.loadedAt(pc); r != nil {

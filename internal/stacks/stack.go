@@ -93,6 +93,9 @@ func (p *Process) walk(in *Input, work *scratch) (s *space, cut recorder.Cut) {
 	p.refreshIfDue()
 	s = p.seenAfter(in.Time)
 	work.native, cut = work.walker.Walk(&in.Snapshot, s, work.native)
+	if cut != recorder.Complete && s.startsFreeBSDThread(work.native[len(work.native)-1]) {
+		return s, recorder.Complete
+	}
 	if cut == recorder.Complete || cut == recorder.CutTooDeep || s.replaced != 0 && len(work.native) > 1 {
 		return s, cut
 	}

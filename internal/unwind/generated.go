@@ -39,6 +39,9 @@ func (t *Table) Forget() {
 
 func (t *Table) generatedRule(addr uint64, returned bool) rule {
 	r, described := t.jvmRule(addr, returned)
+	if returned && !described {
+		r, described = freeBSDSignalRule(t.read, addr)
+	}
 	switch {
 	case described:
 	case returned:

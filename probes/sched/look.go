@@ -51,8 +51,8 @@ type onlooker struct {
 
 const maxRememberedSights = 1 << 15
 
-func newOnlooker(job *target.Job, resolver *stacks.Resolver) *onlooker {
-	return &onlooker{job: job, resolver: resolver, last: map[threadFiles]sight{}}
+func newOnlooker(config Config) *onlooker {
+	return &onlooker{job: config.Job, resolver: config.Stacks, stops: config.stops, last: map[threadFiles]sight{}}
 }
 
 // look returns target.ErrGone for a thread that has ended. Without withStack, it learns only whether the thread is blocked.

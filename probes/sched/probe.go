@@ -43,6 +43,8 @@ type Config struct {
 	Budget float64
 	// NoKernel uses only what a user without privileges has.
 	NoKernel bool
+	// stops reads the stack of a wait by stopping its thread, as systems without /proc must.
+	stops bool
 	// Held, if set, reports whether the job's root has yet to become the command that it was started for.
 	Held func() bool
 	// Started, if set, is called once recording is on.
@@ -77,7 +79,7 @@ func newProbe(config Config) *probe {
 			sink: config.Sink, waits: config.Waits, queues: config.Latencies, root: config.Job.Root.PID,
 			brief: map[int]*recorder.ThreadTimes{},
 		},
-		look:     newOnlooker(config.Job, config.Stacks),
+		look:     newOnlooker(config),
 		pacer:    newPacer(config.Budget, period, runtime.NumCPU()),
 		statuses: map[string]recorder.ProbeStatus{},
 	}

@@ -18,10 +18,9 @@ var errNoTracing = fault.New("Attach to HOST:PID on Linux", "%s does not let xto
 
 // Run records waits until ctx ends, and emits the status of the offcpu probe.
 func Run(ctx context.Context, config Config) error {
-	config.Latencies = false
+	config.Latencies, config.stops = false, true
 	p := newProbe(config)
 	defer p.collector.Finish()
-	p.look.stops = true
 	if target.StopsInterrupt() {
 		p.look.refusal = errInterrupts
 	}
