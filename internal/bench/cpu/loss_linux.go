@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"xtop/internal/bench/measure"
@@ -22,25 +23,30 @@ type arm struct {
 }
 
 func (c *comparison) targetLoss() error {
+	return c.lossUnder(perfDwarf, pySpyRaw,
+		profiler{name: "xtop, eBPF", tool: xtop, flags: []string{"--cpu-source", "ebpf"}},
+		profiler{name: "xtop, perf events", tool: xtop, owner: true, flags: []string{"--cpu-source", "perf"}},
+		profiler{name: "xtop, stopping threads", tool: xtop, owner: true, flags: []string{"--cpu-source", "stop"}},
+	)
+}
+
+// lossUnder measures each program under the sources, and under its peer unless that has no name.
+func (c *comparison) lossUnder(cPeer, pythonPeer profiler, sources ...profiler) error {
 	rounds := max(3, int(8*c.scale))
 	table(fmt.Sprintf("What the target loses at 99 Hz. It spins on the clock and adds up the gaps of 1 µs to 1 ms, for %v under each profiler and twice under none, "+
 		"in random order, %d times over. The loss is a sample's cost times the rate, with its 95%% interval. Longer gaps are mostly the machine's own.", spinWindow, rounds),
 		"Program", "Profiler", "Samples a second", "A sample costs", "Loss", "With longer gaps")
-	sources := []profiler{
-		{name: "xtop, eBPF", tool: xtop, flags: []string{"--cpu-source", "ebpf"}},
-		{name: "xtop, perf events", tool: xtop, owner: true, flags: []string{"--cpu-source", "perf"}},
-		{name: "xtop, stopping threads", tool: xtop, owner: true, flags: []string{"--cpu-source", "stop"}},
-	}
 	var failures []error
 	for _, spinner := range []struct {
 		toy
 		peer profiler
 	}{
-		{toy{name: cToy.name, source: "bench/gaps.c", build: cToy.build}, perfDwarf},
-		{toy{name: deepPythonToy.name, source: "bench/gaps.py", depth: deepPythonToy.depth}, pySpyRaw},
+		{toy{name: cToy.name, source: "bench/gaps.c", build: cToy.build}, cPeer},
+		{toy{name: deepPythonToy.name, source: "bench/gaps.py", depth: deepPythonToy.depth}, pythonPeer},
 	} {
+		profilers := slices.DeleteFunc(append(slices.Clone(sources), spinner.peer), func(p profiler) bool { return p.name == "" })
 		failures = append(failures, c.withToy(spinner.toy, func(p *measure.Program) error {
-			return c.oneLoss(spinner.name, p, present(spinner.name, at(defaultHz, append(sources, spinner.peer)...)), rounds)
+			return c.oneLoss(spinner.name, p, present(spinner.name, at(defaultHz, profilers...)), rounds)
 		}))
 	}
 	return errors.Join(failures...)

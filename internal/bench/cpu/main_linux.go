@@ -38,6 +38,7 @@ var parts = []part{
 	{"first", (*comparison).firstLook},
 	{"views", (*comparison).views},
 	{"loss", (*comparison).targetLoss},
+	{"sandbox", (*comparison).sandbox},
 	{"cost", (*comparison).ownCost},
 	{"memory", (*comparison).longSession},
 }

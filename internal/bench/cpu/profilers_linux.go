@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"xtop/internal/bench/measure"
+	"xtop/internal/testenv"
 )
 
 type tool string
@@ -23,11 +24,12 @@ const (
 
 // A profiler is one way to record a process.
 type profiler struct {
-	name  string
-	tool  tool
-	owner bool // it runs as the target's owner, and otherwise as whoever runs the comparison
-	hz    int
-	flags []string
+	name      string
+	tool      tool
+	owner     bool // it runs as the target's owner, and otherwise as whoever runs the comparison
+	sandboxed bool // perf events and eBPF are denied to it
+	hz        int
+	flags     []string
 }
 
 var (
@@ -100,6 +102,9 @@ func (c *comparison) startRecording(p profiler, pid int) (*recording, error) {
 	}[p.tool]
 	r.cmd = c.command(p, append(append([]string{"record", "-o", r.file}, args...), p.flags...)...)
 	r.cmd.Stderr = &r.stderr
+	if p.sandboxed {
+		return r, testenv.StartSandboxed(r.cmd)
+	}
 	return r, r.cmd.Start()
 }
 
