@@ -29,6 +29,9 @@ func (f *File) readDynamic() map[elf.DynTag]uint64 {
 
 // LookupDynamic finds an exported definition through the file's hash table, in its default version if it has one.
 func (f *File) LookupDynamic(name string) (found Symbol, ok bool) {
+	if f.MachO != nil {
+		return f.machOExport(name)
+	}
 	tags := f.dynamic()
 	table := SymbolTable{f, f.SpanAt(tags[elf.DT_SYMTAB]), f.SpanAt(tags[elf.DT_STRTAB])}
 	chain := f.sysvChain(name)
@@ -181,6 +184,9 @@ type Relocation struct {
 // Relocations yields the dynamic relocations of a 64-bit file, those of the PLT first.
 func (f *File) Relocations() iter.Seq[Relocation] {
 	const entrySize = 24
+	if f.MachO != nil {
+		return f.machORelocations
+	}
 	return func(yield func(Relocation) bool) {
 		tags := f.dynamic()
 		for _, table := range [][2]elf.DynTag{{elf.DT_JMPREL, elf.DT_PLTRELSZ}, {elf.DT_RELA, elf.DT_RELASZ}} { //nolint:misspell // ELF's name

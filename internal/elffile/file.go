@@ -1,5 +1,6 @@
 // Package elffile reads ELF files without loading them: only the bytes that are asked for are read, since a
 // target's libraries can be gigabytes. The files are untrusted, and may shrink while they are open.
+// A Mach-O image is presented in the same terms.
 package elffile
 
 import (
@@ -7,11 +8,16 @@ import (
 	"fmt"
 	"io"
 	"sync"
+
+	"xtop/internal/machofile"
 )
 
 // A File is an ELF image. It is safe for concurrent use.
 type File struct {
 	*elf.File
+	// MachO is nil unless the file is made from one.
+	MachO *machofile.File
+
 	r       io.ReaderAt
 	dynamic func() map[elf.DynTag]uint64
 }

@@ -173,9 +173,12 @@ func (f *File) SectionData(name string, limit uint64) ([]byte, error) {
 	return data.Bytes(), nil
 }
 
-// BuildID returns the GNU build id in hexadecimal, or "" if there is none.
+// BuildID returns the GNU build id or Mach-O's UUID in hexadecimal, or "" if there is none.
 func (f *File) BuildID() string {
 	const gnuBuildID = 3
+	if f.MachO != nil {
+		return hex.EncodeToString(f.MachO.UUID)
+	}
 	return hex.EncodeToString(f.Note("GNU", gnuBuildID))
 }
 

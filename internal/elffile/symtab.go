@@ -6,6 +6,9 @@ import (
 	"debug/elf"
 	"iter"
 	"math"
+	"strings"
+
+	"xtop/internal/machofile"
 )
 
 // maxSymbols bounds the work on a table; the largest programs have a few million.
@@ -27,7 +30,12 @@ type SymbolTable struct {
 }
 
 // Symtab returns the full symbol table, which stripped files lack.
-func (f *File) Symtab() SymbolTable { return f.sectionTable(elf.SHT_SYMTAB) }
+func (f *File) Symtab() SymbolTable {
+	if f.MachO != nil {
+		return SymbolTable{f, Span(f.MachO.Symbols), Span(f.MachO.Strings)}
+	}
+	return f.sectionTable(elf.SHT_SYMTAB)
+}
 
 // Dynsym returns the dynamic symbol table, also of a file without section headers.
 func (f *File) Dynsym() SymbolTable {
@@ -51,7 +59,12 @@ func (f *File) sectionTable(kind elf.SectionType) SymbolTable {
 	return SymbolTable{f, SpanOf(s), SpanOf(f.Sections[s.Link])}
 }
 
-func (t SymbolTable) entrySize() int { return 8 + 2*t.file.wordSize() }
+func (t SymbolTable) entrySize() int {
+	if t.file.MachO != nil {
+		return machofile.SymbolSize
+	}
+	return 8 + 2*t.file.wordSize()
+}
 
 // Len returns the number of entries that the table claims.
 func (t SymbolTable) Len() int { return int(min(t.entries.Size/uint64(t.entrySize()), maxSymbols)) }
@@ -76,10 +89,17 @@ func (t SymbolTable) At(index uint32) (Symbol, bool) {
 
 // Name reads the name at a Symbol's NameOffset.
 func (t SymbolTable) Name(offset uint32) string {
-	return StringAt(t.file.Reader(t.names), uint64(offset))
+	name := StringAt(t.file.Reader(t.names), uint64(offset))
+	if t.file.MachO != nil {
+		return strings.TrimPrefix(name, machOPrefix)
+	}
+	return name
 }
 
 func (t SymbolTable) decode(b []byte) Symbol {
+	if t.file.MachO != nil {
+		return t.file.machOSymbol(b)
+	}
 	order := t.file.ByteOrder
 	if len(b) == elf.Sym32Size {
 		return Symbol{
@@ -136,6 +156,9 @@ func (f *File) Lookup(name string) (addr uint64, ok bool) {
 func (f *File) LookupSymbol(name string) (Symbol, bool) {
 	if s, ok := f.LookupDynamic(name); ok {
 		return s, true
+	}
+	if f.MachO != nil {
+		return f.Symtab().findByReading(name)
 	}
 	return f.Symtab().find(name)
 }

@@ -60,6 +60,9 @@ func (s *modules) find(from origin, others []target.Mapping) *module {
 	if from.mapping.Path == vdsoPath {
 		return s.vdso(from)
 	}
+	if from.mapping.MachO {
+		return s.machO(from)
+	}
 	if from.mapping.Inode == 0 {
 		return nil
 	}
@@ -97,6 +100,26 @@ func (s *modules) find(from origin, others []target.Mapping) *module {
 			m = fresh
 			s.register(key, m)
 		}
+	}
+	s.keep(m)
+	return m
+}
+
+// machO shares the module of an image among processes, unless it can be read only from the memory of one.
+func (s *modules) machO(from origin) *module {
+	key := mappedID{from.mapping.Device, from.mapping.Inode}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m := s.known[key].Value()
+	if m == nil {
+		f, lasting, err := target.OpenMachO(from.process, from.mapping)
+		if err != nil {
+			return nil
+		}
+		if m = moduleOf(f, from); !lasting {
+			return m
+		}
+		s.register(key, m)
 	}
 	s.keep(m)
 	return m
@@ -171,6 +194,10 @@ func newModule(r io.ReaderAt, from origin) *module {
 	if err != nil {
 		return nil
 	}
+	return moduleOf(f, from)
+}
+
+func moduleOf(f *elffile.File, from origin) *module {
 	m := &module{elf: f, table: unwind.NewTable(f)}
 	m.Module = recorder.Module{
 		Kind:    recorder.FrameNative,

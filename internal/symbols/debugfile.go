@@ -9,6 +9,7 @@ import (
 	"github.com/mikelolasagasti/xz"
 
 	"xtop/internal/elffile"
+	"xtop/internal/machofile"
 )
 
 const (
@@ -21,6 +22,9 @@ const (
 // findDebugFile returns the file that holds what was stripped from f, or nil. It looks where gdb does.
 func findDebugFile(f *elffile.File, o Options) *elffile.File {
 	id := f.BuildID()
+	if f.MachO != nil {
+		return o.openMatching(dSYMPaths(o.Path), hasBuildID(id))
+	}
 	if found := o.openMatching(buildIDPaths(id), hasBuildID(id)); found != nil {
 		return found
 	}
@@ -56,7 +60,7 @@ func hasBuildID(id string) func(*elffile.File) bool {
 	return func(f *elffile.File) bool { return id != "" && f.BuildID() == id }
 }
 
-// openMatching returns the first ELF file that matches. It is closed when it becomes garbage.
+// openMatching returns the first image that matches. It is closed when it becomes garbage.
 func (o Options) openMatching(paths []string, matches func(*elffile.File) bool) *elffile.File {
 	for _, name := range paths {
 		if o.Open == nil || !path.IsAbs(name) {
@@ -68,13 +72,25 @@ func (o Options) openMatching(paths []string, matches func(*elffile.File) bool) 
 		}
 		// The target picks these paths, and reading a file of /proc, which has no size, may block or have effects.
 		if info, err := file.Stat(); err == nil && info.Size() > 0 {
-			if f, err := elffile.New(file); err == nil && matches(f) {
-				return f
+			for _, f := range imagesIn(file) {
+				if matches(f) {
+					return f
+				}
 			}
 		}
 		file.Close()
 	}
 	return nil
+}
+
+func imagesIn(file io.ReaderAt) (images []*elffile.File) {
+	if f, err := elffile.New(file); err == nil {
+		return []*elffile.File{f}
+	}
+	for _, slice := range machofile.Slices(file) {
+		images = append(images, elffile.FromMachO(slice))
+	}
+	return images
 }
 
 // miniDebugInfo returns the compressed ELF file in which Fedora and its relatives keep the names of local

@@ -53,6 +53,9 @@ func arm64Jump(code []byte, addr uint64, j jump) (uint64, bool) {
 
 // stubName names an entry of a procedure linkage table after the function that it leads to: "memcpy@plt".
 func (m *module) stubName(addr uint64) string {
+	if m.file.MachO != nil {
+		return m.machOStubName(addr)
+	}
 	for _, s := range m.file.Sections {
 		if addr-s.Addr >= s.Size || !strings.HasPrefix(s.Name, ".plt") && s.Name != ".iplt" {
 			continue

@@ -24,6 +24,8 @@ type Mapping struct {
 	Path          string // as the target sees it, or "[vdso]", or empty
 	Deleted       bool
 	Write, Exec   bool
+	// MachO is set for the code of an image that dyld lists. Device and Inode are then the halves of its id.
+	MachO bool
 }
 
 // Contains reports whether addr lies in the mapping.

@@ -24,6 +24,9 @@ func (t *Table) FuncStart(addr uint64) (uint64, bool) {
 
 // FuncRange is FuncStart with the function's end. A cold part counts as a function of its own.
 func (t *Table) FuncRange(addr uint64) (start, end uint64, ok bool) {
+	if t.file != nil && t.file.MachO != nil {
+		return t.file.MachO.Function(addr)
+	}
 	ok = t.covering(addr, func(_ *cfi.Section, from, to uint64) { start, end = from, to })
 	return start, end, ok
 }

@@ -34,6 +34,7 @@ type Table struct {
 	opened   bool
 	sections []func() *cfi.Section
 	golang   *gotab.Table
+	machO    *machOTable // nil for ELF
 }
 
 var tables atomic.Uint64
@@ -134,6 +135,9 @@ func (t *Table) described(addr uint64, returned bool) (rule, bool) {
 			}
 		}
 	}
+	if t.machO != nil {
+		return t.machO.rule(addr, returned)
+	}
 	for _, section := range t.sections {
 		if row, ok := section().Row(addr); ok {
 			r := compile(row)
@@ -151,6 +155,10 @@ func (t *Table) open() {
 	}
 	t.opened = true
 	t.golang, _ = gotab.New(t.file)
+	if t.file.MachO != nil {
+		t.machO = openMachO(t.file, t.read)
+		return
+	}
 	if s := t.ehFrame(); s != nil {
 		t.sections = append(t.sections, func() *cfi.Section { return s })
 	}

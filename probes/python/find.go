@@ -13,8 +13,9 @@ import (
 	"xtop/internal/target"
 )
 
-// dedicatedName matches python3.12, python3.13t and libpython3.9.so.1.0, but no extension module.
-var dedicatedName = regexp.MustCompile(`^(platform-python[0-9.]*|python[0-9.]*[a-z]{0,2}|libpython[0-9].*\.so.*)$`)
+// dedicatedName matches python3.12, python3.13t, libpython3.9.so.1.0, and macOS's libpython3.12.dylib and frameworks,
+// but no extension module.
+var dedicatedName = regexp.MustCompile(`^(platform-python[0-9.]*|python[0-9.]*[a-z]{0,2}|libpython[0-9].*\.(so.*|dylib)|Python[3T]?)$`)
 
 // Find returns the interpreter among a process's mappings, or nil and no error when there is none. It reads only
 // files, so the interpreter need not have started yet. The error for one that it cannot read is a fault.Error.
@@ -62,7 +63,25 @@ func candidates(maps []target.Mapping, exe string) []target.Mapping {
 	return found
 }
 
+// openImage also returns the file to close. That of a Mach-O image is nil, as it closes itself.
 func openImage(p *target.Process, m target.Mapping) (*image, *os.File, error) {
+	f, file, err := openCode(p, m)
+	if err != nil {
+		return nil, nil, err
+	}
+	bias, ok := f.Bias(m.Start, m.Offset)
+	if !ok {
+		file.Close()
+		return nil, nil, fmt.Errorf("%s has no code at offset %#x", m.Path, m.Offset)
+	}
+	return &image{File: f, bias: bias, dedicated: dedicatedName.MatchString(path.Base(m.Path))}, file, nil
+}
+
+func openCode(p *target.Process, m target.Mapping) (*elffile.File, *os.File, error) {
+	if m.MachO {
+		f, _, err := target.OpenMachO(p, m)
+		return f, nil, err
+	}
 	file, err := p.OpenMapped(m)
 	if err != nil {
 		return nil, nil, err
@@ -72,10 +91,5 @@ func openImage(p *target.Process, m target.Mapping) (*image, *os.File, error) {
 		file.Close()
 		return nil, nil, fmt.Errorf("%s: %w", m.Path, err)
 	}
-	bias, ok := f.Bias(m.Start, m.Offset)
-	if !ok {
-		file.Close()
-		return nil, nil, fmt.Errorf("%s has no code at offset %#x", m.Path, m.Offset)
-	}
-	return &image{File: f, bias: bias, dedicated: dedicatedName.MatchString(path.Base(m.Path))}, file, nil
+	return f, file, nil
 }

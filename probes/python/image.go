@@ -10,7 +10,7 @@ import (
 	"xtop/internal/fault"
 )
 
-// An image is an ELF file as a process has it mapped.
+// An image is a file of code as a process has it mapped.
 type image struct {
 	*elffile.File
 	bias uint64

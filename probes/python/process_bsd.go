@@ -2,7 +2,11 @@
 
 package python
 
-import "xtop/internal/target"
+import (
+	"runtime"
+
+	"xtop/internal/target"
+)
 
 // processMemory reads a live process.
 type processMemory struct{ *target.Process }
@@ -21,6 +25,10 @@ func (m processMemory) gather(b []byte, spans []span) int {
 
 // learnIDs says how to tell the thread to which a state belongs.
 func (tt *threadTable) learnIDs(*target.Process, []target.Mapping) {
+	if runtime.GOOS == "darwin" {
+		// The low half of thread_id in struct pthread_s, just before the thread's own data, whose place is ABI.
+		tt.pthreadTID = 224 - 8
+	}
 	tt.ownID = func(tid int) (int, bool) { return tid, true }
 	tt.outerID = func(own int) int { return own }
 }
