@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -113,6 +114,9 @@ func usable(p *target.Process) error {
 		return nil
 	}
 	err := p.Readable()
+	if errors.Is(err, fs.ErrPermission) && runtime.GOOS == "darwin" {
+		return err // root is often refused too
+	}
 	if errors.Is(err, fs.ErrPermission) {
 		return fault.New(collect.TrySudo(p), "pid %d is not ours to read: %w", p.PID, fs.ErrPermission)
 	}
