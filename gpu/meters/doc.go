@@ -1,5 +1,6 @@
-// Package meters reads GPUs once a second, with no injection: AMD's and Intel's from files, NVIDIA's through NVML. That runs in a child
-// process, the helper, because it needs the system's loader and because a call into a sick driver may never return.
+// Package meters reads GPUs once a second, with no injection: AMD's and Intel's from files, a Mac's from IOKit,
+// NVIDIA's through NVML. That runs in a child process, the helper, because it needs the system's loader and
+// because a call into a sick driver may never return.
 package meters
 
 import "os"

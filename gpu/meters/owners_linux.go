@@ -63,6 +63,24 @@ func (o *owners) find(driverPID int) (pid int, ok bool) {
 	return nested[0], true
 }
 
+// findOnMachine is find among all processes, which are listed only if the pid is not plainly ours.
+func (o *owners) findOnMachine(driverPID int) (int, bool) {
+	if o.ours || isGPUProcess(driverPID) {
+		return driverPID, true
+	}
+	if o.known == nil {
+		var all []*target.Process
+		pids, _ := target.All()
+		for _, pid := range pids {
+			if p, err := target.Open(pid); err == nil {
+				all = append(all, p)
+			}
+		}
+		o.update(all)
+	}
+	return o.find(driverPID)
+}
+
 // holdsDevice reports whether a candidate has /dev/nvidiaN open.
 func (o *owners) holdsDevice(minor int) bool {
 	for p := range o.known {

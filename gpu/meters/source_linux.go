@@ -1,64 +1,25 @@
 package meters
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"xtop/gpu/meters/internal/drm"
 	"xtop/gpu/meters/internal/protocol"
-	"xtop/internal/fault"
-	"xtop/internal/target"
 )
 
-// A source answers for the GPUs of one driver interface. One goroutine uses it at a time.
-type source interface {
-	name() string
-	devices() []protocol.Device
-	ask(ctx context.Context, patience time.Duration, request protocol.Request) ([]protocol.State, error)
-}
-
 func (h *helper) name() string               { return "NVML" }
+func (h *helper) driver() string             { return cmp.Or(h.Driver, "unknown") }
 func (h *helper) devices() []protocol.Device { return h.Devices }
 
-// files is the source of AMD and Intel GPUs.
-type files struct {
-	machine *drm.Machine
-	pids    func() []int
-	pending chan []protocol.State // set while a read has not returned
-}
-
-// openFiles returns nil if there is no such GPU.
-func openFiles(root string, pids func() []int) *files {
+// openFiles returns the source of AMD and Intel GPUs, or nil if there is none.
+func openFiles(root string, pids func() []int) *direct {
 	if m := drm.Open(root); len(m.Devices()) > 0 {
-		return &files{machine: m, pids: pids}
+		return &direct{machine: m, label: "DRM", pids: pids}
 	}
 	return nil
-}
-
-func (f *files) name() string               { return "DRM" }
-func (f *files) devices() []protocol.Device { return f.machine.Devices() }
-
-// ask reads on another goroutine, because the files of a GPU that is being reset block.
-func (f *files) ask(ctx context.Context, patience time.Duration, request protocol.Request) ([]protocol.State, error) {
-	if f.pending == nil {
-		answer, pids := make(chan []protocol.State, 1), f.pids()
-		f.pending = answer
-		go func() { answer <- f.machine.Answer(request, pids, time.Now()) }()
-	}
-	select {
-	case states := <-f.pending:
-		f.pending = nil
-		// The answer may be to an earlier request.
-		return slices.DeleteFunc(states, func(s protocol.State) bool {
-			return !slices.Contains(request.Read, s.UUID) && !slices.Contains(request.List, s.UUID)
-		}), nil
-	case <-time.After(patience):
-		return nil, fault.New("CPU views work. Look for GPU errors with: sudo dmesg", "the GPU's driver did not answer in %v", patience)
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // openSource starts NVML for a single question, or else takes the files. The caller calls done.
@@ -70,12 +31,62 @@ func openSource(ctx context.Context, root string) (s source, done func(), err er
 		}
 		h.stop()
 	}
-	everyone := func() []int {
-		pids, _ := target.All()
-		return pids
-	}
 	if f := openFiles(root, everyone); f != nil && !errors.Is(err, errHung) {
 		return f, func() {}, nil
 	}
 	return nil, nil, err
+}
+
+func run(ctx context.Context, config Config, t timing) error {
+	c := &collector{Config: config, timing: t, watched: map[string]*gpu{}, source: "NVML"}
+	started := false // NVML has worked
+	for backOff := c.interval; ; backOff = min(2*backOff, c.maxBackOff) {
+		h, err := startHelper()
+		began := time.Now()
+		if err == nil {
+			if err = c.greet(ctx, h); err == nil {
+				started, err = true, c.read(ctx, h)
+			}
+			h.stop()
+		}
+		if ctx.Err() != nil {
+			return nil
+		}
+		if !started && !errors.Is(err, errHung) {
+			return c.collectFiles(ctx, err)
+		}
+		c.degrade(err)
+		if time.Since(began) > c.maxBackOff {
+			backOff = c.interval
+		}
+		if h != nil { // helpers that are stuck in the kernel must not pile up
+			select {
+			case <-h.ended:
+			case <-ctx.Done():
+			}
+		}
+		if !sleep(ctx, backOff) {
+			return nil
+		}
+	}
+}
+
+// greet waits for a helper to start NVML, and says so if that is slow.
+func (c *collector) greet(ctx context.Context, h *helper) error {
+	err := h.greet(ctx, c.patience)
+	if errors.Is(err, errHung) {
+		c.degrade(err)
+		err = h.greet(ctx, c.startPatience)
+	}
+	return err
+}
+
+// collectFiles reads AMD and Intel GPUs. If there is none, it returns why NVML did not start.
+func (c *collector) collectFiles(ctx context.Context, noNVML error) error {
+	f := openFiles(cmp.Or(c.root, "/"), c.pids)
+	if f == nil {
+		return noNVML
+	}
+	c.readDirectly(ctx, f)
+	return nil
 }

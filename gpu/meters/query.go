@@ -1,3 +1,5 @@
+//go:build linux || darwin
+
 package meters
 
 import (
@@ -8,7 +10,6 @@ import (
 	"time"
 
 	"xtop/gpu/meters/internal/protocol"
-	"xtop/internal/target"
 )
 
 // queryPatience allows for a driver without persistence mode, which sets up each GPU when it is first opened.
@@ -30,12 +31,11 @@ func Users(ctx context.Context) ([]User, error) {
 	if err != nil {
 		return nil, err
 	}
-	nvml, _ := h.(*helper)
-	everyone := owners{ours: nvml == nil}
+	all := owners{ours: h.driver() == ""}
 	users := map[int]User{}
 	for _, state := range states {
 		for _, p := range state.Processes {
-			pid, ok := everyone.findOnMachine(p.PID)
+			pid, ok := all.findOnMachine(p.PID)
 			if !ok {
 				continue
 			}
@@ -50,24 +50,6 @@ func Users(ctx context.Context) ([]User, error) {
 	return slices.SortedFunc(maps.Values(users), func(a, b User) int { return a.PID - b.PID }), nil
 }
 
-// findOnMachine is find among all processes, which are listed only if the pid is not plainly ours.
-func (o *owners) findOnMachine(driverPID int) (int, bool) {
-	if o.ours || isGPUProcess(driverPID) {
-		return driverPID, true
-	}
-	if o.known == nil {
-		var all []*target.Process
-		pids, _ := target.All()
-		for _, pid := range pids {
-			if p, err := target.Open(pid); err == nil {
-				all = append(all, p)
-			}
-		}
-		o.update(all)
-	}
-	return o.find(driverPID)
-}
-
 // Check describes the GPUs: "driver 580.65.06, 8 x NVIDIA H100 80GB HBM3".
 func Check(ctx context.Context) (detail string, err error) {
 	h, done, err := openSource(ctx, "/")
@@ -80,8 +62,8 @@ func Check(ctx context.Context) (detail string, err error) {
 		counts[d.Name]++
 	}
 	detail = h.name()
-	if nvml, ok := h.(*helper); ok {
-		detail = "driver " + nvml.Driver
+	if h.driver() != "" {
+		detail = "driver " + h.driver()
 	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		detail += fmt.Sprintf(", %d x %s", counts[name], name)

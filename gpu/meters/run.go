@@ -1,9 +1,9 @@
+//go:build linux || darwin
+
 package meters
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -51,39 +51,7 @@ type collector struct {
 	watched map[string]*gpu // by UUID; a GPU stays once the job has used it
 	status  recorder.ProbeStatus
 	rounds  int
-	started bool   // NVML has worked
 	source  string // its name
-}
-
-func run(ctx context.Context, config Config, t timing) error {
-	c := &collector{Config: config, timing: t, watched: map[string]*gpu{}, source: "NVML"}
-	for backOff := c.interval; ; backOff = min(2*backOff, c.maxBackOff) {
-		h, err := startHelper()
-		began := time.Now()
-		if err == nil {
-			err = c.collect(ctx, h)
-			h.stop()
-		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		if !c.started && !errors.Is(err, errHung) {
-			return c.collectFiles(ctx, err)
-		}
-		c.degrade(err)
-		if time.Since(began) > c.maxBackOff {
-			backOff = c.interval
-		}
-		if h != nil { // helpers that are stuck in the kernel must not pile up
-			select {
-			case <-h.ended:
-			case <-ctx.Done():
-			}
-		}
-		if !sleep(ctx, backOff) {
-			return nil
-		}
-	}
 }
 
 func sleep(ctx context.Context, d time.Duration) bool {
@@ -95,36 +63,19 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// collect reads through one helper until it fails.
-func (c *collector) collect(ctx context.Context, h *helper) error {
-	err := h.greet(ctx, c.patience)
-	if errors.Is(err, errHung) {
-		c.degrade(err)
-		err = h.greet(ctx, c.startPatience)
+func (c *collector) pids() (pids []int) {
+	for _, p := range c.Job.Processes() {
+		pids = append(pids, p.PID)
 	}
-	if err != nil {
-		return err
-	}
-	c.started = true
-	return c.read(ctx, h)
+	return pids
 }
 
-// collectFiles reads AMD and Intel GPUs. If there is none, it returns why NVML did not start.
-func (c *collector) collectFiles(ctx context.Context, noNVML error) error {
-	f := openFiles(cmp.Or(c.root, "/"), func() (pids []int) {
-		for _, p := range c.Job.Processes() {
-			pids = append(pids, p.PID)
-		}
-		return pids
-	})
-	if f == nil {
-		return noNVML
-	}
-	c.source, c.owners.ours = f.name(), true
-	for err := c.read(ctx, f); ctx.Err() == nil; err = c.read(ctx, f) {
+// readDirectly reads a source that needs no helper until ctx ends.
+func (c *collector) readDirectly(ctx context.Context, d *direct) {
+	c.source, c.owners.ours = d.name(), true
+	for err := c.read(ctx, d); ctx.Err() == nil; err = c.read(ctx, d) {
 		c.degrade(err)
 	}
-	return nil
 }
 
 // read reads a source until it fails.
