@@ -15,7 +15,7 @@ import (
 // A Backend is a way to run a program.
 type Backend string
 
-// The back ends. JIT needs Linux on x86-64 or arm64.
+// The back ends. JIT needs Linux or macOS on x86-64 or arm64.
 const (
 	Interpreter Backend = "interp"
 	JIT         Backend = "jit"
@@ -23,7 +23,8 @@ const (
 
 // DefaultBackend returns the fastest back end of this platform.
 func DefaultBackend() Backend {
-	if host.Supported {
+	if probe, err := host.Load([]byte{0}); err == nil { // a security policy may forbid generated code
+		probe.Close()
 		return JIT
 	}
 	return Interpreter

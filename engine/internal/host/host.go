@@ -12,7 +12,7 @@ import (
 	"xtop/engine/internal/insn"
 )
 
-// Compile returns the code of p for this machine, if it is Supported.
+// Compile returns the code of p for this machine, if it is x86-64 or arm64.
 func Compile(p insn.Program, o emit.Options) (*emit.Code, error) {
 	if runtime.GOARCH == "arm64" {
 		return arm64.Compile(p, o)

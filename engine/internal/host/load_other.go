@@ -1,4 +1,4 @@
-//go:build !linux || !(amd64 || arm64)
+//go:build !(linux || darwin) || !(amd64 || arm64)
 
 package host
 
@@ -9,7 +9,7 @@ import (
 	"unsafe"
 )
 
-// Supported says whether generated code can run here.
+// Supported says whether the helpers can run here.
 const Supported = false
 
 // Load fails on this platform.
@@ -19,9 +19,6 @@ func Load([]byte) (*Program, error) {
 
 // Close has nothing to free.
 func (p *Program) Close() {}
-
-// Syscall is never called on this platform.
-func Syscall([7]uint64) uint64 { panic("BUG: no helper can run here") }
 
 func call(unsafe.Pointer, unsafe.Pointer, [5]uint64) uint64 {
 	panic("BUG: no Program can have been loaded")

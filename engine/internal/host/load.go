@@ -1,21 +1,23 @@
-//go:build amd64 || arm64
+//go:build (linux || darwin) && (amd64 || arm64)
 
 package host
 
 import (
 	"fmt"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// Supported says whether generated code can run here.
-const Supported = true
+// Supported says whether the helpers, which make Linux's system calls, can run here.
+const Supported = runtime.GOOS == "linux"
 
 // Load copies linked code into memory that is writable first and executable afterwards, never both.
-// On arm64 the kernel synchronises the instruction cache at that change.
+// On arm64 the kernel synchronises the instruction cache at that change. macOS allows it without MAP_JIT, except under
+// the hardened runtime.
 func Load(image []byte) (*Program, error) {
-	pages, err := unix.Mmap(-1, 0, len(image), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	pages, err := unix.Mmap(-1, 0, len(image), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return nil, fmt.Errorf("map memory for generated code: %w", err)
 	}
@@ -32,15 +34,6 @@ func Load(image []byte) (*Program, error) {
 func (p *Program) Close() {
 	_ = unix.Munmap(p.image) // fails only for what is not mapped
 	p.image = nil
-}
-
-// Syscall makes a system call, and returns its result or its negated error number.
-func Syscall(w [7]uint64) uint64 {
-	result, _, errno := unix.Syscall6(uintptr(w[0]), uintptr(w[1]), uintptr(w[2]), uintptr(w[3]), uintptr(w[4]), uintptr(w[5]), uintptr(w[6]))
-	if errno != 0 {
-		return -uint64(errno)
-	}
-	return uint64(result)
 }
 
 // call passes five arguments and top to code, in the C calling convention. Since top escapes, it is in the heap,
