@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cilium/ebpf"
 
@@ -25,6 +26,7 @@ type Instance struct {
 	prints   *Map
 	closing  sync.Once
 	inKernel *kernel.Object // in place of arena and prints
+	store    atomic.Pointer[Store]
 }
 
 // ErrLayoutChanged means that a map cannot be kept, because its definition is not what it was.
@@ -105,6 +107,9 @@ func (in *Instance) link(unit *link.Unit, programs []*object.Program) {
 // Close frees the maps that no other instance shares. Its programs must no longer be hooked to anything.
 func (in *Instance) Close() {
 	in.closing.Do(func() {
+		if s := in.store.Load(); s != nil {
+			s.release(in)
+		}
 		if in.inKernel != nil {
 			defer in.inKernel.Close()
 		}

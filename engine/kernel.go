@@ -42,7 +42,7 @@ func InKernel(o *Object, earlier *Instance) (*Instance, error) {
 	in := &Instance{inKernel: loaded}
 	for _, declared := range o.loaded.Maps {
 		if m := loaded.Maps[declared.Name]; m != nil {
-			in.maps = append(in.maps, &Map{instance: in, spec: declared.MapSpec, inKernel: m})
+			in.maps = append(in.maps, &Map{instance: in, spec: declared.MapSpec, frozen: declared.Frozen, inKernel: m})
 		}
 	}
 	for _, p := range o.loaded.Programs {

@@ -27,6 +27,7 @@ type Map struct {
 	*storage
 	instance *Instance
 	spec     *ebpf.MapSpec
+	frozen   bool
 	closed   atomic.Bool
 	inKernel *kernel.Map // in place of storage
 }
@@ -69,7 +70,7 @@ func (v Values) Sum() []uint64 {
 }
 
 func (in *Instance) newMap(declared *object.Map, layout maps.Layout, earlier *Map) (*Map, error) {
-	m := &Map{instance: in, spec: declared.MapSpec}
+	m := &Map{instance: in, spec: declared.MapSpec, frozen: declared.Frozen}
 	if earlier != nil {
 		if earlier.closed.Load() {
 			return nil, os.ErrClosed

@@ -62,6 +62,7 @@ func probeCommand() *cobra.Command {
 	flags.BoolVar(&f.Kernel, "kernel", false, "run in the kernel, on its uprobes, even what could run in the process")
 	flags.BoolVar(&f.Override, "override", false, "let programs skip the target's calls and set their results; --attach then also takes replace: for ret:")
 	flags.BoolVar(&f.LSM, "lsm", false, "have the kernel enforce the object's LSM programs, in the target's cgroup")
+	addPersistFlags(cmd, &f.Persist)
 	addGPUFlags(cmd, &f.GPU)
 	f.out.addTo(cmd, "also record to `FILE`, for replay and report")
 	f.collect.addTo(cmd)
@@ -86,7 +87,7 @@ func (f *probeFlags) check(config session.Config) error {
 	case f.out.path == "" && len(config.Probes)+len(config.Funcs) > 0:
 		return usagef("other probes beside the object need a recording to go to: add -o FILE")
 	}
-	return cmp.Or(checkSettings(f.Settings), notAnInput(f.out.path, []string{f.Path}))
+	return cmp.Or(checkSettings(f.Settings), checkPersist(f.Persist), notAnInput(f.out.path, []string{f.Path}))
 }
 
 func (f *probeFlags) run(cmd *cobra.Command, args []string) error {

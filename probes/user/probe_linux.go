@@ -27,6 +27,7 @@ type Options struct {
 	// Override lets programs set the results of the target's calls. LSM has the kernel enforce the object's LSM programs instead.
 	Override, LSM bool
 	GPU           kernelprobe.Options
+	Persist       PersistOptions
 }
 
 // A version is the object as it was read once.
@@ -109,6 +110,7 @@ type Probe struct {
 	enforced  enforcement
 	startErr  error
 	gpu       *kernelprobe.Runner // nil unless the first version has programs for the GPU
+	kept      *keeper             // nil unless the maps persist
 }
 
 // Load reads an object and checks all that can be checked without a target.
@@ -127,11 +129,18 @@ func Load(o Options) (p *Probe, err error) {
 	if len(p.onGPU.Placements) > 0 {
 		p.gpu = kernelprobe.New(o.GPU)
 	}
+	if p.kept, err = openKeeper(o, p.version); err != nil {
+		return nil, err
+	}
 	return p, nil
 }
 
 // instantiate makes a version's maps and programs, sharing the maps of the running one.
 func (p *Probe) instantiate(v *version) (*engine.Instance, error) {
+	return p.kept.keep(p.newInstance(v))
+}
+
+func (p *Probe) newInstance(v *version) (*engine.Instance, error) {
 	if v.needsKernel == nil {
 		return p.job.Arena().Instantiate(v.object, p.instance)
 	}
@@ -150,7 +159,7 @@ func (p *Probe) Hooked() bool { return p.hookedAny }
 
 // Close ends the kernel's enforcement, and frees the maps. No Run may be under way.
 func (p *Probe) Close() error {
-	err := p.enforced.close()
+	err := errors.Join(p.enforced.close(), p.kept.close())
 	if p.instance != nil {
 		p.instance.Close()
 	}

@@ -75,6 +75,7 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 		recorded: map[string][]Entry{}, lost: map[string]uint64{},
 	}
 	defer r.files.Close()
+	defer p.kept.tell(r)()
 	if p.startErr = r.start(config.Program != ""); p.startErr != nil {
 		return p.startErr
 	}
@@ -109,7 +110,7 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 		r.gpu.Wait()
 	}
 	r.report(true)
-	err = r.unhook()
+	err = errors.Join(r.unhook(), p.kept.sync())
 	r.drain()
 	p.maps = r.readMaps(math.MaxInt)
 	r.record(p.maps, finalEntries)

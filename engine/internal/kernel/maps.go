@@ -94,15 +94,23 @@ func (m *Map) Read(each func(record []byte)) {
 // Lost counts the records that found a perf event array full. The kernel keeps no count for a ring buffer.
 func (m *Map) Lost() uint64 { return m.lost.Load() }
 
-func (m *Map) perCPU() bool {
+// PerCPU reports whether a key has a value for each CPU.
+func (m *Map) PerCPU() bool {
 	return m.Type() == ebpf.PerCPUArray || m.Type() == ebpf.PerCPUHash || m.Type() == ebpf.LRUCPUHash
+}
+
+// CPUs returns how many values a key has.
+func (m *Map) CPUs() int {
+	if m.PerCPU() {
+		return ebpf.MustPossibleCPU()
+	}
+	return 1
 }
 
 // Values returns a key's value, or its value on each CPU.
 func (m *Map) Values(key []byte) ([][]byte, error) {
-	values := make([][]byte, 1)
-	if m.perCPU() {
-		values = make([][]byte, ebpf.MustPossibleCPU())
+	values := make([][]byte, m.CPUs())
+	if m.PerCPU() {
 		return values, m.Lookup(key, values)
 	}
 	err := m.Lookup(key, &values[0])
@@ -111,7 +119,7 @@ func (m *Map) Values(key []byte) ([][]byte, error) {
 
 // Set gives a key a value. In a per-CPU map that is the first CPU's, and the others become zeros.
 func (m *Map) Set(key, value []byte) error {
-	if m.perCPU() {
+	if m.PerCPU() {
 		return m.Put(key, [][]byte{value})
 	}
 	return m.Put(key, value)

@@ -27,6 +27,8 @@ type Arena struct {
 	// A slot stands for a CPU in a per-CPU map. Threads prefer the first Spread.
 	Slots, Spread int
 
+	closed atomic.Bool
+
 	mu    sync.Mutex
 	taken []Extent // in order
 	next  int
@@ -48,6 +50,9 @@ func NewArena(size int) (*Arena, error) {
 	a.word(usedAt).Store(1)
 	return a, nil
 }
+
+// Closed reports whether Close has begun to put zeros in place of the maps.
+func (a *Arena) Closed() bool { return a.closed.Load() }
 
 // Address returns where the arena is in this process.
 func (a *Arena) Address() uint64 { return uint64(uintptr(unsafe.Pointer(&a.Bytes[0]))) }

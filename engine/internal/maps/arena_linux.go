@@ -32,6 +32,7 @@ func (a *Arena) open(size int) error {
 
 // Close lets go of the shared memory. Private zeros take its place, so an operation that is under way does not fault.
 func (a *Arena) Close() error {
+	a.closed.Store(true)
 	const flags = unix.MAP_FIXED | unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
 	if _, err := unix.MmapPtr(-1, 0, unsafe.Pointer(&a.Bytes[0]), uintptr(len(a.Bytes)), unix.PROT_READ|unix.PROT_WRITE, flags); err != nil {
 		return err

@@ -17,21 +17,36 @@ type Map struct {
 // Bytes returns all of the map's memory.
 func (m *Map) Bytes() []byte { return m.Arena.Bytes[m.Start:][:m.Size] }
 
-// Places returns the memory of an entry's value: one piece, or one for each slot in use.
-func (m *Map) Places(entry int) [][]byte {
-	at, count := m.Start+m.Nodes+entry*m.Stride+m.ValueAt, 1
+// UsedSlots returns how many values an entry has.
+func (m *Map) UsedSlots() int {
+	if m.SlotStride == 0 {
+		return 1
+	}
+	return m.Arena.UsedSlots()
+}
+
+// Offset returns where in the arena an entry's value for a slot is.
+func (m *Map) Offset(entry, slot int) int {
+	at := m.Nodes + entry*m.Stride + m.ValueAt
 	switch {
 	case m.Kind == Stacks:
 		at += 8
 	case m.Kind == Hash && m.SlotStride != 0:
-		at = m.Start + m.SlotValues + entry*roundUp(m.ValueSize, 8)
+		at = m.SlotValues + entry*roundUp(m.ValueSize, 8)
 	}
-	if m.SlotStride != 0 {
-		count = m.Arena.UsedSlots()
-	}
-	places := make([][]byte, count)
+	return m.Start + at + slot*m.SlotStride
+}
+
+// Place returns the memory of that value.
+func (m *Map) Place(entry, slot int) []byte {
+	return m.Arena.Bytes[m.Offset(entry, slot):][:m.ValueSize]
+}
+
+// Places returns the memory of an entry's value: one piece, or one for each slot in use.
+func (m *Map) Places(entry int) [][]byte {
+	places := make([][]byte, m.UsedSlots())
 	for slot := range places {
-		places[slot] = m.Arena.Bytes[at+slot*m.SlotStride:][:m.ValueSize]
+		places[slot] = m.Place(entry, slot)
 	}
 	return places
 }
@@ -86,18 +101,14 @@ type entry struct {
 	values [][]byte
 }
 
+// steps bounds the work on a damaged map. A sound one has each node in one bucket, so this leaves room for retries.
+func (m *Map) steps() int { return 4*m.NodeCount + 1<<12 }
+
 func (m *Map) walk(yield func([]byte, [][]byte) bool) {
-	// A sound map has each node in one bucket, so this bounds the work on a damaged one and leaves room for retries.
-	steps := 4*m.NodeCount + 1<<12
+	steps := m.steps()
 	var found []entry
 	for bucket := 0; bucket <= m.Mask && steps > 0; bucket++ {
-		const attempts = 64
-		for range attempts {
-			var whole bool
-			if found, whole = m.readBucket(found[:0], bucket, &steps); whole {
-				break
-			}
-		}
+		found, _ = m.bucket(found, bucket, true, &steps)
 		for _, e := range found {
 			if !yield(e.key, e.values) {
 				return
@@ -106,9 +117,18 @@ func (m *Map) walk(yield func([]byte, [][]byte) bool) {
 	}
 }
 
+// bucket tries readBucket again while the list changes.
+func (m *Map) bucket(found []entry, bucket int, withValues bool, steps *int) (_ []entry, whole bool) {
+	const attempts = 64
+	for left := attempts; left > 0 && !whole; left-- {
+		found, whole = m.readBucket(found[:0], bucket, withValues, steps)
+	}
+	return found, whole
+}
+
 // readBucket appends a bucket's entries, and reports whether it got to the end. What it read of a node holds if the last
 // link from a live node is unchanged, since a dead node is not used again before that link has passed over it.
-func (m *Map) readBucket(found []entry, bucket int, steps *int) (_ []entry, whole bool) {
+func (m *Map) readBucket(found []entry, bucket int, withValues bool, steps *int) (_ []entry, whole bool) {
 	anchor := m.Arena.word(m.Start + m.Buckets + 8*bucket)
 	held := anchor.Load()
 	for link := held; *steps > 0; *steps-- {
@@ -118,7 +138,10 @@ func (m *Map) readBucket(found []entry, bucket int, steps *int) (_ []entry, whol
 		}
 		node := m.Start + m.Nodes + (number-1)*m.Stride
 		link = m.Arena.word(node).Load()
-		e := entry{m.keyOf(node), m.Values(number - 1)}
+		e := entry{key: m.keyOf(node)}
+		if withValues {
+			e.values = m.Values(number - 1)
+		}
 		if anchor.Load() != held {
 			return found, false
 		}
