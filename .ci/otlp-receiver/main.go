@@ -1,5 +1,5 @@
 // Command otlp-receiver runs the OpenTelemetry Collector's OTLP receiver on the HTTP address that is its argument. It
-// prints "ready", and then a line of JSON for each profile, as the Collector's own data model reads it.
+// prints "ready", and then a line of JSON for each profile and point of a gauge, as the Collector's own data model reads it.
 //
 // It is a module of its own, so that none of the Collector enters xtop's dependencies.
 package main
@@ -15,7 +15,9 @@ import (
 
 	"go.opentelemetry.io/collector/component/componenttest"
 	"go.opentelemetry.io/collector/confmap"
+	"go.opentelemetry.io/collector/consumer"
 	"go.opentelemetry.io/collector/consumer/xconsumer"
+	"go.opentelemetry.io/collector/pdata/pmetric"
 	"go.opentelemetry.io/collector/pdata/pprofile"
 	"go.opentelemetry.io/collector/receiver/otlpreceiver"
 	"go.opentelemetry.io/collector/receiver/receivertest"
@@ -42,6 +44,14 @@ func start(ctx context.Context, address string) error {
 	}
 	printer, err := xconsumer.NewProfiles(printProfiles)
 	if err != nil {
+		return err
+	}
+	gauges, err := consumer.NewMetrics(printGauges)
+	if err != nil {
+		return err
+	}
+	// Receivers with one configuration share a server, which starts once.
+	if _, err := factory.CreateMetrics(ctx, receivertest.NewNopSettings(factory.Type()), config, gauges); err != nil {
 		return err
 	}
 	receiver, err := factory.(xreceiver.Factory).CreateProfiles(ctx, receivertest.NewNopSettings(factory.Type()), config, printer)
@@ -92,4 +102,27 @@ func fold(d pprofile.ProfilesDictionary, sample pprofile.Sample) string {
 	}
 	slices.Reverse(names)
 	return strings.Join(names, ";")
+}
+
+type point struct {
+	Gauge      string
+	Attributes map[string]any
+	Time       uint64
+	Value      float64
+}
+
+func printGauges(_ context.Context, request pmetric.Metrics) error {
+	for _, resource := range request.ResourceMetrics().All() {
+		for _, scope := range resource.ScopeMetrics().All() {
+			for _, metric := range scope.Metrics().All() {
+				for _, p := range metric.Gauge().DataPoints().All() {
+					out := point{metric.Name(), p.Attributes().AsRaw(), uint64(p.Timestamp()), p.DoubleValue() + float64(p.IntValue())}
+					if err := json.NewEncoder(os.Stdout).Encode(out); err != nil {
+						return err
+					}
+				}
+			}
+		}
+	}
+	return nil
 }

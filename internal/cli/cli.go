@@ -10,12 +10,10 @@ import (
 	"math"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"xtop/internal/fault"
 	"xtop/internal/format"
@@ -115,12 +113,8 @@ func newRoot() *cobra.Command {
 
 // Names that scripts written for a fuller xtop may use.
 var (
-	laterFlags   = []string{"watch"}
-	laterProbes  = []string{"nccl"}
-	laterWeights = []string{"watch"}
+	laterProbes = []string{"nccl"}
 )
-
-func notInThisVersion(what string) error { return usagef("%s is not in this version", what) }
 
 func knownCommand(root *cobra.Command, args []string) error {
 	if len(args) == 0 {
@@ -140,9 +134,6 @@ func flagError(cmd *cobra.Command, err error) error {
 	// After a command that does not exist, its flags are beside the point.
 	if !cmd.HasParent() && cmd.Flags().NArg() > 0 {
 		return knownCommand(cmd, cmd.Flags().Args())
-	}
-	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && slices.Contains(laterFlags, unknown.GetSpecifiedName()) {
-		return notInThisVersion("--" + unknown.GetSpecifiedName())
 	}
 	return usageError{err}
 }

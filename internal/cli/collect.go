@@ -23,6 +23,7 @@ type collectFlags struct {
 	cpuSource, gpuDetail string
 	spillDir             string
 	funcs, spans         []string
+	variables            variableFlags
 }
 
 func (f *collectFlags) addTo(cmd *cobra.Command) {
@@ -33,6 +34,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	completeWith(cmd, "probes", session.Probes)
 	flags.StringArrayVar(&f.funcs, "func", nil, "count and time the calls of a function, as `[LIBRARY:]SYMBOL` (repeatable)")
 	flags.StringArrayVar(&f.spans, "span", nil, "record the calls of a `FUNCTION` or py:NAME as spans, or FROM..TO, or a preset: "+strings.Join(spans.Presets(), ", ")+" (repeatable)")
+	f.variables.addTo(flags, o)
 	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
 	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"}, nil)
 	flags.Var(parsed(&o.Warps, "REGEXP", "", regexp.Compile), "warps", "time every warp of sampled launches of the kernels that match")
@@ -70,6 +72,9 @@ func (f *collectFlags) config() (session.Config, error) {
 			return session.Config{}, usagef("--span writes hooks into the target, which --no-inject forbids")
 		}
 		o.Spans = append(o.Spans, spec)
+	}
+	if err := f.variables.apply(&o); err != nil {
+		return session.Config{}, err
 	}
 	if o.Bodies && !o.RecordsRequests() {
 		return session.Config{}, usagef("--bodies needs tls or http in --probes")

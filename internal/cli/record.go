@@ -110,6 +110,7 @@ func (f *recordFlags) record(parent context.Context, config session.Config) erro
 	d.close()
 	if s.Command() != nil {
 		return r.finishCommand(failure, func() error {
+			r.warnOfVariables(config.Options)
 			summarise(os.Stderr, s, config, d, elapsed, r.warned)
 			return nil
 		})
@@ -120,7 +121,7 @@ func (f *recordFlags) record(parent context.Context, config session.Config) erro
 	if failure == nil && len(config.Funcs) > 0 && !s.HookedFunctions() {
 		return fault.New("The recording holds the other probes' data", "no function of --func was timed")
 	}
-	return failure
+	return cmp.Or(failure, unfollowed(config.Options, s.Statuses()))
 }
 
 // collect waits for a reason to stop.

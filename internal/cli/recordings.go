@@ -55,7 +55,7 @@ func reportCommand() *cobra.Command {
 
 // weights are the values of --weight.
 var weights = map[string]query.Weight{
-	"cpu": query.CPU, "gpu": query.GPU, "offcpu": query.OffCPU, "wall": query.Wall, "faults": query.Faults,
+	"cpu": query.CPU, "gpu": query.GPU, "offcpu": query.OffCPU, "wall": query.Wall, "faults": query.Faults, "watch": query.Hits,
 	"alloc": query.Allocated, "live": query.Live, "gpu-alloc": query.DeviceAllocated, "gpu-live": query.DeviceLive,
 }
 
@@ -98,7 +98,7 @@ func exportCommand() *cobra.Command {
 		},
 	}
 	choiceFlag(cmd, &formatName, "format", "", "the format to write", convert.FormatNames(), nil)
-	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", slices.Sorted(maps.Keys(weights)), laterWeights)
+	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", slices.Sorted(maps.Keys(weights)), nil)
 	cmd.Flags().BoolVar(&filters.HideIdle, "hide-idle", false, "leave idle threads out of offcpu and wall, as the screen does")
 	out.addTo(cmd, "write to `FILE`, not to standard output")
 	filters.addTo(cmd)

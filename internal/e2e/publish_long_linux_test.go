@@ -188,3 +188,21 @@ func TestLongPrometheusScrapesTheTotals(t *testing.T) {
 	_ = run.Process.Signal(syscall.SIGTERM)
 	s.contains(s.expect(run, 0).stderr.String(), "http://"+exporter+"/metrics")
 }
+
+func TestLongPolledValuesAreReadByTheReceiver(t *testing.T) {
+	s := newShell(t)
+	r := s.startReceiver()
+	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "gcc", "watch/variables.c", "-g", "-static", "-pthread")))
+	s.ok("record", "-d", "300ms", "--probes", "cpu", "--otlp", r.url.String(), "--poll", "stats.load", "--poll", "stats.small", strconv.Itoa(program.PID))
+	for want := map[any]float64{"stats.load": 2.25, "stats.small": -3}; len(want) > 0; {
+		var point struct {
+			Gauge      string
+			Attributes map[string]any
+			Value      float64
+		}
+		s.decode(r.program.Line(t), &point)
+		if name := point.Attributes["name"]; point.Gauge == "xtop.variable" && point.Value == want[name] && point.Attributes["pid"] == float64(program.PID) {
+			delete(want, name)
+		}
+	}
+}

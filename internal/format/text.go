@@ -45,3 +45,16 @@ func SplitFunction(text string) (library, name string) {
 	}
 	return library, name
 }
+
+// NamesLibrary reports whether a LIBRARY means a file: by its path, or by its name with or without its version and
+// "lib". The empty name means every file.
+func NamesLibrary(name, path string) bool {
+	base := path[strings.LastIndexByte(path, '/')+1:]
+	for _, stem := range []string{name, "lib" + name} {
+		rest, ok := strings.CutPrefix(base, stem)
+		if ok && (rest == "" || rest[0] == '.' || len(rest) > 1 && rest[0] == '-' && '0' <= rest[1] && rest[1] <= '9') {
+			return true
+		}
+	}
+	return name == "" || name == path
+}

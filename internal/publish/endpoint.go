@@ -23,6 +23,7 @@ const HeadersVariable = "XTOP_OTLP_HEADERS"
 
 const (
 	profilesPath   = "/v1development/profiles"
+	metricsPath    = "/v1/metrics"
 	requestTimeout = 30 * time.Second
 	maxRetryAfter  = 5 * time.Minute
 )
@@ -32,6 +33,7 @@ type Endpoint struct {
 	url     *url.URL
 	headers http.Header
 	client  *http.Client
+	takes   string // "profiles" or "metrics"
 }
 
 var headerName = regexp.MustCompile(`^[\w.-]+$`)
@@ -47,7 +49,7 @@ func ParseEndpoint(address, headers string) (*Endpoint, error) {
 	case strings.Trim(u.Path, "/") == "":
 		u.Path = profilesPath
 	}
-	e := &Endpoint{url: u, headers: http.Header{"User-Agent": {"xtop"}}, client: &http.Client{
+	e := &Endpoint{takes: "profiles", url: u, headers: http.Header{"User-Agent": {"xtop"}}, client: &http.Client{
 		Timeout: requestTimeout,
 		// The user named one endpoint, and the credentials are for that.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -67,6 +69,22 @@ func ParseEndpoint(address, headers string) (*Endpoint, error) {
 	e.headers.Set("Content-Type", "application/x-protobuf")
 	e.headers.Set("Content-Encoding", "gzip")
 	return e, nil
+}
+
+// forMetrics returns the endpoint beside e that takes metrics, or nil if e's path does not tell where that is.
+func (e *Endpoint) forMetrics() *Endpoint {
+	prefix, standard := strings.CutSuffix(e.url.Path, profilesPath)
+	if !standard {
+		return nil
+	}
+	beside := *e.url
+	beside.Path, beside.RawPath = prefix+metricsPath, ""
+	return &Endpoint{url: &beside, headers: e.headers, client: e.client, takes: "metrics"}
+}
+
+// queue starts a queue of requests to e.
+func (e *Endpoint) queue(warn func(string)) *queue {
+	return newQueue(e.post, func(failure string) { warn("cannot push " + e.takes + ": " + failure + ". Recording goes on.") })
 }
 
 // Host names the endpoint in messages.
@@ -91,13 +109,13 @@ func (e *Endpoint) post(ctx context.Context, body []byte) error {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		return fmt.Errorf("%w; check %s", failure, HeadersVariable)
 	case http.StatusNotFound:
-		return fmt.Errorf("%w; check that it takes profiles", failure)
+		return fmt.Errorf("%w; check that it takes %s", failure, e.takes)
 	}
 	if response.StatusCode/100 != 2 {
 		return failure
 	}
 	if n := rejectedProfiles(answer); n > 0 {
-		return fmt.Errorf("%s rejects %d of a request's profiles", e.Host(), n)
+		return fmt.Errorf("%s rejects %d of a request's %s", e.Host(), n, e.takes)
 	}
 	return nil
 }

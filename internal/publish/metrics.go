@@ -78,8 +78,9 @@ func (m *metrics) update(s *query.Session, until recorder.Time, pushes *profiles
 	now := page{}
 	describe(now, o)
 	addMeters(now, o, s.Meters(query.Filter{From: o.End.Add(-staleAfter)}))
+	addVariables(now, s.Variables(query.Filter{From: max(o.Start, o.End.Add(-lag))}, 0))
 	if pushes != nil {
-		outcomes, _ := pushes.queue.tally()
+		outcomes, _ := pushes.tally()
 		for _, o := range []outcome{outcomeSent, outcomeRefused, outcomeOverflow, outcomeTrimmed} {
 			now.counter("xtop_otlp_requests_total", "OTLP requests, by what became of them.", float64(outcomes[o]), "outcome", string(o))
 		}
@@ -191,5 +192,12 @@ func addMeters(p page, o query.Overview, meters []query.Meter) {
 			index = strconv.Itoa(o.GPUs[i].Index)
 		}
 		p.gauge("xtop_"+identifier(name), "The latest reading of the meter.", value, "gpu", index, "uuid", meter.GPU)
+	}
+}
+
+// addVariables tells processes apart by pid, since the user chose these series and their values do not add up.
+func addVariables(p page, variables []query.Variable) {
+	for _, v := range variables {
+		p.gauge("xtop_variable", "The latest value of a polled variable.", v.Last.Float(), "name", v.Name, "pid", strconv.Itoa(v.PID))
 	}
 }

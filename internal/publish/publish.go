@@ -98,7 +98,10 @@ func (p *Publisher) Start(recording query.Growing) (err error) {
 	}
 	var push, measure <-chan time.Time
 	if p.config.Endpoint != nil {
-		p.profiles, push = &profiles{queue: newQueue(p.config.Endpoint.post, p.config.Warn)}, time.Tick(p.config.Every)
+		p.profiles, push = &profiles{queue: p.config.Endpoint.queue(p.config.Warn)}, time.Tick(p.config.Every)
+		if metrics := p.config.Endpoint.forMetrics(); metrics != nil {
+			p.profiles.values = metrics.queue(p.config.Warn)
+		}
 	}
 	if p.listener != nil {
 		p.metrics.update(p.session, p.advance(lag), p.profiles)
@@ -143,7 +146,7 @@ func (p *Publisher) Close(ctx context.Context) (summary string) {
 	}
 	if p.profiles != nil {
 		p.profiles.update(p.session, p.advance(0))
-		p.profiles.queue.close(ctx)
+		p.profiles.close(ctx)
 		summary = p.profiles.summary(p.config.Endpoint.Host())
 	}
 	_ = p.session.Close() // only read

@@ -148,6 +148,7 @@ func TestWindowsCountEachEventOnce(t *testing.T) {
 	w.Emit(&recorder.GPU{UUID: "GPU-1", Index: 3})
 	w.Emit(&recorder.Reading{Metric: recorder.GPUPower, GPU: "GPU-1", Value: 350_500})
 	w.Emit(&recorder.Reading{Metric: recorder.JobCPU, Value: 250})
+	w.Emit(&recorder.Reading{Metric: recorder.VariableMetric("queue.length", recorder.Signed), PID: 7, Value: -4})
 	w.Emit(&recorder.Loss{Probe: "cpu", Count: 5})
 	for second := range 3 {
 		at := start.Add(time.Duration(second+1) * time.Second)
@@ -175,6 +176,7 @@ xtop_call_duration_seconds_bucket{kind="function",name="f000",le="0.01"} 3
 xtop_call_duration_seconds_count{kind="function",name="f000"} 3
 xtop_gpu_power_watts{gpu="3",uuid="GPU-1"} 350.5
 xtop_job_cpu_ratio 2.5
+xtop_variable{name="queue.length",pid="7"} -4
 xtop_lost_events_total{probe="cpu"} 5
 xtop_target_info{host="node",pid="7",slurm_job_id="47",target="a\"b\\"} 1
 `) {

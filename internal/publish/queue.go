@@ -154,7 +154,7 @@ func (q *queue) note(failure error) {
 	}
 	q.mu.Unlock()
 	if due {
-		q.warn("cannot push profiles: " + failure.Error() + ". Recording goes on.")
+		q.warn(failure.Error())
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"xtop/causal"
 	"xtop/probes/funcs"
 	"xtop/probes/spans"
+	"xtop/probes/watch"
 	"xtop/recorder"
 )
 
@@ -28,6 +29,9 @@ type Options struct {
 
 	Funcs []funcs.Function
 	Spans []spans.Spec
+	// Watches are the variables to trap, and Polls those that are only read, PollHz times a second.
+	Watches, Polls []watch.Spec
+	PollHz         int
 	// Program is a user's eBPF object. With one, no probe runs by default.
 	Program *program
 	// Experiments, if set, are made from the start.

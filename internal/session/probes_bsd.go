@@ -22,6 +22,8 @@ var collectors = []collector{
 	absent(ProbeCUDA, func(o Options) bool { return o.Warps != nil }),
 	absent(recorder.FunctionProbe, func(o Options) bool { return len(o.Funcs) > 0 }),
 	absent(recorder.SpanProbe, func(o Options) bool { return len(o.Spans) > 0 }),
+	absent(recorder.WatchProbe, func(o Options) bool { return len(o.Watches) > 0 }),
+	absent(recorder.PollProbe, func(o Options) bool { return len(o.Polls) > 0 }),
 	absent(recorder.MemoryProbe, nil), absent("tls", nil), absent("http", nil),
 }
 

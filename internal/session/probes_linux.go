@@ -24,6 +24,8 @@ var collectors = []collector{
 	offCPUCollector,
 	schedCollector,
 	memoryCollector,
+	watchCollector,
+	pollCollector,
 	tlsCollector,
 	httpCollector,
 	causalCollector,

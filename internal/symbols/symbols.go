@@ -41,7 +41,9 @@ type module struct {
 }
 
 // New returns the symbolizer of f, which must stay open. It does no work until it is asked.
-func New(f *elffile.File, o Options) recorder.Symbolizer {
+func New(f *elffile.File, o Options) recorder.Symbolizer { return newModule(f, o) }
+
+func newModule(f *elffile.File, o Options) *module {
 	m := &module{Options: o, file: f, names: map[uint64]string{}}
 	m.goTable = sync.OnceValue(func() *gotab.Table {
 		t, _ := gotab.New(f) // a damaged table is as good as none

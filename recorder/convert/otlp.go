@@ -54,16 +54,20 @@ func otlpResource(o query.Overview, more map[string]any) (resource message) {
 	}
 	maps.Copy(attributes, more)
 	for _, key := range slices.Sorted(maps.Keys(attributes)) {
-		var value message
-		switch v := attributes[key].(type) {
-		case string:
-			value = value.text(1, strings.ToValidUTF8(v, "?"))
-		case int:
-			value = value.index(3, v)
-		}
-		resource = resource.child(1, message{}.text(1, strings.ToValidUTF8(key, "?")).child(2, value))
+		resource = resource.child(1, otlpAttribute(key, attributes[key]))
 	}
 	return resource
+}
+
+func otlpAttribute(key string, stringOrInt any) message {
+	var value message
+	switch v := stringOrInt.(type) {
+	case string:
+		value = value.text(1, strings.ToValidUTF8(v, "?"))
+	case int:
+		value = value.index(3, v)
+	}
+	return message{}.text(1, strings.ToValidUTF8(key, "?")).child(2, value)
 }
 
 type otlpDictionary struct {

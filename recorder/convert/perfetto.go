@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -269,6 +270,12 @@ func (p *perfetto) spans(s *query.Session, f query.Filter) {
 
 func (p *perfetto) reading(host string, e *recorder.Reading) {
 	name, descriptor := string(e.Metric), message{}
+	value := message{}.int(30, e.Value)
+	if variable, kind, ok := e.Metric.Variable(); ok {
+		if name = variable; kind == recorder.Float || kind == recorder.Unsigned && e.Value < 0 {
+			value = message{}.fixed(44, int64(math.Float64bits(kind.Float(e.Value))))
+		}
+	}
 	if e.GPU != "" {
 		name = p.gpuName(host, e.GPU) + " " + strings.TrimPrefix(name, "gpu.")
 	}
@@ -283,5 +290,5 @@ func (p *perfetto) reading(host string, e *recorder.Reading) {
 	if p.counters[key] == 0 {
 		p.counters[key] = p.track(descriptor.text(2, name).child(8, nil))
 	}
-	p.event(e.Time, counterValue, p.counters[key], "", message{}.int(30, e.Value))
+	p.event(e.Time, counterValue, p.counters[key], "", value)
 }

@@ -17,7 +17,7 @@ type LaneKind uint8
 
 // The kinds of lane.
 const (
-	LaneValue   LaneKind = iota // a meter; it belongs to no process
+	LaneValue   LaneKind = iota // a meter or a variable; it is under no process
 	LaneProcess                 // how busy its GPU was or, if it uses none, one core
 	LaneSpans
 	LaneStream
@@ -122,7 +122,7 @@ func (s *Session) Lanes(f Filter, o LaneOptions) []*Lane {
 	wide.From, wide.To = max(1, p.from.Add(-queueDepth)), p.to.Add(time.Second)
 	s.visitHosts(wide, p.paintSegment)
 
-	lanes := s.valueLanes(f, overview, o.Cells)
+	lanes := append(s.valueLanes(f, overview, o.Cells), s.variableLanes(f, o.Cells)...)
 	for _, l := range p.lanes {
 		if l.Kind != LaneThread || l.settle(p.cell) && (o.ShowIdle || p.active[l.LaneID]) {
 			lanes = append(lanes, l)

@@ -140,7 +140,7 @@ func (s *Session) Latest(metric recorder.Metric, gpu string, pid int, f Filter) 
 	return value, len(latest) > 0
 }
 
-// Meters describes every metric that was read in the range, by host, GPU, pid and metric.
+// Meters describes every metric that was read in the range, other than Variables, by host, GPU, pid and metric.
 func (s *Session) Meters(f Filter) []Meter {
 	type key struct {
 		host string
@@ -152,7 +152,7 @@ func (s *Session) Meters(f Filter) []Meter {
 	}
 	sums := map[key]*sum{}
 	s.eachReading(f, func(in *file, g wire.Gauge) bool {
-		return (g.GPU == "" || f.wantsGPU(in, g.GPU)) && (g.PID == 0 || f.wantsProcess(in, g.PID))
+		return !isVariable(g) && (g.GPU == "" || f.wantsGPU(in, g.GPU)) && (g.PID == 0 || f.wantsProcess(in, g.PID))
 	}, func(in *file, g wire.Gauge, t recorder.Time, value int64) {
 		m := sums[key{in.host, g}]
 		if m == nil {

@@ -36,26 +36,17 @@ func newMemory(s *query.Session, f query.Filter) memory {
 
 func (v *memory) add(name string, allocated, live *query.Profile) {
 	first, places := len(v.Rows), map[string]int{}
-	eachPath := func(p *query.Profile, charge func(row *memoryRow, bytes int64)) {
-		var walk func(path []*query.Node, n *query.Node)
-		walk = func(path []*query.Node, n *query.Node) {
-			if n.Self > 0 {
-				frames, calls := namesOf(path)
-				key := strings.Join(frames, "\x00")
-				if _, known := places[key]; !known {
-					places[key] = len(v.Rows)
-					v.Rows = append(v.Rows, memoryRow{Memory: name, Estimated: allocated.Estimated, Frames: frames, calls: calls})
-				}
-				charge(&v.Rows[places[key]], n.Self)
-			}
-			for _, child := range n.Children {
-				walk(append(path, child), child)
-			}
+	rowOf := func(path []*query.Node) *memoryRow {
+		frames, calls := namesOf(path)
+		key := strings.Join(frames, "\x00")
+		if _, known := places[key]; !known {
+			places[key] = len(v.Rows)
+			v.Rows = append(v.Rows, memoryRow{Memory: name, Estimated: allocated.Estimated, Frames: frames, calls: calls})
 		}
-		walk(nil, p.Flame(query.FlameOptions{}))
+		return &v.Rows[places[key]]
 	}
-	eachPath(allocated, func(row *memoryRow, bytes int64) { row.Allocated += bytes })
-	eachPath(live, func(row *memoryRow, bytes int64) { row.Live += bytes })
+	eachPath(allocated, func(path []*query.Node, bytes int64) { rowOf(path).Allocated += bytes })
+	eachPath(live, func(path []*query.Node, bytes int64) { rowOf(path).Live += bytes })
 	slices.SortStableFunc(v.Rows[first:], func(a, b memoryRow) int {
 		return cmp.Or(cmp.Compare(b.Live, a.Live), cmp.Compare(b.Allocated, a.Allocated))
 	})

@@ -70,3 +70,17 @@ func shortName(name string) string {
 	}
 	return name
 }
+
+// eachPath yields the call paths that have a weight of their own.
+func eachPath(p *query.Profile, yield func(path []*query.Node, weight int64)) {
+	var walk func(path []*query.Node, n *query.Node)
+	walk = func(path []*query.Node, n *query.Node) {
+		if n.Self > 0 {
+			yield(path, n.Self)
+		}
+		for _, child := range n.Children {
+			walk(append(path, child), child)
+		}
+	}
+	walk(nil, p.Flame(query.FlameOptions{}))
+}

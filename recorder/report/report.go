@@ -41,7 +41,7 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 func Views() []string {
 	return []string{
 		"summary", "top", "launches", "warps", "causal", "meters", "processes", "waits", "threads", "spans", "findings",
-		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "output", "source",
+		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "watch", "values", "output", "source",
 	}
 }
 
@@ -97,6 +97,10 @@ func build(s *query.Session, o Options) view {
 		return newSpans(s, o.Filter)
 	case "memory":
 		return newMemory(s, o.Filter)
+	case "watch":
+		return newHits(s, o.Filter)
+	case "values":
+		return newValues(s, o.Filter)
 	case "findings":
 		return newFindings(s, o.Filter)
 	case "threads":
@@ -125,7 +129,10 @@ func build(s *query.Session, o Options) view {
 	timed := newCalls(s, o.Filter, "calls")
 	waited := newWaits(s, o.Filter)
 	found, units := newFindings(s, o.Filter), newSpans(s, o.Filter)
+	watched, polled := newHits(s, o.Filter), newValues(s, o.Filter)
 	return digest{
+		hits: watched, Watch: watched.Rows[:min(digestRows, len(watched.Rows))],
+		values: polled, Values: polled.Rows[:min(digestRows, len(polled.Rows))],
 		findings: found, Findings: found.Rows, spans: units, Spans: units.Groups[:min(digestWaits, len(units.Groups))],
 		waits: waited, Waits: waited.Rows[:min(digestWaits, len(waited.Rows))],
 		calls: timed, Calls: timed.Rows[:min(digestRows, len(timed.Rows))],
@@ -146,6 +153,8 @@ type digest struct {
 	Waits    []waitRow    `json:"waits"`
 	Launches []launchRow  `json:"launches"`
 	Calls    []callRow    `json:"calls"`
+	Watch    []hitRow     `json:"watch,omitempty"`
+	Values   []valueRow   `json:"values,omitempty"`
 
 	findings findingList
 	spans    spans
@@ -153,6 +162,8 @@ type digest struct {
 	waits    waits
 	launches launches
 	calls    calls
+	hits     hits
+	values   values
 }
 
 func (d digest) writeText(w io.Writer) {
@@ -160,6 +171,14 @@ func (d digest) writeText(w io.Writer) {
 	if len(d.Findings) > 0 {
 		fmt.Fprintln(w)
 		d.findings.writeText(w)
+	}
+	if len(d.Watch) > 0 {
+		fmt.Fprintln(w)
+		d.hits.writeRows(w, digestRows)
+	}
+	if len(d.Values) > 0 {
+		fmt.Fprintln(w)
+		d.values.writeRows(w, digestRows)
 	}
 	if len(d.Spans) > 0 {
 		fmt.Fprintln(w)

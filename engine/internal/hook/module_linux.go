@@ -10,6 +10,7 @@ import (
 
 	"xtop/engine/internal/site"
 	"xtop/internal/elffile"
+	"xtop/internal/format"
 	"xtop/internal/symbols"
 	"xtop/internal/target"
 	"xtop/internal/unwind"
@@ -107,11 +108,8 @@ func (m *module) isFile(name string) bool {
 
 func (m *module) isCalled(name string) bool {
 	base := path.Base(m.mapping.Path)
-	for _, stem := range []string{name, "lib" + name} {
-		rest, ok := strings.CutPrefix(base, stem)
-		if ok && (rest == "" || rest[0] == '.' || len(rest) > 1 && rest[0] == '-' && '0' <= rest[1] && rest[1] <= '9') {
-			return true
-		}
+	if format.NamesLibrary(name, base) {
+		return true
 	}
 	stem, _, versioned := strings.Cut(name, ".so.")
 	if !versioned || !strings.HasPrefix(base, stem) || m.open() != nil {

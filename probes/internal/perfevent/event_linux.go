@@ -50,9 +50,14 @@ func Explain(err error, p *target.Process) error {
 	case errors.Is(err, unix.ENOSYS), errors.Is(err, unix.ENODEV), errors.Is(err, unix.ENOENT):
 		return fault.New("Run the target outside its sandbox", "this kernel has no perf events: %w", err)
 	case errors.Is(err, os.ErrPermission):
-		why = refusal(collect.Setting("perf_event_paranoid"), errors.Is(err, unix.EPERM))
+		why = Refusal(err)
 	}
 	return &fault.Error{Cause: refused{fmt.Sprintf("the kernel refused CPU sampling (%s)", why), err}, Remedy: collect.TrySudo(p)}
+}
+
+// Refusal says why Open was not permitted.
+func Refusal(err error) string {
+	return refusal(collect.Setting("perf_event_paranoid"), errors.Is(err, unix.EPERM))
 }
 
 // refusal names what forbids perf events. The kernel's own checks answer EACCES, and Docker's filter EPERM.

@@ -31,8 +31,8 @@ type Reader struct {
 	Collector *collect.Collector
 	OnSample  func(*Sample)
 	OnLost    func(records int64)
-	OnFork    func(pid, parent int)
-	OnExec    func(pid, tid int)
+	OnFork    func(pid, parent int, at recorder.Time)
+	OnExec    func(pid, tid int, at recorder.Time)
 
 	names   map[int]string // of threads renamed since ForgetNames
 	pending []pending
@@ -44,8 +44,7 @@ type Reader struct {
 }
 
 // Drain takes the records of all rings in order of time, since an exec on one CPU changes what samples on another mean.
-// It returns their number.
-func (r *Reader) Drain(rings map[int]*Ring) int {
+func (r *Reader) Drain(rings map[int]*Ring) {
 	r.pending = r.pending[:0]
 	for _, ring := range rings {
 		r.pending = ring.appendPending(r.pending)
@@ -54,7 +53,6 @@ func (r *Reader) Drain(rings map[int]*Ring) int {
 	for _, next := range r.pending {
 		next.ring.take(&r.scratch, func(record []byte) { r.handle(record, next.time) })
 	}
-	return len(r.pending)
 }
 
 func (r *Reader) handle(record []byte, at recorder.Time) {
@@ -75,13 +73,13 @@ func (r *Reader) handle(record []byte, at recorder.Time) {
 		pid, parent := w.ids()
 		if tid, _ := w.ids(); tid == pid {
 			c.Forked(pid, parent)
-			r.OnFork(pid, parent)
+			r.OnFork(pid, parent, at)
 		}
 	case unix.PERF_RECORD_COMM:
 		pid, tid := w.ids()
 		if binary.LittleEndian.Uint16(record[4:])&unix.PERF_RECORD_MISC_COMM_EXEC != 0 {
 			c.Execed(pid, 0)
-			r.OnExec(pid, tid)
+			r.OnExec(pid, tid, at)
 		}
 		if r.names == nil {
 			r.names = map[int]string{}

@@ -285,6 +285,9 @@ func (v *View) open() {
 	case l.Kind == query.LaneUntimed:
 		v.Request.Weight = query.GPU
 		v.Flame()
+	case l.Kind == query.LaneValue && l.PID != 0 && len(v.snap.Overview.Amounts(recorder.WatchProbe)) > 0:
+		v.Request.Weight = query.Hits
+		v.Flame()
 	case l.Kind == query.LaneValue:
 		v.showFlame()
 	}

@@ -38,6 +38,8 @@ func (v *View) Detail(width int) canvas.Line {
 			line = line.Add(themes.Dim, "   "+string(part.Cause)+" ").Add(themes.Text, view.Estimate(span.Estimated, format.Duration(part.Time)))
 		}
 		return line
+	case l.Kind == query.LaneValue && cell.Name != "":
+		return line.Strong(themes.Text, l.Title+"  ").Add(themes.Text, cell.Name)
 	case l.Kind == query.LaneValue:
 		return line.Strong(themes.Text, l.Title+"  ").Add(themes.Text, view.Reading(l.Metric, int64(cell.Busy+0.5)))
 	case l.Kind == query.LaneThread:

@@ -36,6 +36,8 @@ func ProfileSummary(s *data.Snapshot) string {
 	amount := Amount(p, p.Total) + " of " + noun(p)
 	if p.IsSamples() {
 		amount = format.Plural(p.Total, "sample")
+	} else if p.Weight == query.Hits {
+		amount = Estimate(p.Estimated, format.Plural(p.Total, "hit"))
 	} else if p.Total == 0 {
 		amount = "no " + noun(p)
 	}
@@ -52,7 +54,7 @@ func NextWeight(w query.Weight, o query.Overview) (query.Weight, bool) {
 	if o.HasWaits() {
 		weights = append(weights, query.OffCPU, query.Wall)
 	}
-	weights = append(weights, o.Amounts(recorder.MemoryProbe, "faults")...)
+	weights = append(weights, o.Amounts(recorder.WatchProbe, recorder.MemoryProbe, "faults")...)
 	if next := weights[(slices.Index(weights, w)+1)%len(weights)]; next != w {
 		return next, true
 	}

@@ -1,4 +1,5 @@
-// Package debuginfo finds the source line and the inlined calls of an address in little-endian DWARF 2 to 5.
+// Package debuginfo finds the source line and the inlined calls of an address, and the types of variables, in
+// little-endian DWARF 2 to 5.
 //
 // Package debug/dwarf wants whole sections in memory and parses every unit's abbreviations at once. This reader
 // leaves the sections in their file. It keeps the address ranges of the units and, for the few units in use, where
@@ -39,8 +40,9 @@ type Call struct {
 
 // A Reader is safe for concurrent use.
 type Reader struct {
-	mu   sync.Mutex
-	data *data
+	mu        sync.Mutex
+	data      *data
+	variables map[uint64]uint64 // by address, the offset of the entry
 }
 
 // New reads nothing yet.

@@ -56,7 +56,7 @@ const (
 // A value is an attribute as stored. Forms that differ only in width are reduced to one; form 0 is no value.
 type value struct {
 	form   form
-	number uint64 // of formString, the offset of its text
+	number uint64 // of formString and of a block, the offset at which it starts
 }
 
 // encoding holds the sizes that a unit's or a line table's header sets.
@@ -109,21 +109,31 @@ func (e encoding) read(c *cursor, f form) value {
 		start := c.offset()
 		c.skipString()
 		return value{f, start}
-	case formBlock1:
-		c.skip(c.fixed(1))
-	case formBlock2:
-		c.skip(c.fixed(2))
-	case formBlock4:
-		c.skip(c.fixed(4))
-	case formBlock, formExprloc:
-		c.skip(c.unsigned())
+	case formBlock1, formBlock2, formBlock4, formBlock, formExprloc:
+		start := c.offset()
+		c.skip(blockLength(c, f))
+		return value{f, start}
 	case formData16:
 		c.skip(16)
 	case formFlagPresent:
+		return value{formUdata, 1}
 	default:
 		c.failed = true
 	}
 	return value{}
+}
+
+func blockLength(c *cursor, f form) uint64 {
+	switch f {
+	case formBlock1:
+		return c.fixed(1)
+	case formBlock2:
+		return c.fixed(2)
+	case formBlock4:
+		return c.fixed(4)
+	default:
+		return c.unsigned()
+	}
 }
 
 // text resolves a string that was read from the section home.

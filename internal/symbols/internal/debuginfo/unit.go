@@ -26,6 +26,15 @@ const (
 	strOffsetsBase
 	addrBase
 	rangeListsBase
+	typeOf
+	location
+	byteSize
+	bitSize
+	baseEncoding
+	memberOffset
+	elementCount
+	upperBound
+	declaration
 	fieldCount
 )
 
@@ -36,6 +45,9 @@ var fieldOf = map[dwarf.Attr]field{
 	dwarf.AttrCallFile: callFile, dwarf.AttrCallLine: callLine,
 	dwarf.AttrStmtList: lineTableOffset, dwarf.AttrCompDir: compileDir,
 	dwarf.AttrStrOffsetsBase: strOffsetsBase, dwarf.AttrAddrBase: addrBase, dwarf.AttrRnglistsBase: rangeListsBase,
+	dwarf.AttrType: typeOf, dwarf.AttrLocation: location, dwarf.AttrByteSize: byteSize, dwarf.AttrBitSize: bitSize,
+	dwarf.AttrEncoding: baseEncoding, dwarf.AttrDataMemberLoc: memberOffset, dwarf.AttrCount: elementCount,
+	dwarf.AttrUpperBound: upperBound, dwarf.AttrDeclaration: declaration,
 	0x2007: linkageName, // DW_AT_MIPS_linkage_name
 	0x2133: addrBase,    // DW_AT_GNU_addr_base
 }
@@ -60,7 +72,7 @@ type abbreviation struct {
 type fieldSpec struct {
 	field    field
 	form     form
-	constant int32 // of formImplicitConst; only file and line numbers matter
+	constant int32 // of formImplicitConst; the numbers that matter are small
 }
 
 type unit struct {

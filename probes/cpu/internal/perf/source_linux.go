@@ -11,6 +11,7 @@ import (
 	"xtop/probes/cpu/internal/cputime"
 	"xtop/probes/internal/collect"
 	"xtop/probes/internal/perfevent"
+	"xtop/recorder"
 )
 
 const (
@@ -69,7 +70,7 @@ func OpenWithin(c *collect.Collector, descriptors int) (collect.Source, error) {
 		promptUntil: time.Now().Add(promptFor),
 	}
 	s.reader = perfevent.Reader{
-		Collector: c, OnSample: s.emitSample, OnLost: s.lost, OnFork: s.forked, OnExec: func(_, tid int) { delete(s.heirOf, tid) },
+		Collector: c, OnSample: s.emitSample, OnLost: s.lost, OnFork: s.forked, OnExec: func(_, tid int, _ recorder.Time) { delete(s.heirOf, tid) },
 	}
 	if err := s.attach(cpus); err != nil {
 		s.Close()
@@ -172,7 +173,7 @@ func (s *source) lost(records int64) {
 	s.accounts.sampled += time.Duration(records) * s.Period
 }
 
-func (s *source) forked(pid, parent int) {
+func (s *source) forked(pid, parent int, _ recorder.Time) {
 	if s.Job.Cgroup != nil {
 		s.originOf[pid] = s.originOf[parent]
 	}

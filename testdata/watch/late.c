@@ -1,0 +1,2 @@
+// A library that is loaded late, and has no debug information.
+int loaded = 42;
