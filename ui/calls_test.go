@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	tea "charm.land/bubbletea/v2"
+
 	"xtop/internal/session/command"
 	"xtop/recorder"
 )
@@ -51,6 +53,28 @@ func TestCallsScreens(t *testing.T) {
 		s.press("enter", "right").golden("calls-slowest" + suffix)
 	})
 	show(t, 100, 30, Config{Session: session}).press("8", "/shard", "enter").want("shard-00017.tar", "not futex", "not 29500")
+}
+
+func TestTheMouseInAListWhoseRowsOpen(t *testing.T) {
+	job := newTraining(t, 1)
+	job.calls().train(1)
+	s := show(t, 120, 20, Config{Session: job.follow()}).press("8")
+	s.click(s.find("COUNT")).want("COUNT▼")
+	cursor := func() int {
+		_, y := s.find("> ")
+		return y
+	}
+	x, first := s.find("> ")
+	if s.click(x+10, first+1); cursor() != first+1 {
+		t.Errorf("a click on line %d left the cursor on %d", first+1, cursor())
+	}
+	wheel := tea.MouseWheelMsg{X: x + 10, Y: first, Button: tea.MouseWheelUp}
+	if s.press("enter").click(x+10, first+2).send(wheel).press("esc"); cursor() != first+1 {
+		t.Error("the mouse moved the cursor behind an open page")
+	}
+	if s.send(wheel); cursor() != first {
+		t.Errorf("the wheel left the cursor on line %d, want %d", cursor(), first)
+	}
 }
 
 func TestProgramOutputIsShown(t *testing.T) {

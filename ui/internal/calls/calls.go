@@ -26,14 +26,11 @@ type View struct {
 
 	snap     *data.Snapshot
 	rows     []row
-	table    table.Table
+	list     table.List[row]
 	selected key // zero until the user moves: the cursor then keeps to the first row
 	order    int // an index into orders
 	expanded map[key]bool
-
-	opened *row // of an earlier snapshot, so that it holds still while it is read
-	slow   int  // which of its slowest cases is shown
-	page   table.Page
+	slow     int // which of the opened row's slowest cases is shown
 }
 
 var _ view.View = (*View)(nil)
@@ -45,23 +42,23 @@ func (v *View) Load(s *data.Snapshot) {
 }
 
 func (v *View) current() (row, bool) {
-	if v.opened != nil {
-		return *v.opened, true
+	if v.list.Opened != nil {
+		return *v.list.Opened, true
 	}
 	if len(v.rows) == 0 {
 		return row{}, false
 	}
-	return v.rows[min(v.table.Cursor, len(v.rows)-1)], true
+	return v.rows[min(v.list.Table.Cursor, len(v.rows)-1)], true
 }
 
 // Draw implements view.View.
 func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 	r, ok := v.current()
 	switch {
-	case v.opened != nil && r.isOutput():
-		v.page.Draw(c, v.output(r))
-	case v.opened != nil:
-		v.page.Draw(c, v.story(r, c.W))
+	case v.list.Opened != nil && r.isOutput():
+		v.list.Page.Draw(c, v.output(r))
+	case v.list.Opened != nil:
+		v.list.Page.Draw(c, v.story(r, c.W))
 	case !ok && v.snap.Search.Active():
 		view.Message(c, "No row matches the search.")
 	case !ok:
@@ -72,7 +69,7 @@ func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 			v.drawPreview(lower, r)
 			c = c.Rows(0, c.H-lower.H)
 		}
-		table.Draw(&v.table, c, v.columns(c.W), v.rows)
+		table.Draw(&v.list.Table, c, v.columns(c.W), v.rows)
 	}
 }
 
@@ -108,7 +105,7 @@ func (v *View) drawPreview(c canvas.Canvas, r row) {
 
 // Do implements view.View.
 func (v *View) Do(action keys.Action) bool {
-	if v.opened != nil {
+	if v.list.Opened != nil {
 		return v.doOpened(action)
 	}
 	r, ok := v.current()
@@ -124,12 +121,13 @@ func (v *View) Do(action keys.Action) bool {
 			v.selected = r.key
 		}
 	case ok && action == keys.Open:
-		v.opened, v.page, v.selected = &r, table.Page{}, r.key
+		v.list.Open(r)
+		v.selected = r.key
 		v.slow = max(slices.IndexFunc(r.Slowest, func(c query.SlowCall) bool { return len(c.Callers) > 0 }), 0)
 		if r.part == printed {
-			v.page.ShowEnd(len(v.snap.Calls.Output.Lines) + 1)
+			v.list.Page.ShowEnd(len(v.snap.Calls.Output.Lines) + 1)
 		}
-	case v.table.Do(action):
+	case v.list.Table.Do(action):
 		v.moved()
 		return true
 	default:
@@ -140,16 +138,16 @@ func (v *View) Do(action keys.Action) bool {
 }
 
 func (v *View) doOpened(action keys.Action) bool {
-	cases := max(len(v.opened.Slowest), 1)
+	cases := max(len(v.list.Opened.Slowest), 1)
 	switch action {
 	case keys.Back:
-		v.opened = nil
+		v.list.Opened = nil
 	case keys.Right, keys.NextMatch:
 		v.slow = (v.slow + 1) % cases
 	case keys.Left, keys.PrevMatch:
 		v.slow = (v.slow + cases - 1) % cases
 	default:
-		return v.page.Do(action)
+		return v.list.Page.Do(action)
 	}
 	return true
 }
@@ -160,31 +158,18 @@ func (v *View) moved() {
 	}
 }
 
-// Click implements view.View.
-func (v *View) Click(x, y int) bool {
-	if v.opened != nil {
-		return false
-	}
-	if i := slices.IndexFunc(orders, func(o order) bool { return o.title == v.table.TitleAt(x, y) }); i >= 0 {
+func (v *View) sortBy(title string) {
+	if i := slices.IndexFunc(orders, func(o order) bool { return o.title == title }); i >= 0 {
 		v.order = i
 		v.arrange()
 	}
-	if !v.table.Click(x, y) {
-		return false
-	}
-	v.moved()
-	return true
 }
 
+// Click implements view.View.
+func (v *View) Click(x, y int) bool { return v.list.Click(x, y, v.sortBy, v.moved) }
+
 // Scroll implements view.View.
-func (v *View) Scroll(rows int) {
-	if v.opened != nil {
-		v.page.Move(rows)
-		return
-	}
-	v.table.Move(rows)
-	v.moved()
-}
+func (v *View) Scroll(rows int) { v.list.Scroll(rows, v.moved) }
 
 // Selection implements view.View. What is not a function counts as the kernel's.
 func (v *View) Selection() (query.Function, bool) {
@@ -202,7 +187,7 @@ func (v *View) Selection() (query.Function, bool) {
 // Select implements view.View.
 func (v *View) Select(fn query.Function) {
 	if fn.Kind == recorder.FrameNative && fn.Name != v.selected.Name {
-		v.selected, v.opened = key{Operation: recorder.Operation{Name: fn.Name}}, nil
+		v.selected, v.list.Opened = key{Operation: recorder.Operation{Name: fn.Name}}, nil
 	}
 }
 
@@ -241,9 +226,9 @@ func (v *View) Hints() []keys.Hint {
 	switch {
 	case !ok:
 		return []keys.Hint{{Action: keys.ShowProbes, Text: "probes"}}
-	case v.opened != nil && r.isOutput():
+	case v.list.Opened != nil && r.isOutput():
 		return []keys.Hint{{Action: keys.Back, Text: "back"}, {Action: keys.Down, Text: "scroll"}}
-	case v.opened != nil:
+	case v.list.Opened != nil:
 		return []keys.Hint{{Action: keys.Back, Text: "back"}, {Action: keys.Right, Text: "next case"}, {Action: keys.Open, Text: "show in graph"}}
 	case r.isOutput():
 		return []keys.Hint{{Action: keys.Open, Text: "open"}, {Action: keys.Search, Text: "search"}}

@@ -112,7 +112,7 @@ func (v *View) arrange() {
 		v.rows[i].first = i == 0 || v.rows[i-1].group() != v.rows[i].group()
 	}
 	if i := slices.IndexFunc(v.rows, func(r row) bool { return r.key == v.selected }); i >= 0 {
-		v.table.Cursor = i
+		v.list.Table.Cursor = i
 	}
 }
 

@@ -31,14 +31,11 @@ type View struct {
 
 	snap     *data.Snapshot
 	rows     []row // those that the search keeps, in order
-	table    table.Table
+	list     table.List[query.LaunchRow]
 	selected string              // empty until the user moves: the cursor then keeps to the first row
 	kind     recorder.LaunchKind // of the selected row
 	order    int                 // an index into orders
 	turn     int                 // how far the histogram column has been turned from the wait
-
-	opened *query.LaunchRow // a copy, so that it holds still while it is read
-	page   table.Page
 }
 
 var _ view.View = (*View)(nil)
@@ -56,25 +53,25 @@ func (v *View) sort() {
 		i = slices.IndexFunc(v.rows, func(r row) bool { return r.Name == v.selected })
 	}
 	if i >= 0 {
-		v.table.Cursor = i
+		v.list.Table.Cursor = i
 	}
 }
 
 func (v *View) current() row {
-	if v.opened != nil {
-		return v.opened
+	if v.list.Opened != nil {
+		return v.list.Opened
 	}
 	if len(v.rows) == 0 {
 		return nil
 	}
-	return v.rows[min(v.table.Cursor, len(v.rows)-1)]
+	return v.rows[min(v.list.Table.Cursor, len(v.rows)-1)]
 }
 
 // Draw implements view.View.
 func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 	switch {
-	case v.opened != nil:
-		v.page.Draw(c, v.story(v.opened, c.W))
+	case v.list.Opened != nil:
+		v.list.Page.Draw(c, v.story(v.list.Opened, c.W))
 	case len(v.snap.Launches.Rows) == 0:
 		view.Message(c, v.snap.Why)
 	case len(v.rows) == 0:
@@ -93,7 +90,7 @@ func (v *View) Draw(c canvas.Canvas, _ search.Pattern) {
 			}
 			c = c.Rows(0, c.H-lower.H)
 		}
-		table.Draw(&v.table, c, v.columns(c.W), v.rows)
+		table.Draw(&v.list.Table, c, v.columns(c.W), v.rows)
 	}
 }
 
@@ -140,12 +137,12 @@ func counts(r row) canvas.Line {
 
 // Do implements view.View.
 func (v *View) Do(action keys.Action) bool {
-	if v.opened != nil {
+	if v.list.Opened != nil {
 		if action == keys.Back {
-			v.opened = nil
+			v.list.Opened = nil
 			return true
 		}
-		return v.page.Do(action)
+		return v.list.Page.Do(action)
 	}
 	switch {
 	case action == keys.Sort:
@@ -156,10 +153,9 @@ func (v *View) Do(action keys.Action) bool {
 	case action == keys.Left:
 		v.turn += len(phases) - 1
 	case (action == keys.Open || action == keys.Callers) && v.current() != nil:
-		opened := *v.current()
-		v.opened, v.page = &opened, table.Page{}
+		v.list.Open(*v.current())
 		v.moved()
-	case v.table.Do(action):
+	case v.list.Table.Do(action):
 		v.moved()
 	default:
 		return false
@@ -170,7 +166,7 @@ func (v *View) Do(action keys.Action) bool {
 // OpensWarps reports whether the selected row leads to the Warps tab, and not to who launched it.
 func (v *View) OpensWarps() bool {
 	r := v.current()
-	if r == nil || v.opened != nil || r.Kind != recorder.LaunchKernel {
+	if r == nil || v.list.Opened != nil || r.Kind != recorder.LaunchKernel {
 		return false
 	}
 	_, sampled := v.snap.Overview.WarpStatus(r.Name)
@@ -183,31 +179,18 @@ func (v *View) moved() {
 	}
 }
 
-// Click implements view.View.
-func (v *View) Click(x, y int) bool {
-	if v.opened != nil {
-		return false
-	}
-	if i := slices.IndexFunc(orders, func(o order) bool { return o.title == v.table.TitleAt(x, y) }); i >= 0 {
+func (v *View) sortBy(title string) {
+	if i := slices.IndexFunc(orders, func(o order) bool { return o.title == title }); i >= 0 {
 		v.order = i
 		v.sort()
 	}
-	if !v.table.Click(x, y) {
-		return false
-	}
-	v.moved()
-	return true
 }
 
+// Click implements view.View.
+func (v *View) Click(x, y int) bool { return v.list.Click(x, y, v.sortBy, v.moved) }
+
 // Scroll implements view.View.
-func (v *View) Scroll(rows int) {
-	if v.opened != nil {
-		v.page.Move(rows)
-		return
-	}
-	v.table.Move(rows)
-	v.moved()
-}
+func (v *View) Scroll(rows int) { v.list.Scroll(rows, v.moved) }
 
 // Selection implements view.View.
 func (v *View) Selection() (query.Function, bool) {
@@ -224,7 +207,7 @@ func (v *View) Selection() (query.Function, bool) {
 // Select implements view.View.
 func (v *View) Select(fn query.Function) {
 	if fn.Kind == recorder.FrameGPU && fn.Name != v.selected {
-		v.selected, v.opened = fn.Name, nil
+		v.selected, v.list.Opened = fn.Name, nil
 	}
 }
 
@@ -265,7 +248,7 @@ func (v *View) Detail(width int) canvas.Line {
 
 // Hints implements view.View.
 func (v *View) Hints() []keys.Hint {
-	if v.opened != nil {
+	if v.list.Opened != nil {
 		return []keys.Hint{{Action: keys.Back, Text: "back"}, {Action: keys.Open, Text: "show in graph"}, {Action: keys.Copy, Text: "copy name"}}
 	}
 	if len(v.rows) == 0 {
