@@ -23,6 +23,7 @@ import (
 const (
 	exitFailure = 1
 	exitUsage   = 2
+	exitWorse   = 3 // diff has worked, and found a regression
 )
 
 // maxThreads keeps the Go runtime from spreading garbage collection over every core of a large machine.

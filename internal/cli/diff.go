@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/recorder/compare"
 	"xtop/recorder/report"
@@ -70,7 +69,7 @@ func diffCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.BoolVar(&f.json, "json", false, "print one JSON object")
-	flags.Var(parsed(&f.threshold, "PERCENT", "", parseChange), "threshold", "exit with status 1 if anything got worse by this much")
+	flags.Var(parsed(&f.threshold, "PERCENT", "", parseChange), "threshold", "exit with status 3 if anything got worse by this much")
 	flags.Var(parsed(&f.drift, "PERCENT", "", parseChange), "drift", "how far the machine's speed may differ between the runs (default 25)")
 	flags.Var(parsed(&f.ranges[0], "FROM-TO", "", parseStretch), "before", "the part of BEFORE to compare")
 	flags.Var(parsed(&f.ranges[1], "FROM-TO", "", parseStretch), "after", "the part of AFTER to compare")
@@ -124,7 +123,9 @@ func (f *diffFlags) run(cmd *cobra.Command, paths []string) error {
 		warnOfGaps(cmd.ErrOrStderr(), sides[i].Session)
 	}
 	if i := slices.IndexFunc(result.Changes, func(c compare.Change) bool { return c.Exceeds(f.threshold) }); gate && i >= 0 {
-		return fault.New("See it with --screen, or raise --threshold", "the %s %s got worse by %.6g%% or more", result.Changes[i].Kind, result.Changes[i].Name, 100*f.threshold)
+		say(cmd.ErrOrStderr(), "the %s %s got worse by %.6g%% or more. See it with --screen, or raise --threshold",
+			result.Changes[i].Kind, result.Changes[i].Name, 100*f.threshold)
+		return exitStatus(exitWorse)
 	}
 	if gate && f.threshold > 0 && result.Compared[compare.Function] > 0 && (result.Resolution == 0 || result.Resolution > f.threshold) {
 		say(cmd.ErrOrStderr(), "noise hides a change of %.6g%% in any function, so passing says little of them. Record longer, or with a higher -F.", 100*f.threshold)

@@ -20,13 +20,14 @@ func TestOtherToolsFiles(t *testing.T) {
 	s.contains(s.ok("diff", "before", "before.pb.gz", "--threshold", "0"), "No change beyond noise")
 	s.contains(s.ok("diff", "before.pb.gz", "after", "--threshold", "11"), "+10.0%", "parse", "+100.0% in all functions alike")
 	s.contains(s.ok("diff", "after", "before", "--threshold", "1", "--json"), `"name":"parse","verdict":"less"`)
-	s.contains(s.expect(s.start(s.command("diff", "before", "after", "--threshold", "9")), 1).stderr.String(), "parse got worse by 9%")
-	s.contains(s.expect(s.start(s.command("diff", "before", "after", "--threshold", "7")), 1).stderr.String(), "by 7% ")
+	s.contains(s.expect(s.start(s.command("diff", "before", "after", "--threshold", "9")), 3).stderr.String(), "parse got worse by 9%")
+	s.contains(s.expect(s.start(s.command("diff", "before", "after", "--threshold", "7")), 3).stderr.String(), "by 7% ")
 	s.write("few", "main;parse 40\nmain;draw 30\n")
 	s.contains(s.expect(s.start(s.command("diff", "few", "few", "--threshold", "5")), 0).stderr.String(), "noise hides a change of 5%")
 	if warning := s.expect(s.start(s.command("diff", "before", "before", "--threshold", "10")), 0).stderr.String(); warning != "" {
 		t.Error(warning)
 	}
+	s.refuses(s.command("diff", "before", "missing", "--threshold", "7"), 1, "missing")
 	s.refuses(s.command("diff", "before"), 2, "--before")
 
 	s.write("perf", strings.Repeat("app 1 1.0: cycles:\n\t1 a (x)\n\napp 1 1.5: cycles:\n\t1 b (x)\n\napp 1 2.5: cycles:\n\t1 b (x)\n\n", 500))
