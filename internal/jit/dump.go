@@ -59,7 +59,7 @@ func (d *dump) parse(data []byte, t *table, since recorder.Time) (used int64, er
 		}
 		d.begun, d.timed, used = true, le.Uint64(data[32:])&processorTime == 0, int64(size)
 	}
-	for now := recorder.Now(); used+recordHeader <= int64(len(data)); {
+	for now := recorder.Now(); used+recordHeader <= int64(len(data)) && !t.tired(); {
 		record := data[used:]
 		size := int64(le.Uint32(record[4:]))
 		if size < recordHeader {
@@ -72,6 +72,7 @@ func (d *dump) parse(data []byte, t *table, since recorder.Time) (used int64, er
 		if !d.timed || made < 0 || made > now {
 			made = since
 		}
+		t.charge(0)
 		d.take(le.Uint32(record), record[recordHeader:min(size, maxRecord)], t, made)
 		used += size
 	}
@@ -84,6 +85,7 @@ func (d *dump) take(kind uint32, body []byte, t *table, made recorder.Time) {
 		d.linesOf, d.count, d.lines = le.Uint64(body), le.Uint64(body[8:]), append(d.lines[:0], body[16:]...)
 	case kind == recordLoad && len(body) > 40:
 		name, _, _ := bytes.Cut(body[40:], []byte{0})
+		t.charge(min(len(name), maxName) + len(d.lines)/4)
 		start := le.Uint64(body[16:])
 		e := &entry{start: start, end: start + le.Uint64(body[24:]), made: made, symbol: symbolOf(string(name))}
 		if d.linesOf == start && v8Function.Match(name) {

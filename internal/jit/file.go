@@ -6,22 +6,26 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime"
 	"time"
 
 	"xtop/recorder"
 )
 
 const (
-	// chunk is the most that one Read takes in, so that a large file holds up no sample.
+	// chunk is the most that one Read takes in.
 	chunk = 512 << 10
 	// tailSize bytes before the place reached must stay as they were, or the file has been written anew.
 	tailSize = 64
 )
 
-var errFull = errors.New("it lists more code than xtop keeps")
+var (
+	errFull = errors.New("it lists more code than xtop keeps")
+	errSlow = errors.New("it is too large, or changes too fast, to be read without holding up samples")
+)
 
-// A parser takes entries from the start of data, and returns how far to go on, which may be beyond data. Those without
-// a time of their own were made after since.
+// A parser takes entries from the start of data, and returns how far to go on, which may be beyond data. It stops
+// early once the table is tired. Those without a time of their own were made after since.
 type parser interface {
 	parse(data []byte, t *table, since recorder.Time) (used int64, err error)
 }
@@ -30,6 +34,8 @@ type parser interface {
 type File struct {
 	file      *os.File
 	newParser func() parser
+	account   *account
+	held      bool // the last Read had to leave what was waiting
 	// Versions counts the times that the file has been written anew.
 	Versions int
 	progress
@@ -56,11 +62,16 @@ func NewDump(f *os.File, lead time.Duration) *File {
 }
 
 func newFile(f *os.File, newParser func() parser) *File {
-	return &File{file: f, newParser: newParser, progress: progress{parser: newParser(), behind: true}}
+	file := &File{file: f, newParser: newParser, account: common.open(), progress: progress{parser: newParser(), behind: true}}
+	runtime.AddCleanup(file, (*account).close, file.account) // a recording may need its names after the process has ended
+	return file
 }
 
 // Close closes the file.
-func (f *File) Close() { f.file.Close() }
+func (f *File) Close() {
+	f.file.Close()
+	f.account.close()
+}
 
 // Is reports whether f follows that very file.
 func (f *File) Is(other fs.FileInfo) bool {
@@ -68,7 +79,7 @@ func (f *File) Is(other fs.FileInfo) bool {
 	return err == nil && os.SameFile(info, other)
 }
 
-// Read takes in some of what has been written, and reports whether more is waiting.
+// Read takes in some of what has been written, and reports whether more can be taken at once.
 func (f *File) Read() (more bool) {
 	now := recorder.Now()
 	info, err := f.file.Stat()
@@ -76,12 +87,19 @@ func (f *File) Read() (more bool) {
 		return false
 	}
 	if f.behind || info.Size() != f.size || !info.ModTime().Equal(f.modified) {
+		others, allowed := f.account.begin(now)
+		if f.held = !allowed; f.held {
+			f.behind = true
+			return false
+		}
 		if !bytes.Equal(f.tail, f.readTail()) || info.Size() < f.size {
 			f.progress = progress{parser: f.newParser()}
 			f.Versions++
 		}
 		f.size, f.modified = info.Size(), info.ModTime()
+		f.table.others, f.table.work = others, 0
 		f.readChunk()
+		f.account.settle(f.table.work, f.table.bytes)
 	}
 	if !f.behind {
 		f.caughtUp = now
@@ -106,7 +124,8 @@ func (f *File) readChunk() {
 	var used int64
 	used, f.err = f.parser.parse(data[:n], &f.table, f.caughtUp)
 	f.offset += used
-	f.behind, f.tail = n == chunk && used > 0 && f.err == nil, nil
+	f.behind, f.tail = (n == chunk || f.table.tired()) && used > 0 && f.err == nil, nil
+	f.table.work += time.Duration(n) * byteWork / 100
 	if f.offset <= f.size {
 		f.tail = make([]byte, min(f.offset, tailSize))
 		f.tail = f.readTail()
@@ -129,8 +148,13 @@ func (f *File) Find(addr uint64, at recorder.Time) *recorder.Symbol {
 
 // Err says why some of the file's names are missing, or is nil.
 func (f *File) Err() error {
-	if f.err == nil && f.table.full {
+	switch {
+	case f.err != nil:
+		return f.err
+	case f.table.full:
 		return errFull
+	case f.held:
+		return errSlow
 	}
-	return f.err
+	return nil
 }

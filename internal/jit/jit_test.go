@@ -2,12 +2,14 @@ package jit
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -235,8 +237,103 @@ func TestTableIsBounded(t *testing.T) {
 	for i := range uint64(100_000) {
 		tb.add(&entry{start: i << 12, end: i<<12 + 1, symbol: symbol})
 	}
-	if !tb.full || tb.bytes > maxTableBytes+1<<20 {
+	if !tb.full || tb.bytes > maxBytes/2+1<<20 {
 		t.Errorf("the table takes %d bytes", tb.bytes)
+	}
+}
+
+// inPool opens perf maps that share limits with no other test's.
+func inPool(p *pool) func(*os.File) *File {
+	return func(f *os.File) *File {
+		file := NewPerfMap(f)
+		file.account = p.open()
+		return file
+	}
+}
+
+func TestFilesShareTheirMemory(t *testing.T) {
+	p := newPool()
+	const room = 4 << 20
+	p.open().settle(0, maxBytes-room)
+	var text strings.Builder
+	for i := range 20_000 {
+		fmt.Fprintf(&text, "%x 10 f\n", 0x1000+i*0x100)
+	}
+	var files []growing
+	for i := range 4 {
+		g := follow(t, inPool(p))
+		g.write(text.String())
+		g.want(0x1000, latest, "f")
+		if share := room >> (i + 1); g.table.bytes < share*9/10 || g.table.bytes > share*11/10 || !errors.Is(g.Err(), errFull) {
+			t.Errorf("file %d holds %d bytes, want %d: %v", i, g.table.bytes, share, g.Err())
+		}
+		files = append(files, g)
+	}
+	for _, g := range files {
+		g.Close()
+	}
+	if p.bytes != maxBytes-room {
+		t.Errorf("%d bytes have not been given back", p.bytes-maxBytes+room)
+	}
+}
+
+// Each of these lines touches thousands of buckets. A Read once took them all, which lasted many seconds.
+func TestAHostileMapGetsOnlyItsShareOfTheTime(t *testing.T) {
+	p := newPool()
+	hostile, honest := follow(t, inPool(p)), follow(t, inPool(p))
+	hostile.account.quota = quota{burst: 10 * readWork, oneIn: 1 << 30}
+	const line = "0 1000000 f\n"
+	if _, err := hostile.out.WriteString(strings.Repeat(line, 100_000)); err != nil {
+		t.Fatal(err)
+	}
+	reads := 0
+	for ; hostile.Read(); reads++ {
+	}
+	if lines := int(hostile.offset) / len(line); reads < 5 || reads > 10 || lines > 50 || !errors.Is(hostile.Err(), errSlow) {
+		t.Errorf("%d reads took %d lines: %v", reads, lines, hostile.Err())
+	}
+	honest.write("1000 10 g\n")
+	honest.want(0x1000, latest, "g")
+
+	p.quota = quota{oneIn: 1}
+	honest.write("2000 10 h\n")
+	honest.want(0x2000, latest, "")
+	p.quota = newPool().quota
+	honest.write("")
+	if honest.want(0x2000, latest, "h"); honest.Err() != nil {
+		t.Error(honest.Err())
+	}
+}
+
+func TestAQuotaComesBack(t *testing.T) {
+	q := quota{burst: time.Second, oneIn: 10, used: 2 * time.Second}
+	if q.allows(recorder.Time(10*time.Second)) || !q.allows(recorder.Time(11*time.Second)) {
+		t.Errorf("a second too much is not paid for by ten: %+v", q)
+	}
+}
+
+// The work that a Read estimates is to be near its time.
+func BenchmarkRead(b *testing.B) {
+	for name, line := range map[string]func(i int) string{
+		"node": func(i int) string {
+			return fmt.Sprintf("%x 1a8 JS:*handler%d /srv/app/node_modules/lib/index.js:%d:13\n", i<<9, i, i)
+		},
+		"large": func(int) string { return "0 1000000 f\n" },
+		"long":  func(i int) string { return fmt.Sprintf("%x 1 JS:%s\n", i, strings.Repeat(" /", maxName/2)) },
+		"blank": func(int) string { return "\n" },
+	} {
+		var data []byte
+		for i := 0; len(data) < chunk; i++ {
+			data = append(data, line(i)...)
+		}
+		b.Run(name, func(b *testing.B) {
+			var tb table
+			for b.Loop() {
+				tb.work = 0
+				_, _ = new(perfMap).parse(data, &tb, 0)
+			}
+			b.ReportMetric(float64(tb.work), "estimated-ns/op")
+		})
 	}
 }
 
@@ -273,7 +370,7 @@ func fuzz(f *testing.F, newParser func() parser) {
 		if used, err := p.parse(data[:min(int(split), len(data))], &parts, 0); err == nil && used <= int64(len(data)) {
 			_, _ = p.parse(data[used:], &parts, 0)
 		}
-		if whole.bytes != parts.bytes {
+		if whole.bytes != parts.bytes && !whole.tired() && !parts.tired() {
 			t.Fatalf("%d bytes of entries from the whole, %d from its parts", whole.bytes, parts.bytes)
 		}
 		for _, bucket := range whole.buckets {

@@ -24,9 +24,10 @@ type perfMap struct {
 func (p *perfMap) parse(data []byte, t *table, since recorder.Time) (used int64, err error) {
 	for {
 		text, _, whole := bytes.Cut(data[used:], []byte{'\n'})
-		if !whole && len(text) < maxLine {
+		if !whole && len(text) < maxLine || t.tired() {
 			return used, nil
 		}
+		t.charge(min(len(text), 2*maxName))
 		if e := parseLine(text); e != nil && !p.skipping {
 			e.made = since
 			t.add(e)

@@ -5,6 +5,7 @@ package jit
 import (
 	"slices"
 	"sort"
+	"time"
 
 	"xtop/recorder"
 )
@@ -15,7 +16,6 @@ const (
 	keptPerBucket = 32
 	maxPerBucket  = 512
 	maxCodeSize   = 16 << 20
-	maxTableBytes = 128 << 20
 
 	entryBytes, bucketBytes, slotBytes, lineBytes = 160, 56, 16, 48
 )
@@ -51,7 +51,17 @@ type table struct {
 	buckets map[uint64][]*entry // by address, oldest first
 	bytes   int
 	full    bool // an entry has been left out
+
+	// For the Read that is under way:
+	others int // the bytes of the other tables
+	work   time.Duration
 }
+
+// charge counts the parsing of an entry's bytes.
+func (t *table) charge(bytes int) { t.work += entryWork + time.Duration(bytes)*byteWork }
+
+// tired reports that the Read is to end.
+func (t *table) tired() bool { return t.work >= readWork }
 
 func (t *table) add(e *entry) {
 	if e.end <= e.start || e.end-e.start > maxCodeSize {
@@ -60,9 +70,10 @@ func (t *table) add(e *entry) {
 	if t.buckets == nil {
 		t.buckets = map[uint64][]*entry{}
 	}
-	room, before := t.bytes < maxTableBytes, len(t.buckets)
+	room, before := t.bytes < (maxBytes-t.others)/2, len(t.buckets)
 	for key := e.start >> bucketBits; key <= (e.end-1)>>bucketBits; key++ {
 		bucket := t.buckets[key]
+		t.work += bucketWork + time.Duration(len(bucket))*slotWork
 		for _, old := range bucket {
 			if old.replaced == 0 && old.start < e.end && e.start < old.end {
 				old.replaced = max(e.made, 1)

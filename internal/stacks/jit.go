@@ -219,7 +219,7 @@ func ownedBy(info os.FileInfo, uid int) bool {
 	return ok && int(stat.Uid) == uid
 }
 
-// catchUp reads all that has been written, and leaves samples a turn between its parts.
+// catchUp reads all that has been written, as far as the limits on time allow, and leaves samples a turn between its parts.
 func (g *generatedNames) catchUp() {
 	for more, first := true, true; more; first = false {
 		g.mu.Lock()
