@@ -5,7 +5,7 @@
 
 //go:build ignore
 
-#define OWN_FIELDS __u32 vm_file, can_find_vma;
+#define OWN_FIELDS __u32 vm_file, can_find_vma, signal, thread_minor, thread_major, ended_minor, ended_major;
 #include "../internal/latency/latency.h"
 
 #include <linux/bpf_perf_event.h>
@@ -19,7 +19,7 @@ enum backing { UNKNOWN, ANONYMOUS, FILE_BACKED };
 struct thread {
     __u64 fault_began;
     __u64 stall_began;
-    __u32 stall;
+    __u16 stall, stall_is_whole;
     __u32 window;
 };
 
@@ -96,6 +96,37 @@ int on_fault_end(struct bpf_perf_event_data *ctx) {
     return 0;
 }
 
+struct counts {
+    __u64 minor, major;
+};
+
+// The faults of a process's threads that have ended, and so of the process once all have. /proc has nothing by then.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 4096);
+    __type(key, __u32);
+    __type(value, struct counts);
+} ended SEC(".maps");
+
+SEC("raw_tracepoint/sched_process_exit")
+int on_exit(void *ctx __attribute__((unused))) {
+    __u32 pid = current_process_id();
+    if (!bpf_map_lookup_elem(&members, &pid)) {
+        return 0;
+    }
+    // The kernel adds a thread's counts to these after this tracepoint, so the first to pass finds only earlier ones.
+    __u64 task = bpf_get_current_task();
+    __u64 signal = kernel_u64(task + fields.signal);
+    struct counts earlier = {kernel_u64(signal + fields.ended_minor), kernel_u64(signal + fields.ended_major)};
+    bpf_map_update_elem(&ended, &pid, &earlier, BPF_NOEXIST);
+    struct counts *counts = bpf_map_lookup_elem(&ended, &pid);
+    if (counts) {
+        __sync_fetch_and_add(&counts->minor, kernel_u64(task + fields.thread_minor));
+        __sync_fetch_and_add(&counts->major, kernel_u64(task + fields.thread_major));
+    }
+    return 0;
+}
+
 // An allocation that may sleep is the thread's own, and not that of an interrupt on top of it.
 #define GFP_DIRECT_RECLAIM 0x400
 #define GFP_MOVABLE 0x8 // a user's memory, whose huge pages are tried without reclaim
@@ -109,7 +140,7 @@ int on_allocation(struct bpf_raw_tracepoint_args *ctx) {
     __u64 cost = cost_begin();
     __u64 now = begin_time();
     __u32 order = ctx->args[1] & 31;
-    struct note note = {.key = {.pid = pid, .op = ALLOCATION, .request = order, .bucket = UNTIMED}};
+    struct note note = {.key = {.pid = pid, .op = ALLOCATION, .request = order, .bucket = UNTIMED, .whole = in_no_window()}};
     int first = now && count(&note.key, 0, PAGE << order);
     cost_end(cost);
     if (first && deserves_stack(0, order, ALLOCATION, 0, now)) {
@@ -122,6 +153,7 @@ static __always_inline int begin_stall(enum op op) {
     struct thread *thread = followed_process() ? beginning() : 0;
     if (thread) {
         thread->stall = op;
+        thread->stall_is_whole = in_no_window();
         thread->stall_began = begin_time();
     }
     return 0;
@@ -141,7 +173,7 @@ SEC("raw_tracepoint")
 int on_stall_end(void *ctx) {
     struct thread *thread = ending();
     if (thread && thread->stall_began) {
-        struct note note = {.key = {.pid = current_process_id(), .op = thread->stall}};
+        struct note note = {.key = {.pid = current_process_id(), .op = thread->stall, .whole = thread->stall_is_whole}};
         if (finish(&note, thread->stall_began, bpf_ktime_get_ns(), 0)) {
             send_note(ctx, &note);
         }

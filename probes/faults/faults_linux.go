@@ -36,7 +36,11 @@ var operations = [...]string{"minor fault", "major fault", "page allocation", "d
 var probe = latency.Probe{
 	Name: "faults", Object: object, RingSize: 1 << 20, Attach: attach, Describe: describe, Graph: recorder.AmountFaults,
 	// The second came with the helper that finds a mapping, in Linux 5.17.
-	Fields:       []string{"vm_area_struct.vm_file", "mmap_unlock_irq_work.mm?"},
+	Fields: []string{
+		"vm_area_struct.vm_file", "mmap_unlock_irq_work.mm?",
+		"task_struct.signal", "task_struct.min_flt", "task_struct.maj_flt", "signal_struct.min_flt", "signal_struct.maj_flt",
+	},
+	Counts:       readCounters,
 	KernelFrames: func(op uint16) bool { return op >= allocation },
 	Explain: func(op uint16, address uint64) string {
 		if op >= allocation {
@@ -70,6 +74,9 @@ func describe(op uint16, request uint32, file string) recorder.Operation {
 }
 
 func attach(o *capture.Object, _ *target.Job) (latency.Switches, error) {
+	if err := o.Trace("sched_process_exit", "on_exit"); err != nil {
+		return latency.Switches{}, err
+	}
 	var events [3]latency.Switch
 	for i, e := range []struct {
 		counter uint64

@@ -210,6 +210,42 @@ static int cold_file(long pages) {
     return fd;
 }
 
+static void *touch_some(void *pages) {
+    char *memory = fresh_memory((long)pages);
+    touch_fresh(memory, (long)pages);
+    munmap(memory, (long)pages * PAGE);
+    return NULL;
+}
+
+static long minor_faults(void) {
+    struct rusage own;
+    struct rusage children;
+    getrusage(RUSAGE_SELF, &own);
+    getrusage(RUSAGE_CHILDREN, &children);
+    return own.ru_minflt + children.ru_minflt;
+}
+
+// Until it reads another byte, it faults in short bursts, itself and in the threads of children that end at once.
+// Prints the kernel's own count.
+static void bursts(void) {
+    await_start();
+    long before = minor_faults();
+    MUST(fcntl(0, F_SETFL, O_NONBLOCK));
+    for (char byte; read(0, &byte, 1) < 0; nap(50000000)) {
+        touch_some((void *)2000);
+        if (fork() == 0) {
+            pthread_t thread;
+            pthread_create(&thread, NULL, touch_some, (void *)500);
+            pthread_join(thread, NULL);
+            touch_some((void *)500);
+            _exit(0);
+        }
+        wait(NULL);
+    }
+    MUST(fcntl(0, F_SETFL, 0));
+    printf("%ld\n", minor_faults() - before);
+}
+
 // Prints the kernel's own count of its minor and major faults.
 static void faults(void) {
     char *file = mmap(NULL, 16 * PAGE, PROT_READ, MAP_SHARED, cold_file(16), 0);
@@ -321,6 +357,7 @@ int main(int argc, char **argv) {
     } scenes[] = {
         {"calls", calls}, {"family", family},           {"storm", storm},       {"faults", faults},
         {"disk", disk},   {"retransmits", retransmits}, {"overfill", overfill}, {"loop", loop},
+        {"bursts", bursts},
     };
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (size_t i = 0; argc == 3 && i < sizeof scenes / sizeof *scenes; i++) {

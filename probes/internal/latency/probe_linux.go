@@ -52,7 +52,9 @@ type Probe struct {
 	// Attach attaches what runs all the time, and returns the rest. job is nil when the probe is only tried.
 	Attach   func(o *capture.Object, job *target.Job) (Switches, error)
 	Describe Describer
-	// Graph is the kind of the stacks that come with a weight.
+	// Counts, if set, reads the kernel's own counts of the first two operations, as for Counters. See ledger.
+	Counts func(*target.Process) ([]recorder.Calls, error)
+	// Graph is the kind of the stacks that come with a weight. They are cases of the operations that Counts reads.
 	Graph recorder.AmountKind
 	// Explain, if set, puts the number that came with a slow case into words.
 	Explain func(op uint16, number uint64) string
@@ -183,6 +185,9 @@ func (p *Probe) Run(ctx context.Context, config Config) error {
 		return err
 	}
 	object.Keep(w)
+	if p.Counts != nil {
+		w.ledger = &ledger{job: config.Job, read: p.Counts, ended: object.Maps["ended"], began: time.Now()}
+	}
 	stream.Introduce()
 	if err := w.start(); err != nil {
 		return err

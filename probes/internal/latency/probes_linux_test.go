@@ -77,20 +77,51 @@ func TestPageFaults(t *testing.T) {
 	}
 	s.expect("major fault", s.dir+"/cold", 16, 0)
 	s.caseThrough("major fault", s.dir+"/cold", "_start", "main", "read_cold")
-	// Each of the few stacks stands for up to hundreds of faults, so their sum is rough.
-	var touched, stacks int64
-	for _, a := range testenv.EventsOf[*recorder.Amount](&s.events) {
-		if stacks++; a.Kind == recorder.AmountFaults && strings.Contains(strings.Join(testenv.Names(a.Stack), ";"), "touch_fresh") {
-			touched += a.Value
-		}
-	}
-	if t.Logf("%d stacks put %d faults in touch_fresh", stacks, touched); touched < 50 || touched > 10000 {
-		t.Error("want about 1000")
+	// The total is exact. A stack stands for up to hundreds of faults, so one from elsewhere takes many from touch_fresh.
+	touched, all := s.graphed("touch_fresh"), s.graphed("")
+	if t.Logf("the graph has %d faults in touch_fresh, of %d", touched, all); all != s.row("minor fault", anyDetail).Count+16 || touched < 50 {
+		t.Error("want about 1000, of all that were counted")
 	}
 	if got := s.row("page allocation", anyDetail).Bytes / 4096; got < 1016 || got > 1100 {
 		t.Errorf("%d pages were allocated, want 1016 and their page tables", got)
 	}
 	s.caseThrough("page allocation", anyDetail, "_start", "main")
+}
+
+// graphed adds up the faults of the stacks through a function.
+func (s *scene) graphed(function string) (faults int64) {
+	for _, a := range testenv.EventsOf[*recorder.Amount](&s.events) {
+		if a.Kind == recorder.AmountFaults && strings.Contains(strings.Join(testenv.Names(a.Stack), ";"), function) {
+			faults += a.Value
+		}
+	}
+	return faults
+}
+
+func TestWindowedFaultsAreTheKernelsCount(t *testing.T) {
+	s := newScene(t, "bursts")
+	s.budget = 0.001
+	s.probe(faults.Run)
+	s.signal()
+	testenv.Eventually(t, "a window", func() bool {
+		return slices.ContainsFunc(testenv.EventsOf[*recorder.Calls](&s.events), func(c *recorder.Calls) bool { return c.Estimated })
+	})
+	made := s.play()[0]
+
+	var counted, timed int64
+	for _, c := range testenv.EventsOf[*recorder.Calls](&s.events) {
+		if c.Kind == recorder.CallPageFault {
+			counted += c.Count
+			for _, n := range c.Buckets {
+				timed += int64(n)
+			}
+		}
+	}
+	t.Logf("%d faults were timed, %d counted and %d graphed; the kernel counted %d", timed, counted, s.graphed(""), made)
+	// Printing takes a few more.
+	if counted < made || counted > made+32 || s.graphed("") != counted || timed >= made {
+		t.Fail()
+	}
 }
 
 func TestBlockIO(t *testing.T) {

@@ -2,7 +2,6 @@ package latency
 
 import (
 	"errors"
-	"math"
 	"slices"
 	"unsafe"
 
@@ -113,16 +112,18 @@ func (r *reader) addCase(n note, slow recorder.SlowCall) {
 	r.summary.AddCase(n.Key, r.name(n.Key.Object), slow)
 }
 
-func (r *reader) flushAmounts(end recorder.Time, scale float64) {
+// flushAmounts emits the stacks up to end, with weights that add up to counts.
+func (r *reader) flushAmounts(end recorder.Time, counts map[counter]int64, seen int64) {
+	var picks []recorder.Amount
 	r.amounts = slices.DeleteFunc(r.amounts, func(a recorder.Amount) bool {
-		if a.Time > end {
-			return false
+		if a.Time <= end {
+			picks = append(picks, a)
 		}
-		a.Value = int64(math.Round(float64(a.Value) * scale))
-		a.Sampled = a.Value > 1
-		r.collector.Sink.Emit(&a)
-		return true
+		return a.Time <= end
 	})
+	for _, a := range matchAmounts(picks, counts, seen, end, r.probe.Graph) {
+		r.collector.Sink.Emit(&a)
+	}
 }
 
 // empty moves the cells of a table that is not being filled into the summary.

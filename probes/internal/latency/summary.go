@@ -40,7 +40,8 @@ func (k Key) kind() kind { return kind{k.Op, k.Request} }
 type namedCell struct {
 	Key
 	Cell
-	object string
+	object    string
+	standsFor int64 // of a count that the kernel has kept, or 0
 }
 
 type slowCase struct {
@@ -51,7 +52,7 @@ type slowCase struct {
 
 // Add counts a cell in the current interval.
 func (s *Summary) Add(key Key, object string, cell Cell) {
-	s.cells = append(s.cells, namedCell{key, cell, object})
+	s.cells = append(s.cells, namedCell{Key: key, Cell: cell, object: object})
 }
 
 // AddCase keeps a slow case, and its frames. Its operation and errno are taken from key.
@@ -69,10 +70,8 @@ func (s *Summary) Flush(end recorder.Time, scale float64) {
 		o.Detail = s.details.admit(o.Detail)
 		return o
 	}
-	for _, calls := range s.rows(operation, scale > 1) {
-		if calls.Time = end; calls.Estimated {
-			scaleUp(calls, scale)
-		}
+	for _, calls := range s.rows(operation, scale) {
+		calls.Time = end
 		s.Sink.Emit(calls)
 	}
 	s.cells = s.cells[:0]
@@ -111,11 +110,11 @@ func (s *Summary) shownNames() map[kind]map[string]string {
 
 type rowKey struct {
 	recorder.Operation
-	pid       uint32
-	estimated bool
+	pid             uint32
+	scaled, matched bool // by the window's length, or to the kernel's count
 }
 
-func (s *Summary) rows(operation func(kind, string) recorder.Operation, sampled bool) []*recorder.Calls {
+func (s *Summary) rows(operation func(kind, string) recorder.Operation, scale float64) []*recorder.Calls {
 	cells, weights := map[rowKey][]namedCell{}, map[rowKey]weight{}
 	type named struct {
 		kind   kind
@@ -128,7 +127,7 @@ func (s *Summary) rows(operation func(kind, string) recorder.Operation, sampled 
 			o = operation(c.kind(), c.object)
 			operations[named{c.kind(), c.object}] = o
 		}
-		key := rowKey{o, c.PID, sampled && c.Whole == 0}
+		key := rowKey{o, c.PID, scale > 1 && c.Whole == 0 && c.standsFor == 0, c.standsFor > 0}
 		cells[key], weights[key] = append(cells[key], c), weights[key].plus(weight{c.Total, c.Count})
 	}
 	keys := slices.SortedFunc(maps.Keys(cells), func(a, b rowKey) int { return weights[b].compare(weights[a]) })
@@ -140,11 +139,16 @@ func (s *Summary) rows(operation func(kind, string) recorder.Operation, sampled 
 			into.pid = 0
 		}
 		if byKey[into] == nil {
-			byKey[into] = &recorder.Calls{Operation: key.Operation, PID: int(into.pid), Estimated: key.estimated}
+			byKey[into] = &recorder.Calls{Operation: key.Operation, PID: int(into.pid), Estimated: key.scaled || key.matched}
 			rows = append(rows, byKey[into])
 		}
 		for _, c := range cells[key] {
 			addCell(byKey[into], c)
+		}
+	}
+	for key, calls := range byKey {
+		if key.scaled {
+			scaleUp(calls, scale)
 		}
 	}
 	// In a steady order they compress better.
@@ -155,7 +159,7 @@ func (s *Summary) rows(operation func(kind, string) recorder.Operation, sampled 
 }
 
 func addCell(calls *recorder.Calls, c namedCell) {
-	calls.Count += c.Count
+	calls.Count += cmp.Or(c.standsFor, c.Count)
 	calls.Total += c.Total
 	calls.Bytes += c.Bytes
 	if bucket := int(c.Bucket); bucket < recorder.MaxBuckets {

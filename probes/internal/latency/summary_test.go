@@ -79,6 +79,49 @@ func TestAWindowIsScaledAndItsBucketsAreNot(t *testing.T) {
 	}
 }
 
+func TestAWindowOnlySharesOutTheKernelsCount(t *testing.T) {
+	s, events := newSummary()
+	s.Add(Key{PID: 1, Bucket: 1}, "/a", Cell{Count: 1, Total: 10})
+	s.Add(Key{PID: 1, Bucket: 2}, "/b", Cell{Count: 2, Total: 10})
+	s.Add(Key{PID: 3, Op: 2, Bucket: Untimed}, "", Cell{Count: 1})
+	s.match(map[counter]int64{{1, 0}: 100, {2, 0}: 7}, s.sampled(2))
+	s.Flush(1, 50)
+	got := ""
+	for _, c := range testenv.EventsOf[*recorder.Calls](events) {
+		got += fmt.Sprintln(c.PID, c.Detail, c.Count, c.Total, c.Buckets, c.Estimated)
+	}
+	if got != "1 /a 33 330ns [0 1] true\n1 /b 67 335ns [0 0 2] true\n2  7 0s [] true\n3  50 0s [] true\n" {
+		t.Error(got)
+	}
+}
+
+func TestStacksAddUpToTheCount(t *testing.T) {
+	for _, c := range []struct {
+		weights     []int64
+		seen, count int64
+		want        string
+	}{
+		{[]int64{1, 1, 129, 257}, 1000, 1000, "[1 1 333 665]"},
+		{[]int64{1, 1, 129, 257}, 1000, 3000, "[3 3 999 1995]"},
+		{[]int64{1, 1, 1}, 3, 10, "[3 4 3]"},
+		{[]int64{1, 64}, 2, 2, "[1 1]"},
+		{nil, 0, 9, "[9]"},
+		{nil, 0, 0, "[]"},
+	} {
+		var picks []recorder.Amount
+		for _, w := range c.weights {
+			picks = append(picks, recorder.Amount{Value: w})
+		}
+		var got []int64
+		for _, a := range matchAmounts(picks, map[counter]int64{{1, 0}: c.count}, c.seen, 1, recorder.AmountFaults) {
+			got = append(got, a.Value)
+		}
+		if fmt.Sprint(got) != c.want {
+			t.Errorf("%+v: %v", c, got)
+		}
+	}
+}
+
 // cost is the probe's, in cores, while it runs.
 func simulate(budget float64, cost func(at time.Duration) float64) (spent, open float64) {
 	const length, step = 5 * time.Minute, 40 * time.Millisecond

@@ -30,6 +30,7 @@ type windows struct {
 	*reader
 	pacer    *Pacer
 	switches Switches
+	ledger   *ledger // nil unless the probe has Counts
 	err      error
 
 	begins, ends io.Closer
@@ -51,12 +52,18 @@ type finished struct {
 	end   recorder.Time
 	scale float64
 	used  bool
+	// gains are the ledger's, and windowed says that they are needed.
+	gains    map[counter]int64
+	windowed bool
 }
 
 func (w *windows) start() error {
 	w.began = recorder.Now()
 	w.load.Read(w.collector.Job, w.began)
 	w.observed = w.began
+	if w.ledger != nil {
+		w.ledger.gains()
+	}
 	err := w.beginInterval(w.began)
 	w.until = w.began.Add(firstInterval)
 	return err
@@ -129,7 +136,10 @@ func (w *windows) observe(now recorder.Time) (spent time.Duration) {
 }
 
 func (w *windows) endInterval(now recorder.Time) {
-	w.finished = &finished{table: w.control.table.Load(), end: now, scale: 1}
+	w.finished = &finished{table: w.control.table.Load(), end: now, scale: 1, windowed: w.window != 0}
+	if w.ledger != nil { // first, so that what happens meanwhile is made up for
+		w.finished.gains = w.ledger.gains()
+	}
 	w.control.table.Store(w.finished.table ^ 1)
 	w.finished.used = w.control.filled.Swap(0) != 0
 	if cores, ok := w.load.Read(w.collector.Job, now); ok {
@@ -212,8 +222,15 @@ func (w *windows) flush() (err error) {
 	if w.finished.used || w.control.filled.Load() != 0 {
 		err = w.empty(w.finished.table)
 	}
+	if w.ledger != nil {
+		sampled := w.summary.sampled(exactOps)
+		counts := w.ledger.settle(w.finished.gains, sampled, w.finished.windowed)
+		if w.finished.windowed {
+			w.summary.match(counts, sampled)
+		}
+		w.flushAmounts(w.finished.end, counts, sum(sampled))
+	}
 	w.summary.Flush(w.finished.end, w.finished.scale)
-	w.flushAmounts(w.finished.end, w.finished.scale)
 	w.finished = nil
 	return err
 }
