@@ -9,9 +9,7 @@ import (
 	"strconv"
 )
 
-//go:generate clang-19 --target=x86_64-linux-gnu -Oz -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,stub/stub.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr stub/stub.c -o stub/amd64.bin
-//go:generate clang-19 --target=x86_64-linux-gnu -Oz -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,stub/stub.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr stub/map.c -o stub/map_amd64.bin
-//go:generate chmod 644 stub/amd64.bin stub/map_amd64.bin
+//go:generate stub/build.sh
 
 // A Library is a shared object and the function to call in it.
 type Library struct {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -56,8 +57,12 @@ func TestLoadUnderOtherCLibraries(t *testing.T) {
 			if root == "" {
 				t.Skip("needs XTOP_SYSROOT, a glibc 2.17 sysroot")
 			}
-			return testenv.Compile(t, "gcc", "harm/steady.c", append(flags, "--sysroot="+root, "-B"+root+"/usr/lib64", "-L"+root+"/lib64",
-				"-Wl,--dynamic-linker="+root+"/lib64/ld-linux-x86-64.so.2,--disable-new-dtags,-rpath="+root+"/lib64")...)
+			loader := "ld-linux-x86-64.so.2"
+			if runtime.GOARCH == "arm64" {
+				root, loader = filepath.Join(root, "../../aarch64-conda-linux-gnu/sysroot"), "ld-linux-aarch64.so.1"
+			}
+			return testenv.Compile(t, "gcc", "harm/steady.c", append(flags, "-isystem", root+"/usr/include", "--sysroot="+root, "-B"+root+"/usr/lib64", "-L"+root+"/lib64",
+				"-Wl,--dynamic-linker="+root+"/lib64/"+loader+",--disable-new-dtags,-rpath="+root+"/lib64")...)
 		}
 	}
 	for name, build := range map[string]func(*testing.T) string{

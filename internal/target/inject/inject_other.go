@@ -1,4 +1,4 @@
-//go:build linux && !amd64
+//go:build linux && !amd64 && !arm64
 
 package inject
 
@@ -12,24 +12,24 @@ import (
 	"xtop/internal/target"
 )
 
-// Load fails: only x86-64 has a stub.
+// Load fails: this processor has no stub.
 func Load(_ context.Context, p *target.Process, _ Library) error { return Check(p) }
 
-// Check fails: only x86-64 has a stub.
+// Check fails: this processor has no stub.
 func Check(*target.Process) error {
 	return fmt.Errorf("inject on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
 }
 
-// Map fails: only x86-64 has a stub.
+// Map fails: this processor has no stub.
 func Map(_ context.Context, p *target.Process, _ ...Region) error { return Check(p) }
 
-// Park fails: only x86-64 has a stub.
+// Park fails: this processor has no stub.
 func Park(p *target.Process, _ *target.Stopped, _ time.Duration) (func(), error) {
 	return nil, Check(p)
 }
 
-// Allows fails: only x86-64 has a stub.
+// Allows fails: this processor has no stub.
 func Allows(p *target.Process, _ []int) error { return Check(p) }
 
-// FreeAddress has no answer: only x86-64 has a stub.
+// FreeAddress has no answer: this processor has no stub.
 func FreeAddress([]target.Mapping) uint64 { return 0 }

@@ -122,7 +122,7 @@ func TestMayKill(t *testing.T) {
 		filter []unix.SockFilter
 		want   bool
 	}{
-		"kills foreign architectures, fails the rest": {[]unix.SockFilter{load(4), equal(unix.AUDIT_ARCH_X86_64, 1, 0), kill, ret(unix.SECCOMP_RET_ERRNO | 1)}, false},
+		"kills foreign architectures, fails the rest": {[]unix.SockFilter{load(4), equal(auditArch, 1, 0), kill, ret(unix.SECCOMP_RET_ERRNO | 1)}, false},
 		"kills another call":                          {[]unix.SockFilter{load(0), equal(8, 0, 1), kill, allow}, false},
 		"kills for some arguments":                    {[]unix.SockFilter{load(0), equal(9, 0, 3), load(32), equal(7, 0, 1), kill, allow}, true},
 		"traps":                                       {[]unix.SockFilter{ret(unix.SECCOMP_RET_TRAP)}, true},
@@ -145,11 +145,4 @@ func FuzzMayKill(f *testing.F) {
 			t.Error("a filter with no verdict that allows was found harmless")
 		}
 	})
-}
-
-func TestShadowStacksAreRefused(t *testing.T) {
-	s := start(t, exec.Command(buildSteady(t), "pause"))
-	if err := checkThread(s.Process, s.PID, "x86_Thread_features:\tshstk\n", neededCalls); !errors.Is(err, errors.ErrUnsupported) {
-		t.Errorf("got %v", err)
-	}
 }

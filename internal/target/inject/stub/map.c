@@ -1,12 +1,11 @@
-// The code with which an x86-64 target maps memory for xtop. It uses system calls only, so it runs in any program,
-// and its one wait is bounded. map_linux_amd64.go mirrors the structures.
+// The code with which a target maps memory for xtop. It uses system calls only, so it runs in any program,
+// and its one wait is bounded. map_linux.go mirrors the structures.
 //
-// A borrowed thread enters at `enter` with its stack pointer at a struct frame. It connects to xtop, is sent the files,
+// A borrowed thread enters at `enter` with a struct frame on its stack. It connects to xtop, is sent the files,
 // maps them, reports, and puts itself back.
 
 #include "borrowed.h"
 
-enum { SYS_SOCKET = 41, SYS_CONNECT = 42, SYS_SENDMSG = 46, SYS_RECVMSG = 47 };
 enum { AF_UNIX = 1, SEQPACKET_NONBLOCK_CLOEXEC = 0x80805, MSG_NOSIGNAL = 0x4000, MSG_CMSG_CLOEXEC = 0x40000000 };
 enum { REGIONS = 4, EEXIST = 17, LAST_ERRNO = 4095 };
 
@@ -32,8 +31,6 @@ struct frame {
     struct region regions[REGIONS + 1]; // up to one of no size
     struct resumption back;
 };
-
-_Static_assert(__builtin_offsetof(struct frame, back.rax) == 408, "see enter");
 
 static word map_regions(const struct frame *f) {
     for (const struct region *r = f->regions; r->size; r++) {
@@ -70,8 +67,14 @@ __attribute__((used)) static void borrowed(struct frame *f) {
     release_signals(&f->back, mask);
 }
 
+#ifdef __aarch64__
+__asm__(ENTER("", ""));
+#else
+_Static_assert(__builtin_offsetof(struct frame, back.rax) == 408, "see enter");
+
 __asm__(".pushsection .text.enter, \"ax\"\n"
         ".globl enter\n"
         "enter:\n"
         "  mov %rsp, %rdi; call borrowed\n"
         "  add $408, %rsp\n" RESUME ".popsection\n");
+#endif

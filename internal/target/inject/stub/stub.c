@@ -1,18 +1,12 @@
-// The code that xtop runs in an x86-64 target. It has no data and no relocations, and never needs xtop to finish:
-// every wait is bounded. stub_linux_amd64.go mirrors the structures.
+// The code that xtop runs in a target. It has no data and no relocations, and never needs xtop to finish:
+// every wait is bounded. stub_linux.go mirrors the structures.
 //
-// A borrowed thread enters at `enter` with its stack pointer at a struct frame. It maps a mailbox, starts a thread
+// A borrowed thread enters at `enter` with a struct frame on its stack. It maps a mailbox, starts a thread
 // that runs `load`, and puts itself back. That thread waits for xtop to fill the mailbox, and loads the library.
 
 #include "borrowed.h"
 
-enum {
-    SYS_WRITE = 1,
-    SYS_READLINK = 89,
-    SYS_MEMFD_CREATE = 319,
-};
-
-enum { READ_WRITE = 3, PRIVATE_ANONYMOUS = 0x22, MADV_DONTNEED = 4, MFD_CLOEXEC = 1, RTLD_NOW = 2, PAGE = 4096 };
+enum { READ_WRITE = 3, PRIVATE_ANONYMOUS = 0x22, MADV_DONTNEED = 4, MFD_CLOEXEC = 1, RTLD_NOW = 2 };
 
 // In milliseconds.
 enum { DELIVERY_LIMIT = 1000, JOIN_LIMIT = 1500 };
@@ -52,7 +46,6 @@ struct frame {
 };
 
 _Static_assert(__builtin_offsetof(struct mailbox, delivered) == 1024, "see the Go mirror");
-_Static_assert(__builtin_offsetof(struct frame, back.rax) == 80, "see enter");
 
 // It naps in ppoll, since nanosleep would overwrite the kernel's record of the sleep that the thread was taken from.
 static __attribute__((noinline)) word await(const volatile word *flag, int milliseconds) {
@@ -67,7 +60,7 @@ static __attribute__((noinline)) word await(const volatile word *flag, int milli
 // /proc/PID/task/TID/fd/.//./N.
 static long name_descriptor(struct mailbox *m, unsigned fd) {
     char *end = m->path + sizeof "/proc/" - 1;
-    long length = system_call(SYS_READLINK, (word)m->thread_self, (word)end, 64, 0);
+    long length = read_link(m->thread_self, end, 64);
     if (length < 0) {
         return length;
     }
@@ -100,6 +93,7 @@ static enum outcome open_and_call(struct mailbox *m) {
     if (!await(&m->delivered, DELIVERY_LIMIT)) {
         return EXPIRED;
     }
+    fence();
     system_call(SYS_SIGPROCMASK, SIG_BLOCK, (word)&m->blocked, 0, MASK_SIZE);
     int fd = (int)system_call(SYS_MEMFD_CREATE, (word)m->name, MFD_CLOEXEC, 0, 0);
     if (fd < 0) {
@@ -133,7 +127,9 @@ static enum outcome open_and_call(struct mailbox *m) {
 
 static __attribute__((noinline)) void *load(void *mailbox) {
     struct mailbox *m = mailbox;
-    m->outcome = open_and_call(m);
+    enum outcome outcome = open_and_call(m);
+    fence();
+    m->outcome = outcome;
     return 0;
 }
 
@@ -171,6 +167,11 @@ __attribute__((used)) static void borrowed(struct frame *f) {
     release_signals(&f->back, mask);
 }
 
+#ifdef __aarch64__
+__asm__(ENTER("msr fpcr, xzr\n", RESTORE_VECTORS));
+#else
+_Static_assert(__builtin_offsetof(struct frame, back.rax) == 80, "see enter");
+
 __asm__(".pushsection .text.enter, \"ax\"\n"
         ".globl enter\n"
         "enter:\n"
@@ -184,3 +185,4 @@ __asm__(".pushsection .text.enter, \"ax\"\n"
         "  or $-1, %eax; cltd; xrstor64 (%rsp)\n"
         "  lea 80(%rbp), %rsp\n" RESUME
         ".popsection\n");
+#endif

@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package inject
 
 import (
@@ -5,11 +7,11 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"unsafe"
 
-	"golang.org/x/sys/cpu"
 	"golang.org/x/sys/unix"
 
 	"xtop/internal/fault"
@@ -22,24 +24,21 @@ type systemCall struct {
 }
 
 // neededCalls are the system calls of the stub, pthread_create and dlopen.
-var neededCalls = []systemCall{
+var neededCalls = slices.Concat(resumeCalls, fileCalls, []systemCall{
 	{unix.SYS_MEMFD_CREATE, "memfd_create"}, {unix.SYS_CLONE, "clone"}, {unix.SYS_CLONE3, "clone3"}, {unix.SYS_EXIT, "exit"},
 	{unix.SYS_MMAP, "mmap"}, {unix.SYS_MUNMAP, "munmap"}, {unix.SYS_MPROTECT, "mprotect"}, {unix.SYS_MADVISE, "madvise"},
 	{unix.SYS_BRK, "brk"}, {unix.SYS_RT_SIGPROCMASK, "rt_sigprocmask"}, {unix.SYS_RT_SIGPENDING, "rt_sigpending"},
 	{unix.SYS_RT_SIGACTION, "rt_sigaction"}, {unix.SYS_PPOLL, "ppoll"}, {unix.SYS_FUTEX, "futex"},
-	{unix.SYS_OPEN, "open"}, {unix.SYS_OPENAT, "openat"}, {unix.SYS_READ, "read"}, {unix.SYS_PREAD64, "pread64"},
-	{unix.SYS_WRITE, "write"}, {unix.SYS_CLOSE, "close"}, {unix.SYS_READLINK, "readlink"}, {unix.SYS_FCNTL, "fcntl"},
-	{unix.SYS_FSTAT, "fstat"}, {unix.SYS_NEWFSTATAT, "newfstatat"}, {unix.SYS_SET_ROBUST_LIST, "set_robust_list"},
+	{unix.SYS_OPENAT, "openat"}, {unix.SYS_READ, "read"}, {unix.SYS_PREAD64, "pread64"},
+	{unix.SYS_WRITE, "write"}, {unix.SYS_CLOSE, "close"}, {unix.SYS_FCNTL, "fcntl"},
+	{unix.SYS_FSTAT, "fstat"}, {unix.SYS_SET_ROBUST_LIST, "set_robust_list"},
 	{unix.SYS_RSEQ, "rseq"}, {unix.SYS_RESTART_SYSCALL, "restart_syscall"}, {unix.SYS_SCHED_GETAFFINITY, "sched_getaffinity"},
-}
+})
 
 // checkThread refuses a thread that the stub would kill. It must be stopped for its filters to be readable.
 func checkThread(p *target.Process, tid int, status target.Status, calls []systemCall) error {
-	if !cpu.X86.HasOSXSAVE {
-		return unsupported(p, "this processor has no XSAVE")
-	}
-	if strings.Contains(status.Field("x86_Thread_features"), "shstk") {
-		return unsupported(p, "it runs with a shadow stack")
+	if err := checkProcessor(p, status); err != nil {
+		return err
 	}
 	switch status.Number("Seccomp") {
 	case unix.SECCOMP_MODE_DISABLED:
@@ -176,7 +175,7 @@ func mayKill(filter []unix.SockFilter, call uint32) bool {
 		case op.Code == unix.BPF_LD|unix.BPF_ABS && op.K == numberAt:
 			reach(at, 0, state{true, true, call})
 		case op.Code == unix.BPF_LD|unix.BPF_ABS && op.K == archAt:
-			reach(at, 0, state{true, true, unix.AUDIT_ARCH_X86_64})
+			reach(at, 0, state{true, true, auditArch})
 		case op.Code == unix.BPF_ALU|unix.BPF_AND:
 			reach(at, 0, state{true, s.known, s.value & op.K})
 		default:

@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package inject
 
 import (
@@ -140,7 +142,7 @@ func (s *search) round(ctx context.Context) (err error) {
 		if ctx.Err() != nil {
 			break
 		}
-		if err = s.process.Stop(c.tid, func(t *target.Stopped) error { return s.try(t, c, box) }); err == nil {
+		if err = s.process.Stop(c.tid, func(t *target.Stopped) error { return s.try(threadOf(t), c, box) }); err == nil {
 			err = box.exchange(ctx, s.lib)
 			outdated = true
 			break
@@ -158,7 +160,7 @@ func (s *search) round(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *search) try(t *target.Stopped, c candidate, box *mailbox) error {
+func (s *search) try(t *thread, c candidate, box *mailbox) error {
 	if !s.prog.current() {
 		return stale
 	}
@@ -170,7 +172,7 @@ func (s *search) try(t *target.Stopped, c candidate, box *mailbox) error {
 		return err
 	}
 	if err := s.prog.judge(t, status); err != nil {
-		stillThere := interrupted(&t.Raw) && t.Raw.Rip == c.blocked.PC && t.Raw.Rsp == c.blocked.SP
+		stillThere := t.waits && t.next == c.blocked.PC && t.sp == c.blocked.SP
 		if stillThere && !t.Signalled && !errors.Is(err, stale) {
 			s.refused[c.tid] = c.blocked
 		}

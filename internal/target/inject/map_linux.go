@@ -1,8 +1,9 @@
+//go:build amd64 || arm64
+
 package inject
 
 import (
 	"context"
-	_ "embed"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,9 +17,6 @@ import (
 	"xtop/internal/fault"
 	"xtop/internal/target"
 )
-
-//go:embed stub/map_amd64.bin
-var mapStub []byte
 
 const maxRegions = 4
 
@@ -42,12 +40,12 @@ type mapRegion struct {
 	Prot, Flags, File, Advice uint32
 }
 
-var mapCalls = []systemCall{
+var mapCalls = append([]systemCall{
 	{unix.SYS_SOCKET, "socket"}, {unix.SYS_CONNECT, "connect"}, {unix.SYS_SENDMSG, "sendmsg"}, {unix.SYS_RECVMSG, "recvmsg"},
 	{unix.SYS_PPOLL, "ppoll"}, {unix.SYS_MMAP, "mmap"}, {unix.SYS_MUNMAP, "munmap"}, {unix.SYS_MADVISE, "madvise"},
 	{unix.SYS_CLOSE, "close"}, {unix.SYS_RT_SIGPROCMASK, "rt_sigprocmask"}, {unix.SYS_RT_SIGPENDING, "rt_sigpending"},
 	{unix.SYS_RT_SIGACTION, "rt_sigaction"}, {unix.SYS_RESTART_SYSCALL, "restart_syscall"},
-}
+}, resumeCalls...)
 
 // Map makes the process map up to four regions, in order, and stops at the first that fails, with an error that wraps
 // mmap's. It works in any program. It looks for a thread to borrow until ctx ends.
@@ -66,7 +64,7 @@ func Map(ctx context.Context, p *target.Process, regions ...Region) error {
 	for nap := 200 * time.Microsecond; ; nap = min(2*nap, 20*time.Millisecond) {
 		err = inTransfer
 		for _, c := range s.candidates() {
-			err = p.Stop(c.tid, func(t *target.Stopped) error { return prog.borrowToMap(t, line, regions, time.Second) })
+			err = p.Stop(c.tid, func(t *target.Stopped) error { return prog.borrowToMap(threadOf(t), line, regions, time.Second) })
 			if err == nil {
 				return line.serve(regions)
 			}
@@ -95,14 +93,14 @@ func Park(p *target.Process, t *target.Stopped, limit time.Duration) (release fu
 	if err != nil {
 		return nil, err
 	}
-	if err := prog.borrowToMap(t, line, nil, limit); err != nil {
+	if err := prog.borrowToMap(threadOf(t), line, nil, limit); err != nil {
 		line.close()
 		return nil, err
 	}
 	return line.close, nil
 }
 
-func (prog *program) borrowToMap(t *target.Stopped, line *line, regions []Region, limit time.Duration) error {
+func (prog *program) borrowToMap(t *thread, line *line, regions []Region, limit time.Duration) error {
 	status, err := prog.process.Status(t.TID)
 	if err != nil {
 		return err
@@ -117,20 +115,22 @@ func (prog *program) borrowToMap(t *target.Stopped, line *line, regions []Region
 		return signalled
 	case prog.inRestartableSequence(t):
 		return inSequence
-	case prog.onGoroutine(&t.Raw):
+	case prog.onGoroutine(t):
 		return smallStack
-	case interrupted(&t.Raw) && !slices.Equal(prog.read(t.Raw.Rip-2, 2), syscallInstruction):
+	case prog.restartsElsewhere(t):
 		return inTransfer
 	}
 	entry, err := prog.placeStub(t.TID, mapStub, prog.lastingModules())
 	if err != nil {
 		return err
 	}
-	f := newMapFrame(t.Raw.Rsp-redZone-uint64(unsafe.Sizeof(mapFrame{})+unsafe.Sizeof(resumption{})), regions)
-	f.Message, f.Answer, f.Limit = line.greeting, line.answer, unix.NsecToTimespec(int64(limit))
-	binary.LittleEndian.PutUint16(f.Address[:], unix.AF_UNIX)
-	copy(f.Address[3:], line.name)
-	return divert(t, status, entry, encode(f), ^uint64(0))
+	return t.divert(status, entry, func(addr uint64) []byte {
+		f := newMapFrame(addr, regions)
+		f.Message, f.Answer, f.Limit = line.greeting, line.answer, unix.NsecToTimespec(int64(limit))
+		binary.LittleEndian.PutUint16(f.Address[:], unix.AF_UNIX)
+		copy(f.Address[3:], line.name)
+		return encode(f)
+	}, ^uint64(0))
 }
 
 // newMapFrame returns a frame that will lie at addr.
@@ -153,16 +153,6 @@ func newMapFrame(addr uint64, regions []Region) *mapFrame {
 		}
 	}
 	return f
-}
-
-// onGoroutine reports whether the thread is within 2 kB of the end of a Go stack, which has no guard page.
-// Go keeps the bounds at the start of its g, and that in r14 and, in an executable, just below the thread pointer.
-func (prog *program) onGoroutine(r *unix.PtraceRegs) bool {
-	const need = 2 << 10
-	return slices.ContainsFunc([]uint64{r.R14, prog.word(r.Fs_base - wordSize)}, func(g uint64) bool {
-		low := prog.word(g)
-		return low%1024 == 0 && r.Rsp-low < need && r.Rsp < prog.word(g+wordSize)
-	})
 }
 
 // lastingModules returns the code that every program keeps. The vDSO comes first, since no other stub uses it.

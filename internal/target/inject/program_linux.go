@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package inject
 
 import (
@@ -29,9 +31,9 @@ const (
 )
 
 var (
-	libcName   = regexp.MustCompile(`^(libc\.so(\.6)?|libc-2\.[\d.]+so|ld-musl-x86_64\.so\.1|libc\.musl-x86_64\.so\.1)$`)
+	libcName   = regexp.MustCompile(`^(libc\.so(\.6)?|libc-2\.[\d.]+so|(ld-musl|libc\.musl)-(x86_64|aarch64)\.so\.1)$`)
 	partName   = regexp.MustCompile(`^lib(pthread|dl)(\.so\.\d|-2\.[\d.]+so)$`) // of glibc before 2.34
-	loaderName = regexp.MustCompile(`^(ld-linux-x86-64\.so\.2|ld-2\.[\d.]+so)$`)
+	loaderName = regexp.MustCompile(`^(ld-linux-x86-64\.so\.2|ld-linux-aarch64\.so\.1|ld-2\.[\d.]+so)$`)
 )
 
 // A module is an executable mapping. Its file is opened when it is first needed.

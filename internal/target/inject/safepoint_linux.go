@@ -1,3 +1,5 @@
+//go:build amd64 || arm64
+
 package inject
 
 import (
@@ -34,16 +36,6 @@ const (
 	stale        hazard = "runs code that was mapped a moment ago"
 )
 
-// The results with which the kernel marks a call that it will restart.
-const (
-	restartSys     = -512
-	restartNoIntr  = -513
-	restartNoHand  = -514
-	restartByBlock = -516
-)
-
-func interrupted(r *unix.PtraceRegs) bool { return (&target.Stopped{Raw: *r}).InCall() }
-
 // A waitKind says what a blocked system call waits for, best to borrow first.
 type waitKind int
 
@@ -59,12 +51,12 @@ const (
 func kindOfWait(call int, args [6]uint64) waitKind {
 	const futexCommand, futexWait, futexWaitBitset = 0x7f, 0, 9
 	switch call {
-	case unix.SYS_POLL, unix.SYS_PPOLL, unix.SYS_SELECT, unix.SYS_PSELECT6, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP,
-		unix.SYS_PAUSE, unix.SYS_RT_SIGSUSPEND, unix.SYS_WAIT4, unix.SYS_WAITID:
+	case unix.SYS_PPOLL, unix.SYS_PSELECT6, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP,
+		unix.SYS_RT_SIGSUSPEND, unix.SYS_WAIT4, unix.SYS_WAITID:
 		return forEvent
 	case unix.SYS_RESTART_SYSCALL: // a timed wait, which the C library's locks never are
 		return forEvent
-	case unix.SYS_READ, unix.SYS_READV, unix.SYS_ACCEPT, unix.SYS_ACCEPT4, unix.SYS_EPOLL_WAIT, unix.SYS_EPOLL_PWAIT,
+	case unix.SYS_READ, unix.SYS_READV, unix.SYS_ACCEPT, unix.SYS_ACCEPT4, unix.SYS_EPOLL_PWAIT,
 		unix.SYS_EPOLL_PWAIT2, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_IO_URING_ENTER, unix.SYS_MSGRCV, unix.SYS_FLOCK,
 		unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP, unix.SYS_MQ_TIMEDRECEIVE:
 		return forInput
@@ -80,15 +72,18 @@ func kindOfWait(call int, args [6]uint64) waitKind {
 			return forLock
 		}
 	}
+	if kind, ok := oldWaits[call]; ok {
+		return kind
+	}
 	return forOthers
 }
 
 // judge returns nil if the stopped thread may call into the C library now.
-func (prog *program) judge(s *target.Stopped, status target.Status) error {
-	if s.Signalled {
+func (prog *program) judge(t *thread, status target.Status) error {
+	if t.Signalled {
 		return signalled
 	}
-	regs, err := s.Regs()
+	regs, err := t.Regs()
 	if err != nil {
 		return err
 	}
@@ -110,16 +105,16 @@ func (prog *program) judge(s *target.Stopped, status target.Status) error {
 	case cut != recorder.Complete:
 		return noPath
 	}
-	if err := prog.judgeStack(&s.Raw, frames); err != nil {
+	if err := prog.judgeStack(t, frames); err != nil {
 		return err
 	}
-	if err := prog.judgeLocks(&s.Raw, frames[:len(frames)-1]); err != nil {
+	if err := prog.judgeLocks(t, frames[:len(frames)-1]); err != nil {
 		return err
 	}
-	if prog.pthreadCreate != 0 && !prog.knowsThread(s, status) { // without libpthread, no id is kept
+	if prog.pthreadCreate != 0 && !prog.knowsThread(t, status) { // without libpthread, no id is kept
 		return notPthread
 	}
-	if prog.inRestartableSequence(s) {
+	if prog.inRestartableSequence(t) {
 		return inSequence
 	}
 	return nil
@@ -127,7 +122,7 @@ func (prog *program) judge(s *target.Stopped, status target.Status) error {
 
 // judgeLocks allows the C library in two places: starting the thread, and waiting on the application's behalf.
 // Anywhere else it may hold a lock. frames lacks the root.
-func (prog *program) judgeLocks(r *unix.PtraceRegs, frames []unwind.Frame) error {
+func (prog *program) judgeLocks(t *thread, frames []unwind.Frame) error {
 	const maxStartFrames, contendedLock = 2, 2
 	isLibc := func(f unwind.Frame) bool { return prog.module(f.PC).role == cLibrary }
 	waitFrames := 0
@@ -143,11 +138,10 @@ func (prog *program) judgeLocks(r *unix.PtraceRegs, frames []unwind.Frame) error
 		return inRuntime
 	}
 	kind := running
-	if interrupted(r) {
-		kind = kindOfWait(int(r.Orig_rax), [6]uint64{r.Rdi, r.Rsi, r.Rdx, r.R10, r.R8, r.R9})
-		if !bytes.Equal(prog.read(r.Rip-2, 2), syscallInstruction) {
-			return inTransfer
-		}
+	if prog.restartsElsewhere(t) {
+		return inTransfer
+	} else if t.waits {
+		kind = kindOfWait(t.call, t.args)
 	}
 	var safe bool
 	switch kind {
@@ -158,7 +152,7 @@ func (prog *program) judgeLocks(r *unix.PtraceRegs, frames []unwind.Frame) error
 	case forFutex:
 		safe = !prog.ownMalloc
 	case forLock:
-		safe = !prog.ownMalloc && (waitFrames == 0 || waitFrames == 1 && r.Rdx != contendedLock)
+		safe = !prog.ownMalloc && (waitFrames == 0 || waitFrames == 1 && t.args[2] != contendedLock)
 	case running, forOthers:
 		safe = !prog.ownMalloc && waitFrames == 0
 	}
@@ -168,18 +162,15 @@ func (prog *program) judgeLocks(r *unix.PtraceRegs, frames []unwind.Frame) error
 	return nil
 }
 
-var (
-	syscallInstruction = []byte{0x0f, 0x05}
-	clearFramePointer  = []byte{0x31, 0xed} // xor %ebp, %ebp: the ABI's mark of an outermost frame
-)
-
 // judgeStack requires the stack that the thread began on, with room to spare. A coroutine's may lie anywhere, even
 // in a frame of the real one, but its root is neither _start nor clone.
-func (prog *program) judgeStack(r *unix.PtraceRegs, frames []unwind.Frame) error {
+func (prog *program) judgeStack(t *thread, frames []unwind.Frame) error {
 	const startCode = 64
 	root := frames[len(frames)-1]
 	m := prog.module(root.PC)
-	if m.elf == nil || !bytes.Contains(prog.read(root.PC-startCode, startCode), clearFramePointer) && root.PC-startCode >= m.mapping.Start {
+	unmarked := prog.musl && !muslMarksRoots // it has no coroutines either
+	marked := bytes.Contains(prog.read(root.PC-startCode, startCode), []byte(clearFramePointer)) || root.PC-startCode < m.mapping.Start
+	if m.elf == nil || !marked && !unmarked {
 		return foreignStack
 	}
 	stack := prog.mapping(root.SP)
@@ -187,14 +178,14 @@ func (prog *program) judgeStack(r *unix.PtraceRegs, frames []unwind.Frame) error
 	switch atEntry := root.PC-(m.elf.Entry+m.region.Bias) < startCode; {
 	case stack.End == 0:
 		return stale
-	case atEntry && m.role == application && stack.Contains(prog.randomAt):
+	case (atEntry && m.role == application || unmarked && m.role == cLibrary) && stack.Contains(prog.randomAt):
 		const maxGrowth = 8 << 20 // trusted even when there is no limit
 		size := min(softLimit(prog.process, "Max stack size"), max(maxGrowth, stack.End-stack.Start))
-		if used := stack.End - r.Rsp; used < size {
+		if used := stack.End - t.sp; used < size {
 			room = size - used
 		}
-	case m.role == cLibrary && stack.Contains(r.Fs_base) && stack.Contains(r.Rsp):
-		room = r.Rsp - stack.Start
+	case m.role == cLibrary && stack.Contains(t.pointer) && stack.Contains(t.sp):
+		room = t.sp - stack.Start
 	default:
 		return foreignStack
 	}
@@ -209,13 +200,12 @@ func (prog *program) judgeStack(r *unix.PtraceRegs, frames []unwind.Frame) error
 }
 
 // knowsThread reports whether the thread's control block holds its id. A vfork child has its parent's block.
-func (prog *program) knowsThread(s *target.Stopped, status target.Status) bool {
-	const searched = 0x2e0 // glibc keeps the id at 0x2d0, musl before 0x40
-	id := s.TID
+func (prog *program) knowsThread(t *thread, status target.Status) bool {
+	id := t.TID
 	if ids := strings.Fields(status.Field("NSpid")); len(ids) > 0 {
 		id, _ = strconv.Atoi(ids[len(ids)-1])
 	}
-	for field := range slices.Chunk(prog.read(s.Raw.Fs_base, searched), 4) {
+	for field := range slices.Chunk(prog.read(t.pointer-controlBelow, controlSize), 4) {
 		if len(field) == 4 && int(binary.LittleEndian.Uint32(field)) == id {
 			return true
 		}
@@ -225,14 +215,14 @@ func (prog *program) knowsThread(s *target.Stopped, status target.Status) bool {
 
 // inRestartableSequence reports whether the kernel is about to abort an rseq critical section. If we moved the
 // thread first it would not, and the thread would later finish a section that had been preempted.
-func (prog *program) inRestartableSequence(s *target.Stopped) bool {
+func (prog *program) inRestartableSequence(t *thread) bool {
 	var config struct{ area, _, _ uint64 }
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_RSEQ_CONFIGURATION, uintptr(s.TID), unsafe.Sizeof(config), uintptr(unsafe.Pointer(&config)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_RSEQ_CONFIGURATION, uintptr(t.TID), unsafe.Sizeof(config), uintptr(unsafe.Pointer(&config)), 0, 0)
 	if errno != 0 || config.area == 0 {
 		return false
 	}
 	section := prog.word(config.area + 8)
-	return section != 0 && s.Raw.Rip-prog.word(section+8) < prog.word(section+16)
+	return section != 0 && t.pc-prog.word(section+8) < prog.word(section+16)
 }
 
 // read returns as many of the bytes at addr as can be read.

@@ -1,9 +1,10 @@
+//go:build amd64 || arm64
+
 package inject
 
 import (
 	"bytes"
 	"debug/elf"
-	_ "embed"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,9 +16,6 @@ import (
 	"xtop/internal/target"
 )
 
-//go:embed stub/amd64.bin
-var stub []byte
-
 // The types below mirror stub/stub.c, which explains their fields.
 
 type frame struct {
@@ -26,12 +24,10 @@ type frame struct {
 	Join                                        uint64
 }
 
-// A resumption ends every frame.
-type resumption struct {
+// A holding starts the resumption, which ends every frame.
+type holding struct {
 	Blocked, PreBlocked uint64
 	Interruption        interruption
-	Registers           [15]uint64
-	Flags, PC, Mark     uint64
 }
 
 type interruption uint64
@@ -75,11 +71,10 @@ type order struct {
 
 const (
 	maxName     = 127
-	pageSize    = 4096
 	wordSize    = 8
 	deliveredAt = 1024
 	orderAt     = deliveredAt + wordSize
-	imageAt     = pageSize
+	imageAt     = largestPage
 )
 
 func encode(v any) []byte {
@@ -114,7 +109,7 @@ func (prog *program) placeStub(tid int, stub []byte, modules []*module) (uint64,
 	code := make([]byte, size)
 	copy(code, stub)
 	for _, m := range modules {
-		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= pageSize && m.file != nil {
+		if m.mapping.End-m.codeEnd < size || m.mapping.End-m.codeEnd >= uint64(os.Getpagesize()) && m.file != nil {
 			continue
 		}
 		addr := m.mapping.End - size
