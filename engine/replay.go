@@ -11,6 +11,7 @@ import (
 	"xtop/engine/internal/interp"
 	"xtop/engine/internal/kernel"
 	"xtop/engine/internal/link"
+	"xtop/internal/syscalls"
 )
 
 func (p hookProgram) InKernel() *kernel.Program { return p.inKernel }
@@ -40,12 +41,13 @@ func (p hookProgram) Replayer(cookie, function uint64, atEntry bool) func(*kerne
 	}
 }
 
-// answer stands in for the system calls that helpers make. Only x86-64 has hooks.
+// answer stands in for the system calls that helpers make.
 func answer(env *interp.Env, hit *kernel.Hit, call [7]uint64) uint64 {
-	const (
-		sysPrctl, sysArchPrctl, sysClockGettime, sysProcessVMReadv = 157, 158, 228, 310
-		clockMonotonic, clockMonotonicCoarse                       = 1, 6
-	)
+	const clockMonotonic, clockMonotonicCoarse, getName = 1, 6, 16
+	is := func(name string) bool {
+		number, ok := syscalls.Numbers()[name]
+		return ok && uint64(number) == call[0]
+	}
 	write := func(addr uint64, b []byte) uint64 {
 		for _, r := range []interp.Region{env.Stack, env.Regions[0]} {
 			if at := addr - r.Base; at < uint64(len(r.Data)) {
@@ -54,12 +56,12 @@ func answer(env *interp.Env, hit *kernel.Hit, call [7]uint64) uint64 {
 		}
 		return 0
 	}
-	switch number := call[0]; {
-	case number == sysClockGettime && (call[1] == clockMonotonic || call[1] == clockMonotonicCoarse):
+	switch {
+	case is("clock_gettime") && (call[1] == clockMonotonic || call[1] == clockMonotonicCoarse):
 		return write(call[2], binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, hit.Time/1e9), hit.Time%1e9))
-	case number == sysPrctl: // the thread's name
+	case is("prctl") && call[1] == getName:
 		return write(call[2], hit.Name)
-	case number == sysProcessVMReadv, number == sysArchPrctl:
+	case is("process_vm_readv"), is("arch_prctl"), is("prctl"):
 		fault := -int64(syscall.EFAULT)
 		return uint64(fault)
 	}

@@ -91,7 +91,7 @@ compile_for_arm64() {
     case $compiler in
     gcc) aarch64-linux-gnu-gcc "--sysroot=$system" "$@" ;;
     g++) clang++-19 "${clang[@]}" "$@" ;;
-    clang-19) if [[ $* == *bpf* ]]; then clang-19 "$@"; else clang-19 "${clang[@]}" "$@"; fi ;;
+    clang-19) if [[ $* == *=bpf* ]]; then clang-19 "-I$system/usr/include/aarch64-linux-gnu" "$@"; else clang-19 "${clang[@]}" "$@"; fi ;;
     musl-gcc) aarch64-linux-gnu-gcc -specs "$system/usr/lib/aarch64-linux-musl/musl-gcc.specs" "$@" ;;
     go) GOARCH=arm64 CC=aarch64-linux-gnu-gcc go "$@" ;;
     *) echo "there is no $compiler for arm64" && return 127 ;;

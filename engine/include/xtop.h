@@ -9,7 +9,7 @@
 static long (*const xtop_output_sample)(void *ctx, void *ringbuf, const void *data, unsigned long size,
                                         unsigned long stack_bytes) = (void *)0x7801;
 
-// Returns the base of the thread's own storage (the fs segment's on x86-64), at the cost of a system call. On arm64 it is 0.
+// Returns the thread's pthread_t, at the cost of a system call: the fs segment's base on x86-64, and on arm64 only glibc's.
 static unsigned long (*const xtop_thread_pointer)(void) = (void *)0x7802;
 
 // Sleeps for at most 10 ms, and for less if a signal comes.

@@ -118,6 +118,12 @@ func (in Inst) Aimed(pc, to uint64) (Inst, bool) {
 // JumpTo returns a jump from pc, if it reaches.
 func JumpTo(pc, to uint64) (Inst, bool) { return Inst(0x14000000).Aimed(pc, to) }
 
+// JumpThrough returns a jump to the address in a register.
+func JumpThrough(r Reg) Inst { return 0xd61f0000 | Inst(r)<<5 }
+
+// CallThrough returns a call of the address in a register.
+func CallThrough(r Reg) Inst { return 0xd63f0000 | Inst(r)<<5 }
+
 // Address returns the register that an adr or adrp at pc sets, and its value.
 func (in Inst) Address(pc uint64) (r Reg, addr uint64, ok bool) {
 	offset := uint64(in.signed(5, 19)<<2) | uint64(in>>29&3)
@@ -135,9 +141,37 @@ func LoadAddress(r Reg, pc, addr uint64) ([]Inst, bool) {
 	return []Inst{page, 0x91000000 | Inst(addr&0xfff)<<10 | Inst(r)<<5 | Inst(r)}, got == addr&^0xfff
 }
 
-// Literal returns the address that a load at pc reads, if it is relative to the instruction.
-func (in Inst) Literal(pc uint64) (uint64, bool) {
-	return pc + uint64(in.signed(5, 19)*Size), in&0x3b000000 == 0x18000000
+// Literal returns the memory that a load at pc reads, if that is relative to the instruction, and else a size of 0.
+func (in Inst) Literal(pc uint64) (addr, size uint64) {
+	if in&0x3b000000 != 0x18000000 {
+		return 0, 0
+	}
+	return pc + uint64(in.signed(5, 19)*Size), [2][4]uint64{{4, 8, 4, 4}, {4, 8, 16, 4}}[in>>26&1][in>>30]
+}
+
+// LoadFromOwnRegister turns the load of a literal into one from the address in the register that it loads.
+func (in Inst) LoadFromOwnRegister() (Inst, bool) {
+	r := in & 31
+	return [4]Inst{0xb9400000, 0xf9400000, 0xb9800000}[in>>30] | r<<5 | r, in&0x3f000000 == 0x18000000 && in>>30 != 3 && Reg(r) != SP
+}
+
+// AddsRegister reports whether the instruction is a 64-bit sum of two registers.
+func (in Inst) AddsRegister() bool { return in>>24 == 0x8b }
+
+// WritesGeneral reports whether the instruction is known to set the general register in its lowest five bits.
+func (in Inst) WritesGeneral() bool {
+	const compare, moveToGeneral, laneToGeneral = 0x1a400000, 0x1e200000, 0x0e002c00
+	switch {
+	case in&0x1fe00000 == compare:
+		return false
+	case in&0x1c000000 == 0x10000000, in&0x0e000000 == 0x0a000000, in>>20 == 0xd53: // arithmetic, and mrs
+		return true
+	case in&0x3a000000 == 0x38000000: // loads, but not prfm
+		return in>>26&1 == 0 && (in>>22&3 != 0 && in>>22 != 0x3e6 && in>>22 != 0x3e2 || in&0x01200c00 == 0x00200000)
+	case in.TouchesMemory():
+		return in>>26&1 == 0 && (in>>22&1 == 1 || in&0xbf000000 == 0x18000000)
+	}
+	return in&0x7f20fc00 == moveToGeneral && (in>>17&3 == 0 || in>>17&3 == 2 || in>>16&7 == 6) || in&0xbfe0ec00 == laneToGeneral
 }
 
 // AddsImmediate decodes a 64-bit addition or subtraction of a constant, which is also how SP is copied.
@@ -158,14 +192,6 @@ func (in Inst) SetsStackPointer() bool {
 // Constant decodes the move of a number below 65,536.
 func (in Inst) Constant() (to Reg, value int, ok bool) {
 	return in.reg(0), int(in >> 5 & 0xffff), in&0x7fe00000 == 0x52800000
-}
-
-// Copy decodes a move between general registers, also one that extends the sign of a word.
-func (in Inst) Copy() (to, from Reg, ok bool) {
-	if in&0xfffffc00 == 0x93407c00 {
-		return in.reg(0), in.reg(5), true
-	}
-	return in.reg(0), in.reg(16), in&0x7fe0ffe0 == 0x2a0003e0
 }
 
 // An Access is a load or store at a constant offset from a register.

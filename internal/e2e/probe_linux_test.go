@@ -87,7 +87,7 @@ func TestTheExamples(t *testing.T) {
 			t.Fatalf("no test runs %s", source)
 		}
 		delete(examples, name)
-		object, _ := testenv.BPFObject(t, "../../docs/examples/"+name, "-D__TARGET_ARCH_x86")
+		object, _ := testenv.BPFObject(t, "../../docs/examples/"+name)
 		if r := s.unprivileged(append([]string{"probe", "--json", object}, example.args...)...); !example.check(s.probeOutput(r.stdout.String())) {
 			t.Errorf("%s printed:\n%s%s", name, &r.stdout, &r.stderr)
 		}

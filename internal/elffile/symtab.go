@@ -21,6 +21,7 @@ type Symbol struct {
 	Section    elf.SectionIndex
 	Type       elf.SymType
 	Bind       elf.SymBind
+	Other      uint8 // its visibility, and the processor's flags
 }
 
 // A SymbolTable is .symtab or .dynsym, left in the file. That of a file which lacks it is empty.
@@ -109,7 +110,7 @@ func (t SymbolTable) decode(b []byte) Symbol {
 	}
 	return Symbol{
 		NameOffset: order.Uint32(b), Addr: order.Uint64(b[8:]), Size: order.Uint64(b[16:]),
-		Type: elf.ST_TYPE(b[4]), Bind: elf.ST_BIND(b[4]), Section: elf.SectionIndex(order.Uint16(b[6:])),
+		Type: elf.ST_TYPE(b[4]), Bind: elf.ST_BIND(b[4]), Other: b[5], Section: elf.SectionIndex(order.Uint16(b[6:])),
 	}
 }
 

@@ -5,19 +5,18 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"os"
-	"os/exec"
-	"strings"
+	"runtime"
 	"testing"
 )
 
 // BPFObject compiles testdata/bpf/NAME.bpf.c, and returns the object's path and its bytes.
 func BPFObject(tb testing.TB, name string, flags ...string) (string, []byte) {
 	tb.Helper()
-	multiarch, err := exec.Command(Tool(tb, "gcc"), "-print-multiarch").Output()
-	if err != nil {
-		tb.Fatal(err)
+	machine, triple := "x86", "x86_64"
+	if runtime.GOARCH == "arm64" {
+		machine, triple = "arm64", "aarch64"
 	}
-	flags = append([]string{"--target=bpf", "-O2", "-g", "-c", "-I/usr/include/" + strings.TrimSpace(string(multiarch))}, flags...)
+	flags = append([]string{"--target=bpf", "-O2", "-g", "-c", "-D__TARGET_ARCH_" + machine, "-I/usr/include/" + triple + "-linux-gnu"}, flags...)
 	path := Compile(tb, "clang-19", "bpf/"+name+".bpf.c", flags...)
 	data, err := os.ReadFile(path)
 	if err != nil {

@@ -109,7 +109,7 @@ func hubRule(read cfi.Reader, start, addr uint64) rule {
 			if depth < 0 {
 				break
 			}
-			return hubEdge(int32(depth))
+			return frameOf(regSP, int32(depth)+callPush)
 		}
 	}
 	return rule{kind: ruleHit, flags: afterCall}

@@ -22,9 +22,10 @@ type path struct {
 	pc     uint64
 	base   uint8 // the stack pointer is now this register's first value, plus offset
 	offset int64
-	lost   bool // the stack pointer can no longer be told
-	link   slot // where the frame pointer was set to
-	called bool // the link register has been overwritten, and not loaded since
+	lost   bool     // the stack pointer can no longer be told
+	link   slot     // where the frame pointer was set to
+	sizes  [2]int64 // the constants last put in x12 and x13, through which GCC makes a large frame
+	called bool     // the link register has been overwritten, and not loaded since
 	// stored and loaded are where each register was first stored, and last loaded from.
 	stored, loaded [regSP]slot
 }
@@ -57,9 +58,16 @@ func (f *follower) fetch(pc uint64) a64.Inst {
 func (p *path) execute(in a64.Inst) bool {
 	to, from, amount, adds := in.AddsImmediate()
 	access, accesses := in.Access()
-	switch {
+	const addToSP, subtractFromSP = 0x8b2c63ff, 0xcb2c63ff // x12, and with bit 16 x13
+	switch reg, value, constant := in.Constant(); {
 	case in.Calls():
 		p.called = true
+	case constant && reg&^1 == 12:
+		p.sizes[reg&1] = int64(value)
+	case in&^(1<<16) == addToSP && p.sizes[in>>16&1] != 0:
+		p.offset += p.sizes[in>>16&1]
+	case in&^(1<<16) == subtractFromSP && p.sizes[in>>16&1] != 0:
+		p.offset -= p.sizes[in>>16&1]
 	case accesses && access.Base == a64.SP:
 		return p.access(access)
 	case adds && to == a64.FP && from == a64.SP:
@@ -83,7 +91,7 @@ func (p *path) access(a a64.Access) bool {
 		case reg < regFirstSaved || reg >= a64.SP:
 		case !a.Load && reg == a64.LR && p.called:
 			return false // the prologue of the next function, after a call that never returns
-		case !a.Load && !p.stored[reg].used && !p.loaded[reg].used:
+		case !a.Load && !p.stored[reg].used:
 			p.stored[reg] = at
 		case a.Load && p.stored[reg] != at && !p.lost: // what this path stored itself is still in its register
 			p.loaded[reg] = at
@@ -103,7 +111,7 @@ func leaves(in a64.Inst) bool {
 func inferredRule(base uint8, offset int64, slots *[regSP]slot, shift int64) (rule, bool) {
 	r := frameOf(base, int32(offset))
 	r.flags = inferred
-	if s := slots[regLink]; offset < 0 || offset > math.MaxInt32 || s.used && !r.saveReturn(s.offset-shift) {
+	if s := slots[regLink]; offset < 0 || offset > math.MaxInt32 || s.used && (s.offset >= shift || !r.saveReturn(s.offset-shift)) {
 		return rule{}, false
 	}
 	for reg, s := range slots[:regLink] {
@@ -130,7 +138,11 @@ func (f *follower) fromEpilogue(addr uint64, returned bool) (rule, bool) {
 			}
 			// What follows another indirect jump is a case of its switch, and as deep.
 			going = p.execute(in) && (in.Continues() || in.Flow() == a64.JumpIndirect && !leaves(in))
-			if to, direct := in.Target(p.pc); direct && !in.Calls() {
+			if in.Calls() && going { // it may never return, so every other way comes first
+				later := p
+				later.pc += a64.Size
+				pending, going = append([]path{later}, pending...), false
+			} else if to, direct := in.Target(p.pc); direct && !in.Calls() {
 				taken := p
 				taken.pc = to
 				pending = append(pending, taken)
@@ -163,8 +175,10 @@ func (f *follower) fromPrologue(addr uint64) (rule, bool) {
 	if p.link.used && p.link == p.stored[regFP] {
 		return inferredRule(regFP, -p.link.offset, &p.stored, 0)
 	}
-	r, ok := inferredRule(regSP, -p.offset, &p.stored, 0)
-	return r, ok && !p.lost
+	if p.lost {
+		return rule{}, false
+	}
+	return inferredRule(regSP, -p.offset, &p.stored, 0)
 }
 
 func inferRule(read cfi.Reader, addr uint64, returned bool) rule {

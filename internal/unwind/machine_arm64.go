@@ -142,12 +142,12 @@ func (w *Walker) beforeProgram() bool {
 	return count-1 < maxArguments && first-sp-count*wordSize < maxBytes
 }
 
-// hubEdge is the rule of the first and last instructions of a hit, in which the link register leads to the trampoline.
-// That has the program's own at the bottom of its 32 bytes.
-func hubEdge(depth int32) rule {
-	r := frameOf(regSP, depth)
-	r.save(regLink, wordSize)
-	return r
+// leaveSplice undoes what a trampoline does to call a hook. The link register is the second word that it has pushed.
+func (w *Walker) leaveSplice(pushed uint64) {
+	if pushed > 0 {
+		w.restore(&w.regs[regLink], w.regs[regSP]+wordSize)
+	}
+	w.regs[regSP] += pushed
 }
 
 // setNumber is the instruction that puts a system call's number in its register.

@@ -233,9 +233,6 @@ func relativeAt(read cfi.Reader, addr uint64, opcode byte) (uint64, bool) {
 	return addr + uint64(len(code)) + uint64(int32(binary.LittleEndian.Uint32(code[1:]))), whole && code[0] == opcode
 }
 
-// hubEdge is the rule of the first and last instructions of a hit.
-func hubEdge(depth int32) rule { return frameOf(regSP, depth+wordSize) }
-
 // A call leaves its return address on the stack, so a walk has no link register to keep track of.
 type linkage struct{}
 
@@ -254,3 +251,6 @@ func (w *Walker) stepFrameRecord(fp uint64) recorder.Cut {
 	linked := linkedFrame()
 	return w.stepOffsets(&linked, fp+2*wordSize)
 }
+
+// leaveSplice undoes what a trampoline does to call a hook.
+func (w *Walker) leaveSplice(pushed uint64) { w.regs[regSP] += pushed }

@@ -234,7 +234,7 @@ func (w *Walker) step(r *rule) (root bool, cut recorder.Cut) {
 		return false, w.leaveHit()
 	case ruleMoved:
 		w.regs[regPC] += uint64(r.cfaOffset)
-		w.regs[regSP] += uint64(r.count) * wordSize
+		w.leaveSplice(uint64(r.count) * wordSize)
 		w.returned = false
 		return false, recorder.Complete
 	}

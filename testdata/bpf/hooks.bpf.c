@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
 // Programs for the tests of hooks. A hook's cookie is the index of its tally.
 
-#define __TARGET_ARCH_x86
+#ifdef __TARGET_ARCH_x86
 #define __x86_64__ 1 // for the C library's headers, which usdt.bpf.h includes
+#endif
 #include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,6 +15,8 @@
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_tracing.h>
 #include <bpf/usdt.bpf.h>
+
+#include "../../engine/include/registers.h"
 
 struct tally {
     __u64 hits, sum, wrong;
@@ -47,19 +50,19 @@ static __always_inline int tally(__u32 index, __u64 value, bool wrong) {
     return 0;
 }
 
-SEC("uprobe") int count(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), ctx->rdi, false); }
+SEC("uprobe") int count(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), PT_REGS_PARM1(ctx), false); }
 
-SEC("uprobe") int count_result(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), ctx->rax, false); }
+SEC("uprobe") int count_result(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), PT_REGS_RC(ctx), false); }
 
 SEC("uprobe") int time_call(struct pt_regs *ctx) { return tally(bpf_get_attach_cookie(ctx), bpf_ktime_get_ns(), false); }
 
 // The function is given its caller's process and thread.
 SEC("uprobe") int check_id(struct pt_regs *ctx) {
-    return tally(bpf_get_attach_cookie(ctx), 0, ctx->rdi != bpf_get_current_pid_tgid());
+    return tally(bpf_get_attach_cookie(ctx), 0, PT_REGS_PARM1(ctx) != bpf_get_current_pid_tgid());
 }
 
 static __always_inline struct call call_of(struct pt_regs *ctx) {
-    return (struct call){bpf_get_current_pid_tgid() >> 32, bpf_get_attach_cookie(ctx), ctx->orig_rax};
+    return (struct call){bpf_get_current_pid_tgid() >> 32, bpf_get_attach_cookie(ctx), CALL_ID(ctx)};
 }
 
 const volatile bool golang;
@@ -67,7 +70,7 @@ const volatile bool golang;
 // These two go on a function that returns its argument. Entries are tallied at the cookie, and returns just after it.
 SEC("uprobe") int enter(struct pt_regs *ctx) {
     struct call call = call_of(ctx);
-    __u64 argument = golang ? ctx->rax : ctx->rdi;
+    __u64 argument = golang ? GO_ARGUMENT(ctx, 0) : PT_REGS_PARM1(ctx);
     bpf_map_update_elem(&calls, &call, &argument, BPF_ANY);
     return tally(call.cookie, argument, false);
 }
@@ -75,9 +78,9 @@ SEC("uprobe") int enter(struct pt_regs *ctx) {
 SEC("uretprobe") int leave(struct pt_regs *ctx) {
     struct call call = call_of(ctx);
     __u64 *argument = bpf_map_lookup_elem(&calls, &call);
-    bool wrong = !argument || *argument != ctx->rax;
+    bool wrong = !argument || *argument != PT_REGS_RC(ctx);
     bpf_map_delete_elem(&calls, &call);
-    return tally(call.cookie + 1, ctx->rax, wrong);
+    return tally(call.cookie + 1, PT_REGS_RC(ctx), wrong);
 }
 
 SEC("usdt") int BPF_USDT(marker, int small, long large) { return tally(bpf_usdt_cookie(ctx), large, small != -7); }

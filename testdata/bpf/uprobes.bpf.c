@@ -7,6 +7,8 @@
 #include <bpf/bpf_helpers.h>
 #include <bpf/usdt.bpf.h>
 
+#include "../../engine/include/registers.h"
+
 struct seen {
     __u64 entries, returns, results, ids, thread, first, last;
     char name[16];
@@ -26,7 +28,7 @@ int enter(struct pt_regs *ctx) {
     struct seen *seen = seen_by(bpf_get_attach_cookie(ctx));
     if (seen) {
         __sync_fetch_and_add(&seen->entries, 1);
-        __sync_fetch_and_add(&seen->ids, ctx->orig_rax);
+        __sync_fetch_and_add(&seen->ids, CALL_ID(ctx));
         seen->thread = bpf_get_current_pid_tgid();
         seen->first = seen->first ?: bpf_ktime_get_ns();
         bpf_get_current_comm(seen->name, sizeof seen->name);
@@ -40,8 +42,8 @@ int leave(struct pt_regs *ctx) {
     if (seen) {
         // Only a return that follows its entry counts.
         __sync_fetch_and_add(&seen->returns, seen->entries > seen->returns);
-        __sync_fetch_and_add(&seen->results, ctx->rax);
-        __sync_fetch_and_add(&seen->ids, -ctx->orig_rax);
+        __sync_fetch_and_add(&seen->results, PT_REGS_RC(ctx));
+        __sync_fetch_and_add(&seen->ids, -CALL_ID(ctx));
         seen->last = bpf_ktime_get_ns();
     }
     return 0;
@@ -50,7 +52,7 @@ int leave(struct pt_regs *ctx) {
 SEC("uprobe")
 int peek(struct pt_regs *ctx) {
     char byte;
-    return (int)bpf_probe_read_user(&byte, 1, (void *)ctx->rsp);
+    return (int)bpf_probe_read_user(&byte, 1, (void *)PT_REGS_SP(ctx));
 }
 
 SEC("usdt")

@@ -25,6 +25,22 @@ __attribute__((noinline)) static long scale(long x, long by) { return sink = x, 
 
 // Both return what their call gives. The first fills the registers that a function keeps, and the second all that the
 // kernel keeps, and the red zone.
+#ifdef __aarch64__
+__asm__(".text\n"
+        ".macro around call, registers:vararg\n"
+        "  sub sp, sp, #96; .irp n, 19,20,21,22,23,24,25,26,27,28,29,30; str x\\n, [sp, #8*\\n-152]; .endr\n"
+        "  .irp n, \\registers; mov x\\n, sp; .endr\n"
+        "  \\call\n"
+        "  .irp n, \\registers; cmp sp, x\\n; b.ne 1f; .endr\n"
+        "  .irp n, 19,20,21,22,23,24,25,26,27,28,29,30; ldr x\\n, [sp, #8*\\n-152]; .endr; add sp, sp, #96\n"
+        "  ret\n"
+        "1:udf #0\n"
+        ".endm\n"
+        ".macro getppid\n mov x8, #173; svc #0\n.endm\n"
+        ".type kept_price, %function; .type kept_ppid, %function\n"
+        "kept_price: around \"bl price\", 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29; .size kept_price, . - kept_price\n"
+        "kept_ppid: around getppid, 1, 2, 7, 9, 15, 16, 17, 18, 19, 28, 29, 30; .size kept_ppid, . - kept_ppid\n");
+#else
 __asm__(".text\n"
         ".macro around call, registers:vararg\n"
         "  .irp r, rbx, rbp, r12, r13, r14, r15, rdi; push %\\r; .endr\n"
@@ -42,6 +58,7 @@ __asm__(".text\n"
         ".type kept_price, @function; .type kept_ppid, @function\n"
         "kept_price: around \"call price\", rbx, rbp, r12, r13, r14, r15; .size kept_price, . - kept_price\n"
         "kept_ppid: around getppid, rbx, rbp, r12, r13, r14, r15, rdi, rsi, rdx, r8, r9, r10; .size kept_ppid, . - kept_ppid\n");
+#endif
 long kept_price(long), kept_ppid(void);
 
 static atomic_long spins;

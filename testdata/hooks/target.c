@@ -61,6 +61,18 @@ HOOKED long jump(long x) {
 HOOKED double blend(double a, double b, long c) { return (double)work(c) + a * b; }
 HOOKED long identify(long id) { return work(id) + work(0); }
 
+#ifdef __aarch64__
+// Two functions whose first instructions cannot be moved, and one in which the flags and scratch registers are live.
+__asm__(".text\n"
+        ".globl tiny, looper, keeper\n"
+        ".type tiny, %function; .type looper, %function; .type keeper, %function\n"
+        "tiny: ldr d0, 1f; ret; .size tiny, . - tiny; 1: .quad 0\n"
+        "looper: ldr d0, 1b; mov x1, x0; mov x0, #0; 1: add x0, x0, #1; cmp x0, x1; b.lt 1b; ret; .size looper, . - looper\n"
+        // 16 bytes in, it has yet to add overflow and sign to its argument.
+        "keeper: mov x16, x0; mov x17, x0; stur x0, [sp, #-8]; adds x0, x0, x0\n"
+        "  cset x0, vs; cinc x0, x0, mi; ldur x1, [sp, #-8]; add x0, x0, x1; add x0, x0, x16; sub x0, x0, x17\n"
+        "  ret; .size keeper, . - keeper\n");
+#else
 // One byte right before another function, and a loop whose head lies in the first five bytes.
 __asm__(".text\n"
         ".globl tiny, looper, keeper\n"
@@ -74,6 +86,7 @@ __asm__(".text\n"
         "  mov %rdi, -8(%rsp); mov %rdi, -128(%rsp); add %rdi, %rax\n"
         "  mov $0, %eax; mov $0, %ecx; seto %al; sets %cl; add %rcx, %rax\n"
         "  add -8(%rsp), %rax; add -128(%rsp), %rax; sub %rdi, %rax; ret; .size keeper, . - keeper\n");
+#endif
 void tiny(void);
 long looper(long), keeper(long);
 

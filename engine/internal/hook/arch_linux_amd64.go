@@ -3,6 +3,7 @@ package hook
 import (
 	_ "embed"
 	"iter"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -16,13 +17,13 @@ var resident []byte
 
 var errNoHooks error
 
-// residentCalls are the system calls that the resident code may make.
-var residentCalls = []int{unix.SYS_GETTID, unix.SYS_GETPID, unix.SYS_RT_SIGPROCMASK, unix.SYS_SIGALTSTACK, unix.SYS_FUTEX}
-
 const (
-	timeSymbol = "__vdso_time"
-	redZone    = 128
+	timeSymbol  = "__vdso_time"
+	redZone     = 128
+	wholeWrites = false
 )
+
+func leaseClock() time.Duration { return time.Duration(time.Now().UnixNano()) }
 
 // splice returns the code at addr that enters the hub through a region, and the rows that unwind it.
 func splice(p site.Point, bias, addr, region uint64) ([]byte, []row) {
@@ -75,11 +76,6 @@ func savedPositions(stack []byte, addr uint64) iter.Seq[position] {
 			}
 		}
 	}
-}
-
-// neverReturns reports whether a system call has no exit to hook.
-func neverReturns(number int) bool {
-	return number == unix.SYS_RT_SIGRETURN || number == unix.SYS_EXIT || number == unix.SYS_EXIT_GROUP
 }
 
 // sharesMemoryMeanwhile reports whether a thread that waits in this system call may have lent its memory to a child.

@@ -1,4 +1,4 @@
-//go:build linux && !amd64
+//go:build linux && !amd64 && !arm64
 
 package hook
 
@@ -7,23 +7,23 @@ import (
 	"fmt"
 	"iter"
 	"runtime"
+	"time"
 
 	"xtop/engine/internal/site"
 	"xtop/internal/target"
 )
 
 var (
-	resident      []byte
-	residentCalls []int
-	errNoHooks    = fmt.Errorf("hook a process on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
+	resident   []byte
+	errNoHooks = fmt.Errorf("hook a process on %s: %w", runtime.GOARCH, errors.ErrUnsupported)
 )
 
-const timeSymbol = ""
+const timeSymbol, wholeWrites = "", false
 
 func splice(site.Point, uint64, uint64, uint64) ([]byte, []row) { return nil, nil }
 func canReadThreadPointer() bool                                { return true }
 func positionOf(*target.Stopped) position                       { return position{} }
 func moveTo(*target.Stopped, uint64) error                      { return errNoHooks }
 func savedPositions([]byte, uint64) iter.Seq[position]          { return func(func(position) bool) {} }
-func neverReturns(int) bool                                     { return false }
+func leaseClock() time.Duration                                 { return 0 }
 func sharesMemoryMeanwhile(int) bool                            { return false }

@@ -244,9 +244,9 @@ func (h *hub) addRegion(window site.Range, near uint64) (err error) {
 // since the heap grows upwards from a program.
 func (p *process) roomIn(window site.Range, near uint64) (best uint64) {
 	const lowest, stackRoom = 1 << 20, 1 << 30
-	stack, from := p.mappingNamed("[stack]"), uint64(lowest)
+	stack, from, page := p.mappingNamed("[stack]"), uint64(lowest), uint64(os.Getpagesize())
 	for _, m := range p.mappings {
-		start, end := max(from, window.Start+pageSize-1)&^(pageSize-1), min(m.Start, window.End)&^(pageSize-1)
+		start, end := max(from, window.Start+page-1)&^(page-1), min(m.Start, window.End)&^(page-1)
 		if from = max(from, m.End); m == stack {
 			end = min(end, max(start+regionSize, m.Start-stackRoom), m.Start-stackRoom/8)
 		}

@@ -3,7 +3,8 @@
 package hook
 
 //go:generate clang-19 --target=x86_64-linux-gnu -O2 -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -fcf-protection=none -nostdlib -static -fuse-ld=lld -Wl,-T,resident/resident.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr resident/resident.c -o resident/amd64.bin
-//go:generate chmod 644 resident/amd64.bin
+//go:generate clang-19 --target=aarch64-linux-gnu -O2 -Wall -Wextra -Werror -fPIE -ffreestanding -mgeneral-regs-only -fno-jump-tables -fno-stack-protector -fno-asynchronous-unwind-tables -ffixed-x28 -mno-outline-atomics -nostdlib -static -fuse-ld=lld -Wl,-T,resident/resident.ld,--oformat=binary,--build-id=none,--no-eh-frame-hdr resident/resident.c -o resident/arm64.bin
+//go:generate chmod 644 resident/amd64.bin resident/arm64.bin
 
 import (
 	"os"

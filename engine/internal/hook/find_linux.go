@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"xtop/engine/internal/site"
 )
 
@@ -212,4 +214,9 @@ func (m *module) findSyscalls(q query) (found []finding) {
 		found = append(found, finding{name: q.name, addr: addr + m.bias(), err: errUnfit, doubtful: doubtful(addr)})
 	}
 	return found
+}
+
+// neverReturns reports whether a system call has no exit to hook.
+func neverReturns(number int) bool {
+	return number == unix.SYS_RT_SIGRETURN || number == unix.SYS_EXIT || number == unix.SYS_EXIT_GROUP
 }

@@ -66,7 +66,7 @@ func newGroup(newArena func() (Arena, error)) (_ *group, err error) {
 		return nil, errors.Join(err, unix.Munmap(g.shared), g.controlFile.Close())
 	}
 	g.control = (*control)(unsafe.Pointer(&g.shared[0]))
-	g.control.lease, g.control.links[loaderLink].generation = time.Now().Unix(), g.token
+	g.control.lease, g.control.links[loaderLink].generation = leaseNow(), g.token
 	g.control.links[execLink].generation = g.token
 	g.takeInOrphans()
 	var ctx context.Context
@@ -113,18 +113,20 @@ func (g *group) close() error {
 	return errors.Join(unix.Munmap(g.shared), g.controlFile.Close(), g.arena.Close())
 }
 
+func leaseNow() int64 { return int64(leaseClock() / time.Second) }
+
 // leaseHolds is the test that hits make.
 func leaseHolds(lease, now int64) bool { return uint64(now-lease+1) <= 2 }
 
 // renew wakes as each second begins, which leaves it the whole of that second to be late in.
 func (g *group) renew(ctx context.Context) {
-	for last := time.Now().Unix(); ; {
+	for last := leaseNow(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(time.Second - time.Duration(time.Now().Nanosecond())):
+		case <-time.After(time.Second - leaseClock()%time.Second):
 		}
-		now := time.Now().Unix()
+		now := leaseNow()
 		atomic.StoreInt64(&g.control.lease, now)
 		if !leaseHolds(last, now) {
 			g.lapses.Add(1)

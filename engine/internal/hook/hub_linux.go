@@ -110,7 +110,7 @@ func (h *hub) ownerLives() bool {
 		return false
 	}
 	lease, _ := p.word(h.addr + controlAt)
-	return leaseHolds(int64(lease), time.Now().Unix())
+	return leaseHolds(int64(lease), leaseNow())
 }
 
 // canLock reports whether no other xtop holds a process's lock, as seen through one mount of /proc.
@@ -178,6 +178,9 @@ func (p *process) mapMemory(regions ...inject.Region) error {
 	return inject.Map(ctx, p.target, regions...)
 }
 
+// residentCalls are the system calls that the resident code may make.
+var residentCalls = []int{unix.SYS_GETTID, unix.SYS_GETPID, unix.SYS_RT_SIGPROCMASK, unix.SYS_SIGALTSTACK, unix.SYS_FUTEX}
+
 // settle gives the process a hub with the group's arena and lease, if they are needed.
 func (p *process) settle(needed bool) error {
 	if !needed || p.hub != nil && p.hub.settled {
@@ -189,7 +192,7 @@ func (p *process) settle(needed bool) error {
 	g := p.group
 	free := inject.FreeAddress(p.mappings)
 	arena := inject.Region{
-		Addr: free + stateEnd + pageSize, Size: g.arena.Size(), File: g.arena.File(),
+		Addr: free + stateEnd + largestPage, Size: g.arena.Size(), File: g.arena.File(),
 		Prot: readWrite, Flags: unix.MAP_SHARED | unix.MAP_NORESERVE, Advice: unix.MADV_DONTDUMP,
 	}
 	lease := inject.Region{Addr: free + controlAt, Size: slotsAt - controlAt, File: g.controlFile, Prot: readWrite, Flags: unix.MAP_SHARED}

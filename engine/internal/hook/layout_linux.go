@@ -9,16 +9,17 @@ import (
 
 // These mirror resident/layout.h, which explains them.
 const (
-	pageSize   = 0x1000
-	heapAt     = 0x4000
-	controlAt  = 0x1000000
-	slotsAt    = controlAt + 0x20000
-	pendingAt  = slotsAt + 0x10000
-	stateEnd   = pendingAt + 0x100000 + slotCount*blockSize + 256<<13
-	slotCount  = 1024
-	blockSize  = 0x4000
-	threadRoom = 0x800
-	maxLinks   = 1024
+	pageSize    = 0x1000
+	largestPage = 0x10000 // every mapping starts at a multiple of it
+	heapAt      = 0x4000
+	controlAt   = 0x1000000
+	slotsAt     = controlAt + 0x20000
+	pendingAt   = slotsAt + 0x10000
+	stateEnd    = pendingAt + 0x100000 + slotCount*blockSize + 256<<13
+	slotCount   = 1024
+	blockSize   = 0x4000
+	threadRoom  = 0x800
+	maxLinks    = 1024
 
 	enterAt   = 0x1100
 	enterGoAt = 0x1300

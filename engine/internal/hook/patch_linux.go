@@ -26,6 +26,14 @@ const breakpoint = 0xcc
 // present returns how many of a cell's writes have been made, which they are in order, and whether a uprobe has
 // trampled any since.
 func (h *hub) present(c *cell) (n int, trampled bool) {
+	if wholeWrites { // a uprobe leaves no trace of the one that it replaces
+		for i, w := range c.Writes {
+			if bytes.Equal(h.process.read(w.Addr, len(w.New)), w.New) {
+				n, trampled = i+1, trampled || n < i
+			}
+		}
+		return n, trampled
+	}
 	for ; n < len(c.Writes); n++ {
 		w := c.Writes[n]
 		code := h.process.read(w.Addr, len(w.New))
@@ -56,7 +64,10 @@ func (h *hub) trampled() bool {
 
 // undo leaves a uprobe's breakpoint in place.
 func (h *hub) undo(w site.Write) error {
-	if w.New[0] != breakpoint && bytes.Equal(h.process.read(w.Addr, 1), []byte{breakpoint}) {
+	if wholeWrites && !bytes.Equal(h.process.read(w.Addr, len(w.New)), w.New) {
+		return nil
+	}
+	if !wholeWrites && w.New[0] != breakpoint && bytes.Equal(h.process.read(w.Addr, 1), []byte{breakpoint}) {
 		return h.process.write(w.Addr+1, w.Old[1:])
 	}
 	return h.process.write(w.Addr, w.Old)
@@ -155,6 +166,9 @@ type position struct{ pc, sp uint64 }
 // inspect refuses the change if it would harm the thread, unless moving the thread into a trampoline prevents that.
 func (c *change) inspect(t *target.Stopped) error {
 	const maxStacks = 4
+	if wholeWrites { // no thread can be inside one
+		return nil
+	}
 	now := positionOf(t)
 	delete(c.moves, t.TID)
 	if a := c.broken[now.pc]; a != nil && a.broken[now.pc] != 0 && !t.InCall() {

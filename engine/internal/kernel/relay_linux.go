@@ -22,7 +22,6 @@ const (
 const (
 	atListener, atThread, atTime, atLost = 0, 8, 16, 24
 	atName, atRegisters                  = 32, 48
-	recordSize                           = atRegisters + regsSize
 )
 
 // A Relay brings the hits of uprobes to this process, in the order of each thread, so that a program whose maps are
@@ -137,7 +136,7 @@ func (l *listener) send(namespace *unix.Stat_t, returns bool) asm.Instructions {
 	storeR0 := func(at int16) asm.Instruction { return asm.StoreMem(record, at, asm.R0, asm.DWord) }
 	code := asm.Instructions{
 		asm.LoadMapValue(losses, l.losses.FD(), 0),
-		asm.LoadMapPtr(asm.R1, l.relay.ring.FD()), asm.Mov.Imm(asm.R2, recordSize), asm.Mov.Imm(asm.R3, 0), asm.FnRingbufReserve.Call(),
+		asm.LoadMapPtr(asm.R1, l.relay.ring.FD()), asm.Mov.Imm(asm.R2, int32(atRegisters+regsSize)), asm.Mov.Imm(asm.R3, 0), asm.FnRingbufReserve.Call(),
 		asm.JNE.Imm(asm.R0, 0, "reserved"),
 		asm.Mov.Imm(asm.R0, 1), asm.StoreXAdd(losses, asm.R0, asm.DWord), asm.Ja.Label(exit),
 
@@ -154,7 +153,10 @@ func (l *listener) send(namespace *unix.Stat_t, returns bool) asm.Instructions {
 		code = append(code, asm.LoadMem(asm.R0, asm.R6, at, asm.DWord), storeR0(atRegisters+at))
 	}
 	code = append(code, asm.LoadMem(asm.R0, asm.RFP, callID, asm.DWord), storeR0(atRegisters+regCallID))
-	if returns {
+	if returns && regLink != 0 {
+		const signature = 16 // bits
+		code = append(code, asm.LoadMem(asm.R0, asm.R6, regLink, asm.DWord), asm.LSh.Imm(asm.R0, signature), asm.RSh.Imm(asm.R0, signature), storeR0(atRegisters+regIP))
+	} else if returns {
 		code = append(code, asm.LoadMem(asm.R3, asm.R6, regSP, asm.DWord), asm.Mov.Reg(asm.R0, asm.R3), asm.Add.Imm(asm.R0, 8), storeR0(atRegisters+regSP))
 		code = append(append(code, readWord()...), storeR0(atRegisters+regIP))
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"sync"
 
 	"github.com/cilium/ebpf"
@@ -28,18 +29,20 @@ type Probe struct {
 	// At is where the hook runs, or where calls begin if it has Returns.
 	At      Site
 	Returns []Site
-	// Goroutine says that calls are on Go's moving stacks, with the goroutine in r14.
+	// Goroutine says that calls are on Go's moving stacks, with the goroutine in its register.
 	Goroutine bool
 }
 
 // maxCalls bounds the calls under way whose returns a probe still expects. The oldest are forgotten.
 const maxCalls = 32 << 10
 
-// Offsets in x86-64's pt_regs.
-const (
-	regR14, regCallID, regIP, regSP = 8, 120, 128, 152
-	regsSize                        = 168
-)
+// Offsets in pt_regs, and the size of what a hook sees of it. regLink is 0 where there is no link register.
+var regG, regCallID, regIP, regSP, regLink, regsSize = func() (_, _, _, _, _, _ int16) {
+	if runtime.GOARCH == "arm64" {
+		return 224, 272, 256, 248, 240, 280
+	}
+	return 8, 120, 128, 152, 0, 168
+}()
 
 // Generated programs keep their context in r6, and these on the stack.
 const (
@@ -122,7 +125,7 @@ func (p Probe) identifyCall() asm.Instructions {
 	const stackTop = 8 // in a goroutine
 	code := asm.Instructions{asm.Mov.Reg(asm.R6, asm.R1), asm.LoadMem(asm.R7, asm.R6, regSP, asm.DWord)}
 	if p.Goroutine {
-		code = append(code, asm.LoadMem(asm.R8, asm.R6, regR14, asm.DWord), asm.Mov.Reg(asm.R3, asm.R8), asm.Add.Imm(asm.R3, stackTop))
+		code = append(code, asm.LoadMem(asm.R8, asm.R6, regG, asm.DWord), asm.Mov.Reg(asm.R3, asm.R8), asm.Add.Imm(asm.R3, stackTop))
 		code = append(code, readWord()...)
 		code = append(code, asm.Sub.Reg(asm.R0, asm.R7), asm.LoadImm(asm.R7, 0x5851f42d4c957f2d, asm.DWord), asm.Mul.Reg(asm.R7, asm.R8), asm.Add.Reg(asm.R7, asm.R0))
 	}

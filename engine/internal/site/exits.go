@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"xtop/engine/internal/site/x86"
+	"xtop/internal/a64"
 )
 
 // maxCallees bounds the functions that Exits follows tail calls into.
@@ -121,6 +122,12 @@ func (w *exitWalk) tail(l *listing, i int, slot uint64) {
 }
 
 func (f *File) pastNops(addr uint64) uint64 {
+	if f.isARM64() {
+		for code := f.read(addr, maxPadding); a64.At(code) == a64.Nop; code = code[a64.Size:] {
+			addr += a64.Size
+		}
+		return addr
+	}
 	for code := f.read(addr, maxPadding); ; {
 		in, ok := x86.Decode(code)
 		if !ok || !in.IsNop() {
@@ -132,6 +139,9 @@ func (f *File) pastNops(addr uint64) uint64 {
 
 // stubSlot returns the pointer that the code at addr jumps through, if that is all it does, as in a PLT.
 func (f *File) stubSlot(addr uint64) (uint64, bool) {
+	if f.isARM64() {
+		return a64.StubSlot(f.read(addr, 6*a64.Size), addr)
+	}
 	const loadIndex = "\x41\xbb" // mold's stubs put their number in r11
 	for code := f.read(addr, 2*x86.MaxLen); ; {
 		in, ok := x86.Decode(code)

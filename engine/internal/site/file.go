@@ -27,6 +27,8 @@ type File struct {
 	pointers func() []uint64
 	// imports holds the dynamic symbol that the loader stores at an address.
 	imports func() map[uint64]uint32
+	// vectorFunctions holds the arm64 functions that take or keep more vector registers than others do.
+	vectorFunctions func() []uint64
 
 	mu       sync.Mutex
 	listings map[Range]*listing
@@ -39,8 +41,8 @@ type File struct {
 
 // New returns the sites of f, which must stay open. The options lead to its debug file, for names.
 func New(f *elffile.File, o symbols.Options) (*File, error) {
-	if f.Machine != elf.EM_X86_64 || f.Class != elf.ELFCLASS64 {
-		return nil, fmt.Errorf("only x86-64 code can be patched, and this is %v, %v", f.Machine, f.Class)
+	if f.Machine != elf.EM_X86_64 && f.Machine != elf.EM_AARCH64 || f.Class != elf.ELFCLASS64 {
+		return nil, fmt.Errorf("only x86-64 and arm64 code can be patched, and this is %v, %v", f.Machine, f.Class)
 	}
 	f, err := elffile.New(&blockCache{r: f.Reader(elffile.Span{Size: math.MaxInt64}), blocks: map[int64][]byte{}})
 	if err != nil {
@@ -57,7 +59,7 @@ func New(f *elffile.File, o symbols.Options) (*File, error) {
 		file.bare = Range{text.Addr, text.Addr + text.Size}
 	}
 	file.symbols, file.pointers = sync.OnceValue(file.readSymbols), sync.OnceValue(file.readPointers)
-	file.imports = sync.OnceValue(file.readImports)
+	file.imports, file.vectorFunctions = sync.OnceValue(file.readImports), sync.OnceValue(file.readVectorFunctions)
 	return file, nil
 }
 
@@ -72,6 +74,20 @@ func (f *File) readSymbols() (extents []Range) {
 		}
 	}
 	return extents
+}
+
+func (f *File) isARM64() bool { return f.elf.Machine == elf.EM_AARCH64 }
+
+func (f *File) readVectorFunctions() (addrs []uint64) {
+	const variantConvention = 0x80
+	for _, table := range []elffile.SymbolTable{f.elf.Dynsym(), f.elf.Symtab()} {
+		for _, s := range table.All() {
+			if s.Other&variantConvention != 0 && s.Section != elf.SHN_UNDEF {
+				addrs = append(addrs, s.Addr)
+			}
+		}
+	}
+	return addrs
 }
 
 func (f *File) readPointers() (pointers []uint64) {

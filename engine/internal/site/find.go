@@ -102,7 +102,12 @@ func (f *File) choices(resolver uint64, live Live) (addrs []uint64) {
 	if err != nil {
 		return nil
 	}
-	_, named := f.references(l)
+	var named []uint64
+	if f.isARM64() {
+		named = l.addresses()
+	} else {
+		_, named = f.references(l)
+	}
 	return slices.DeleteFunc(named, func(addr uint64) bool { return !f.startsFunction(addr) })
 }
 
@@ -146,6 +151,8 @@ func (f *File) Entry(fn Func) (Point, error) {
 		return Point{Kind: Entry, Addr: fn.Addr, Go: fn.Go}, nil //nolint:nilerr // Plan gives the reason
 	case l.golang != nil && l.golang.Flags&(gotab.SPWrite|gotab.TopFrame) != 0:
 		return Point{}, fmt.Errorf("%s switches stacks for Go's runtime, and has no calls to count", l.golang.Name())
+	case f.isARM64():
+		i = l.entryARM64(i)
 	case l.golang != nil:
 		i = l.pastStackCheck(i)
 	case l.insts[i].IsEndBranch() && i+1 < l.size && !l.branchesTo(fn.Addr):

@@ -107,6 +107,9 @@ func (f *File) decode(l *listing) error {
 	if fn, ok := f.goFunc(l.Start); ok {
 		l.golang = &fn
 	}
+	if f.isARM64() {
+		return f.decodeARM64(l)
+	}
 	l.insts = make([]instruction, 0, size/4+4)
 	for at := uint64(0); at < size; {
 		in, ok := x86.Decode(l.code[at:size])

@@ -15,6 +15,7 @@ type Patch struct {
 	PushesReturn bool
 
 	*listing
+	arm64   bool
 	steps   []step // in order of address
 	changes []change
 	doomed  []int
@@ -55,6 +56,9 @@ func (p *Patch) Displaces(addr uint64) bool {
 
 // Window returns the addresses within which the whole trampoline must lie, in a process that adds bias to the file's.
 func (p *Patch) Window(bias uint64) Range {
+	if p.arm64 {
+		return p.windowARM64(bias)
+	}
 	const reach, punReach = 1<<31 - 1<<12, 1 << 24
 	w := Range{0, 1 << 63}
 	narrow := func(start, end uint64) { w = Range{max(w.Start, start), min(w.End, end)} }
@@ -102,6 +106,9 @@ type link struct {
 
 // Build returns the patch for a trampoline at addr.
 func (p *Patch) Build(bias, addr uint64, hook Hook) (*Code, error) {
+	if p.arm64 {
+		return p.buildARM64(bias, addr, hook)
+	}
 	b := &builder{Patch: p, Writer: x86.Writer{Addr: addr}, bias: bias, hook: hook, out: &Code{}}
 	for n := range p.steps {
 		b.step(n)
@@ -115,8 +122,12 @@ func (p *Patch) Build(bias, addr uint64, hook Hook) (*Code, error) {
 	for _, i := range p.doomed {
 		b.out.doomed = append(b.out.doomed, bias+p.insts[i].addr)
 	}
-	if w := p.Window(bias); b.TooFar || addr < w.Start || b.Here() > w.End {
-		return nil, fmt.Errorf("a trampoline at %#x is out of reach of the code at %#x", addr, bias+p.Start)
+	return b.finish()
+}
+
+func (b *builder) finish() (*Code, error) {
+	if w := b.Window(b.bias); b.TooFar || b.Addr < w.Start || b.Here() > w.End {
+		return nil, fmt.Errorf("a trampoline at %#x is out of reach of the code at %#x", b.Addr, b.bias+b.Start)
 	}
 	b.out.Text = b.Code
 	return b.out, nil
@@ -135,9 +146,10 @@ func (b *builder) arriveAt(addr uint64) {
 	b.out.Moves = append(b.out.Moves, Move{b.bias + addr, b.Here()})
 }
 
-func (b *builder) step(n int) {
+// arrive writes the labels and hooks of a step, and returns its instruction.
+func (b *builder) arrive(n int) *instruction {
 	s := b.steps[n]
-	in, code := &b.insts[s.inst], b.bytes(s.inst)
+	in := &b.insts[s.inst]
 	b.arriveAt(in.addr)
 	at := labels{door: b.Here()}
 	b.hooks(in, SyscallExit)
@@ -153,6 +165,12 @@ func (b *builder) step(n int) {
 	if b.hooks(in, Instruction, SyscallEnter, Return); in.Flow != x86.Branch {
 		b.hooks(in, TailCall)
 	}
+	return in
+}
+
+func (b *builder) step(n int) {
+	s := b.steps[n]
+	in, code := b.arrive(n), b.bytes(s.inst)
 	switch {
 	case s.fate == visited:
 		b.Aim(b.Jump(), b.resume(in.addr))

@@ -34,7 +34,11 @@ func (f *File) Plan(points []Point) (plan Plan) {
 	}
 	taken := claims{}
 	for _, l := range listings {
-		f.planFunction(&plan, l, wanted[l.Start], taken)
+		if f.isARM64() {
+			f.planARM64(&plan, l, wanted[l.Start])
+		} else {
+			f.planFunction(&plan, l, wanted[l.Start], taken)
+		}
 	}
 	return plan
 }

@@ -34,7 +34,7 @@ func (f *File) setsResult(addr uint64, seen map[uint64]bool) bool {
 	var callees []uint64
 	for i, in := range l.insts[:l.size] {
 		switch {
-		case in.SetsAX(), in.Flow == x86.CallIndirect, in.Flow == x86.JumpIndirect && !slices.Contains(l.switches, i):
+		case f.isARM64() && l.setsX0(i), !f.isARM64() && in.SetsAX(), in.Flow == x86.CallIndirect, in.Flow == x86.JumpIndirect && !slices.Contains(l.switches, i):
 			return true
 		case in.Direct() && !l.Holds(in.target()):
 			callees = append(callees, in.target())

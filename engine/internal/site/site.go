@@ -43,7 +43,7 @@ type Func struct {
 	Name string // as a flame graph shows it
 	Addr uint64
 	// Go marks a Go function. Unless it is Assembly, which takes them on the stack, its arguments and results
-	// are in rax, rbx, rcx, rdi, rsi and r8 to r11, and r14 holds its goroutine.
+	// are in rax, rbx, rcx, rdi, rsi and r8 to r11, and r14 holds its goroutine. On arm64 those are x0 to x15, and x28.
 	Go, Assembly bool
 
 	specialised bool // as in symbols.Definition
@@ -139,6 +139,8 @@ type Marker struct {
 	Semaphore uint64
 	// Args describes the arguments, as in "-4@%edi 8@16(%rsp)".
 	Args string
+
+	arm64 bool
 }
 
 // A Syscall is an instruction that enters the kernel. It is never moved, so that threads block, restart and are

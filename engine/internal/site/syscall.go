@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"xtop/engine/internal/site/x86"
+	"xtop/internal/a64"
 	"xtop/internal/elffile"
 )
 
@@ -16,18 +17,30 @@ const (
 )
 
 // Syscalls returns the file's system call instructions. It searches all of the file's code, and decodes only the
-// functions that hold the instruction's two bytes. Where those lie in code that it cannot decode, and look like a call,
+// functions that hold the instruction's bytes. Where those lie in code that it cannot decode, and look like a call,
 // they are missed. So are the return from a signal, and the calls of a thread that unmaps its stack.
 func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var g *graph
+	instruction := []byte{0x0f, 0x05}
+	if f.isARM64() {
+		instruction = a64.Append(nil, a64.Syscall)
+	}
 	for _, p := range f.elf.Progs {
 		if !isExecutable(p) {
 			continue
 		}
-		for offset := range f.elf.Search(elffile.Span{Offset: p.Off, Size: p.Filesz}, []byte{0x0f, 0x05}) {
+		for offset := range f.elf.Search(elffile.Span{Offset: p.Off, Size: p.Filesz}, instruction) {
 			addr := p.Vaddr + offset
+			if f.isARM64() {
+				if s, ok := f.syscallARM64(addr); ok {
+					found = append(found, s)
+				} else if addr%a64.Size == 0 && f.likelySyscallARM64(addr) >= 0 {
+					missed = append(missed, addr)
+				}
+				continue
+			}
 			l, err := f.listing(addr)
 			if err != nil {
 				if f.followsNumber(addr) {
@@ -84,6 +97,9 @@ func (f *File) followsNumber(addr uint64) bool {
 // LikelySyscall returns the number that the bytes just before a system call instruction load, or -1. Other ways to
 // the instruction may bring other numbers.
 func (f *File) LikelySyscall(addr uint64) int {
+	if f.isARM64() {
+		return f.likelySyscallARM64(addr)
+	}
 	switch code := string(f.read(addr-7, 7)); {
 	case len(code) < 7:
 	case code[3:6] == "\x31\xc0\xb0": // xor %eax, %eax; mov $N, %al

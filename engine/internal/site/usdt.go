@@ -2,6 +2,7 @@ package site
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -30,6 +31,7 @@ func (f *File) Markers() ([]Marker, error) {
 	markers, err := parseMarkers(notes, base)
 	for i := range markers {
 		_, markers[i].Go = f.goFunc(markers[i].Addr)
+		markers[i].arm64 = f.isARM64()
 	}
 	// A linker leaves the notes of the code that it discards.
 	return slices.DeleteFunc(markers, func(m Marker) bool { return m.Addr == 0 || !f.isCode(m.Addr) }), err
@@ -98,7 +100,11 @@ func (m Marker) Spec(size int, cookie uint64) ([]byte, error) {
 	}
 	spec := make([]byte, specSize)
 	for i, arg := range args {
-		if !encodeArg(spec[i*argSize:], arg) {
+		text, names := arg, savedRegisters
+		if m.arm64 {
+			text, names = respell(arg), arm64Registers
+		}
+		if !encodeArg(spec[i*argSize:], text, names) {
 			return nil, fmt.Errorf("argument %d of %s:%s is at %q, which libbpf's usdt.bpf.h cannot read", i+1, m.Provider, m.Name, arg)
 		}
 	}
@@ -110,7 +116,24 @@ func (m Marker) Spec(size int, cookie uint64) ([]byte, error) {
 // argPattern matches SIZE@ and then $CONSTANT, %REGISTER or OFFSET(%BASE,%INDEX,SCALE).
 var argPattern = regexp.MustCompile(`^(-?)([1248])f?@(?:\$(-?\w+)|%(\w+)|(-?\w*)\(%(\w+)(?:,%(\w+)(?:,([1248]))?)?\))$`)
 
-func encodeArg(b []byte, text string) bool {
+// arm64Pattern matches SIZE@ and then CONSTANT, REGISTER or [BASE,OFFSET].
+var arm64Pattern = regexp.MustCompile(`^(.*@)(?:(-?\d\w*)|[wx]zr|(\w+)|\[(\w+)(?:,#?(-?\d\w*))?\])$`)
+
+// respell writes an arm64 argument as x86-64's are, or returns "".
+func respell(arg string) string {
+	switch match := arm64Pattern.FindStringSubmatch(arg); {
+	case match == nil:
+		return ""
+	case match[3] != "":
+		return match[1] + "%" + match[3]
+	case match[4] != "":
+		return match[1] + match[5] + "(%" + match[4] + ")"
+	default:
+		return match[1] + "$" + cmp.Or(match[2], "0")
+	}
+}
+
+func encodeArg(b []byte, text string, registers []string) bool {
 	match := argPattern.FindStringSubmatch(text)
 	if match == nil {
 		return false
@@ -119,7 +142,7 @@ func encodeArg(b []byte, text string) bool {
 	value, ok := parseNumber(constant + offset)
 	binary.LittleEndian.PutUint64(b, value)
 	if constant == "" {
-		at, known := registerOffset(register + base)
+		at, known := registerOffset(registers, register+base)
 		binary.LittleEndian.PutUint16(b[12:], at)
 		ok = ok && known
 	}
@@ -131,7 +154,7 @@ func encodeArg(b []byte, text string) bool {
 	case index == "":
 		b[8] = argMemory
 	default: // an older usdt.bpf.h answers that it does not know this kind
-		at, known := registerOffset(index)
+		at, known := registerOffset(registers, index)
 		b[8], ok = argIndexed, ok && known
 		binary.LittleEndian.PutUint16(b[9:], at|uint16(strings.Index("1248", scale))<<12)
 	}
@@ -154,7 +177,14 @@ var savedRegisters = []string{
 	"rdx edx dx dl", "rsi esi si sil", "rdi edi di dil", "", "rip", "", "", "rsp esp sp spl",
 }
 
-func registerOffset(name string) (uint16, bool) {
-	i := slices.IndexFunc(savedRegisters, func(names string) bool { return slices.Contains(strings.Fields(names), name) })
+var arm64Registers = func() (names []string) {
+	for n := range 31 {
+		names = append(names, fmt.Sprintf("x%d w%d", n, n))
+	}
+	return append(names, "sp")
+}()
+
+func registerOffset(registers []string, name string) (uint16, bool) {
+	i := slices.IndexFunc(registers, func(names string) bool { return slices.Contains(strings.Fields(names), name) })
 	return uint16(8 * i), i >= 0
 }

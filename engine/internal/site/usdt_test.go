@@ -32,11 +32,30 @@ func TestSpecHasLibbpfsLayout(t *testing.T) {
 	}
 }
 
+func TestArgumentsOfARM64(t *testing.T) {
+	const sp, rsp = 31, 19 // the words of pt_regs, in which x1 and r14 are the same
+	for arg, same := range map[string]string{"-4@x1": "-4@%r14", "8@[x1]": "8@(%r14)", "2@[sp, -16]": "2@-16(%rsp)", "-4@42": "-4@$42", "8@xzr": "8@$0"} {
+		got, err := Marker{Args: arg, arm64: true}.Spec(specSize, 0)
+		want, _ := Marker{Args: same}.Spec(specSize, 0)
+		if want[12] == 8*rsp {
+			want[12] = 8 * sp
+		}
+		if err != nil || string(got) != string(want) {
+			t.Errorf("%s: %x, %v; want %x", arg, got, err, want)
+		}
+	}
+	for _, arg := range []string{"8@[x0, x1]", "8@d0", "8@x31", "8@%rax"} {
+		if _, err := (Marker{Args: arg, arm64: true}).Spec(specSize, 0); err == nil {
+			t.Errorf("%s is taken", arg)
+		}
+	}
+}
+
 const note = "\x08\x00\x00\x00\x22\x00\x00\x00\x03\x00\x00\x00stapsdt\x00" +
 	"\x00\x10\x00\x00\x00\x00\x00\x00" + "\x00\x20\x00\x00\x00\x00\x00\x00" + "\x00\x30\x00\x00\x00\x00\x00\x00" + "p\x00n\x001@%al\x00"
 
 func TestMarkersMoveWithTheirBase(t *testing.T) {
-	want := Marker{Point{Kind: Instruction, Addr: 0x1100}, "p", "n", 0x3100, "1@%al"}
+	want := Marker{Point{Kind: Instruction, Addr: 0x1100}, "p", "n", 0x3100, "1@%al", false}
 	if markers, err := parseMarkers([]byte(note), 0x2100); err != nil || len(markers) != 1 || markers[0] != want {
 		t.Errorf("got %v, %v; want %v", markers, err, want)
 	}

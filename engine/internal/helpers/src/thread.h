@@ -35,10 +35,12 @@ s64 get_current_comm(u8 *to, u32 size) {
 
 // Reading through the segment would fault in a program that has no thread-local storage.
 u64 thread_pointer(void) {
-    enum { ARCH_GET_FS = 0x1003 };
+    enum { ARCH_GET_FS = 0x1003, PR_GET_TID_ADDRESS = 40, TID_IN_PTHREAD = 0xd0 };
     u64 base = 0;
     if (PARAMETER(has_segments)) {
         SYSCALL(arch_prctl, ARCH_GET_FS, (u64)&base);
+    } else if (!SYSCALL(prctl, PR_GET_TID_ADDRESS, (u64)&base) && base) {
+        base -= TID_IN_PTHREAD;
     }
     return base;
 }

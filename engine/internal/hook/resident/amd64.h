@@ -32,8 +32,9 @@ static inline long system_call(long number, u64 a, u64 b, u64 c, u64 d) {
     return number;
 }
 
-static inline u64 thread_pointer(const struct header *h) {
+static inline u64 thread_pointer(const struct header *h, const struct hit *hit) {
     enum { GET_FS = 0x1003 };
+    (void)hit;
     u64 base = 0;
     if (h->can_read_base) {
         __asm__ volatile("rdfsbase %0" : "=r"(base));
@@ -51,7 +52,17 @@ static inline u64 key_of(const struct hit *hit) {
     return (u64)high << 32 | low;
 }
 
-static inline u64 return_address(u64 sp) { return *(const u64 *)sp; }
+static inline long seconds(const struct header *h) { return h->time(0); }
+
+// Taking a slot is a full fence, and instruction fetches see all stores.
+static inline void before_table(void) {}
+static inline void before_programs(void) {}
+
+static inline u64 return_address(const struct hit *hit, u64 sp) {
+    (void)hit;
+    return *(const u64 *)sp;
+}
+
 static inline u64 goroutine(const struct hit *hit) { return hit->r14; }
 static inline u64 first_argument(const struct hit *hit) { return hit->rdi; }
 static inline u64 result(const struct hit *hit) { return hit->rax; }
@@ -59,7 +70,7 @@ static inline int call_number(const struct hit *hit) { return (int)hit->rax; }
 
 // It shows a return as the kernel does: just after it.
 static inline void pass_return(struct hit *hit) {
-    hit->ip = return_address(hit->sp);
+    hit->ip = return_address(hit, hit->sp);
     hit->sp += sizeof(u64);
 }
 
@@ -96,6 +107,9 @@ static inline void skip_system_call(struct hit *hit, u64 next) {
 
 // Where glibc and musl keep a thread's id. Go's is a little below the thread pointer.
 static const short tid_places[] = {0x2d0, 0x30, 0x38};
+enum { KNOWN_PLACES = sizeof tid_places / sizeof *tid_places, TID_PLACES = KNOWN_PLACES + 24 };
+
+static inline int tid_place(int i) { return i < KNOWN_PLACES ? tid_places[i] : (KNOWN_PLACES - 1 - i) * 8; }
 
 #define STRING(x) #x
 #define TEXT(x) STRING(x)

@@ -3,7 +3,11 @@
 
 #include "layout.h"
 
+#ifdef __aarch64__
+#include "arm64.h"
+#else
 #include "amd64.h"
+#endif
 
 extern char hub[] __attribute__((visibility("hidden")));
 
@@ -80,14 +84,13 @@ static __attribute__((noinline)) struct slot *take_other(u64 first, u64 pointer,
 }
 
 static inline struct slot *take_slot(u64 hit) {
-    u64 pointer = thread_pointer(HEADER) | 1; // never 0
+    u64 pointer = thread_pointer(HEADER, (const struct hit *)hit) | 1; // never 0
     u64 first = mix(pointer) >> 40;
     struct slot *s = slot_at(first);
     return likely(s->thread_pointer == pointer && take(s, 0, hit)) ? assign(s, pointer) : take_other(first, pointer, hit);
 }
 
 static __attribute__((noinline)) void learn_id(struct slot *s) {
-    enum { GO_WORDS = 24, KNOWN = sizeof tid_places / sizeof *tid_places };
     u32 tid = (u32)system_call(SYS_GETTID, 0, 0, 0, 0);
     if (tid == s->tid && !s->tid_at) {
         return;
@@ -95,8 +98,8 @@ static __attribute__((noinline)) void learn_id(struct slot *s) {
     s->tid = tid;
     s->tid_at = 0;
     thread_of(s)->pid_tgid = 0;
-    for (int i = 0; i < KNOWN + GO_WORDS && !s->tid_at; i++) {
-        int offset = i < KNOWN ? tid_places[i] : (KNOWN - 1 - i) * 8;
+    for (int i = 0; i < TID_PLACES && !s->tid_at; i++) {
+        int offset = tid_place(i);
         u64 address = s->thread_pointer - 1 + (u64)offset;
         if (address > PAGE && readable(address) && *(volatile u32 *)address == tid) {
             s->tid_at = offset;
@@ -147,7 +150,7 @@ static int recall(u64 hash) {
 }
 
 // A second either way, since the clock counts whole ones, and may be set back.
-static inline int lease_holds(void) { return (u64)(HEADER->time(0) - CONTROL->lease + 1) <= 2; }
+static inline int lease_holds(void) { return (u64)(seconds(HEADER) - CONTROL->lease + 1) <= 2; }
 
 // Before new code can run, xtop gets some naps of 10 ms to hook it.
 static __attribute__((noinline)) void await_xtop(u64 naps) {
@@ -210,7 +213,7 @@ static inline void *prepare(struct hit *hit, const struct action *a, u64 key, u6
             return hit;
         }
         // Other calls may pass the same return instruction, after a tail call, but not with this frame and caller.
-        hash = mix(mix(hit->call ^ a->tag) ^ return_address(sp));
+        hash = mix(mix(hit->call ^ a->tag) ^ return_address(hit, sp));
     } else {
         hash = mix(sp ^ a->tag);
     }
@@ -313,7 +316,9 @@ __attribute__((used)) static void dispatch(struct hit *hit) {
         __sync_add_and_fetch(&CONTROL->stackless, 1);
         return;
     }
+    before_table();
     u32 offset = HEADER->tables[HEADER->current];
+    before_programs();
     if (offset) {
         const struct table *t = (const struct table *)(hub + offset);
         for (u64 key = key_of(hit), sp = hit->sp; key;) {

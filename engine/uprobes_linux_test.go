@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -99,11 +100,19 @@ func monotonicNow() uint64 {
 	return uint64(now.Nano())
 }
 
+func buildShapes(t *testing.T) string {
+	source := "testdata/sites/shapes.S"
+	if runtime.GOARCH == "arm64" {
+		source = "testdata/sites/shapes_arm64.S"
+	}
+	return testenv.Compile(t, "g++", "sites/shapes.cpp", "-O2", "-rdynamic", testenv.Path(t, source))
+}
+
 func TestUprobes(t *testing.T) {
 	t.Parallel()
 	testenv.Root(t)
-	_, data := testenv.BPFObject(t, "uprobes", "-D__TARGET_ARCH_x86")
-	shapes := testenv.Compile(t, "g++", "sites/shapes.cpp", "-O2", "-rdynamic", testenv.Path(t, "testdata/sites/shapes.S"))
+	_, data := testenv.BPFObject(t, "uprobes")
+	shapes := buildShapes(t)
 	golang := testenv.CompileGo(t, "sites/gocalls/main.go", "-ldflags=-s -w")
 
 	t.Run("functions too short to patch are relayed", func(t *testing.T) {

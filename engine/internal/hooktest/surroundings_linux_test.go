@@ -106,38 +106,6 @@ func TestTransfersAreNotCutShort(t *testing.T) {
 	testenv.Eventually(t, "the hook to be put in", func() bool { return placedIn(link, s.PID) })
 }
 
-// The test writes what the kernel does for a uprobe, since some kernels put none on patched code.
-func TestPatchGivesWayToAnotherToolsUprobe(t *testing.T) {
-	t.Parallel()
-	const breakpoint, jump = 0xcc, 0xe9
-	s := start(t, "glibc")
-	r := attach(t, s.PID)
-	memory := must(os.OpenFile(fmt.Sprint("/proc/", s.PID, "/mem"), os.O_RDWR, 0))
-	defer memory.Close()
-	link := r.hook(t, r.at("count", engine.Entry, "recurse", 0))
-	addr := int64(link.Places()[0].Addr)
-	code := func() (b [5]byte) {
-		must(memory.ReadAt(b[:], addr))
-		return b
-	}
-	closeOrFail(t, link)
-	original := code()
-	r.hook(t, r.at("count", engine.Entry, "recurse", 0))
-
-	must(memory.WriteAt(original[:1], addr)) // one has come and gone
-	testenv.Eventually(t, "the jump to be mended", func() bool { return code()[0] == jump })
-	s.do("recurse", 9)
-	r.expect(t, 0, 10)
-
-	must(memory.WriteAt([]byte{breakpoint}, addr))
-	testenv.Eventually(t, "the code behind the breakpoint to be restored", func() bool {
-		return code() == [5]byte(append([]byte{breakpoint}, original[1:]...))
-	})
-	closeOrFail(t, r)
-	must(memory.WriteAt(original[:1], addr))
-	expectPristine(t, s.PID)
-}
-
 // On some kernels the vDSO's section headers reach the end of its last page. This one's is made so.
 func TestStaticProgramWithNoPadding(t *testing.T) {
 	t.Parallel()

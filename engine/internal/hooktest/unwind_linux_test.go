@@ -5,8 +5,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"xtop/engine"
 	"xtop/internal/stacks"
 	"xtop/internal/target"
@@ -43,21 +41,6 @@ func eachStep(t *testing.T, pid, steps int, each func(stack recorder.Stack, labe
 			})
 		}
 	}
-}
-
-// step refuses a system call, which may block, and pushf, which would show the trap flag.
-func step(t *testing.T, p *target.Process, s *target.Stopped) bool {
-	var word [2]byte
-	if _, _ = p.ReadMemory(word[:], s.Raw.Rip); word == [2]byte{0x0f, 0x05} || word[0] == 0x9c || int64(s.Raw.Orig_rax) >= 0 {
-		return false
-	}
-	var status unix.WaitStatus
-	must(0, unix.PtraceSingleStep(s.TID))
-	must(unix.Wait4(s.TID, &status, unix.WALL, nil))
-	if must(0, unix.PtraceGetRegs(s.TID, &s.Raw)); status.StopSignal() != unix.SIGTRAP {
-		t.Errorf("a step ended with status %#x", status)
-	}
-	return true
 }
 
 func TestStacksReachTheRootFromInsideHooks(t *testing.T) {
@@ -97,10 +80,10 @@ func TestStacksFromHooksOutliveTheirProcess(t *testing.T) {
 	taken := map[uint64]stacks.Input{}
 	for len(taken) < 30 {
 		_ = p.Stop(spinner, func(s *target.Stopped) error {
-			stack := make([]byte, 16<<10)
-			n, _ := p.ReadMemory(stack, s.Raw.Rsp-128)
-			ranges := []unwind.Range{{Addr: s.Raw.Rsp - 128, Data: stack[:n]}}
-			taken[s.Raw.Rip] = stacks.Input{TID: spinner, Snapshot: unwind.Snapshot{Regs: must(s.Regs()), Ranges: ranges}}
+			regs, stack := must(s.Regs()), make([]byte, 16<<10)
+			n, _ := p.ReadMemory(stack, regs.R[unwind.SP]-128)
+			ranges := []unwind.Range{{Addr: regs.R[unwind.SP] - 128, Data: stack[:n]}}
+			taken[regs.PC] = stacks.Input{TID: spinner, Snapshot: unwind.Snapshot{Regs: regs, Ranges: ranges}}
 			return nil
 		})
 		time.Sleep(100 * time.Microsecond)
