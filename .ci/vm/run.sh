@@ -164,6 +164,18 @@ verdict() {
     done | go run ./.ci/testlog
 }
 
+# replay SERIES reads here the recordings that the guest has left, each beside the stacks that it read there.
+replay() {
+    local recording
+    for recording in "$work/$1"/exchange/*.xtop; do
+        [ -e "$recording" ] || continue
+        CGO_ENABLED=0 go build -buildvcs=false -ldflags=-w -o "$work/xtop" . &&
+            "$work/xtop" export "$recording" --format folded | diff - "${recording%.xtop}.folded" &&
+            "$work/xtop" report "$recording" --view calls >/dev/null || return
+        echo "replayed ${recording##*/}"
+    done
+}
+
 series=("${kernel_series[@]}")
 if [ "${1:-}" = -k ]; then
     series=("$2")
@@ -195,6 +207,6 @@ done
 wait
 status=0
 for kernel in "${series[@]}"; do
-    verdict "$kernel" || status=1
+    verdict "$kernel" && replay "$kernel" || status=1
 done
 exit "$status"

@@ -3,6 +3,7 @@ package stacks
 import (
 	"fmt"
 	"regexp"
+	"runtime"
 	"testing"
 
 	"xtop/internal/testenv"
@@ -44,7 +45,11 @@ func TestBuildsOfC(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			path := testenv.Compile(t, command[0], "split/split.c", append(command[1:], "-O2")...)
-			start(t, path).expect(splitPaths("_start", "")...)
+			root := "_start"
+			if command[0] == "musl-gcc" && runtime.GOARCH == "arm64" { // where its start-up code only jumps
+				root = `(libc_start_main_stage2|[^;]*libc\.so[^;]*)`
+			}
+			start(t, path).expect(splitPaths(root, "")...)
 		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -71,9 +72,13 @@ func TestStopGivesRegistersAndDetaches(t *testing.T) {
 			during, _ = a.Stat(s.TID)
 			return err
 		})
-		var code [2]byte
-		if _, err := a.ReadMemory(code[:], pc-2); err != nil || code != [2]byte{0x0f, 0x05} {
-			t.Errorf("before the pc lies % x (%v), want a syscall instruction", code, err)
+		want, at := "\x0f\x05", pc-2
+		if runtime.GOARCH == "arm64" { // whose kernel has moved it back already
+			want, at = "\x01\x00\x00\xd4", pc
+		}
+		code := make([]byte, len(want))
+		if _, err := a.ReadMemory(code, at); err != nil || string(code) != want {
+			t.Errorf("at the pc lies % x (%v), want a system call instruction", code, err)
 		}
 		if status, _ := a.Status(a.PID); during.State != 't' || status.Field("TracerPid") != "0" {
 			t.Errorf("state %c during the stop, tracer %s after it", during.State, status.Field("TracerPid"))

@@ -97,6 +97,7 @@ KEEP void finish(void) { sink++; }
 KEEP void generated(const unsigned char *code, size_t size) {
     void *page = mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, code, size);
+    __builtin___clear_cache(page, (char *)page + size);
     ((void (*)(void (*)(void)))page)(settle);
     sink++;
 }
@@ -159,12 +160,21 @@ int main(int argc, char **argv) {
         variety();
         variety();
         finish();
+#ifdef __aarch64__
+    } else if (strcmp(scene, "jit") == 0) { // stp x29, x30, [sp, #-48]!; mov x29, sp; blr x0; b .
+        generated((const unsigned char *)"\xfd\x7b\xbd\xa9\xfd\x03\x00\x91\x00\x00\x3f\xd6\x00\x00\x00\x14", 16);
+    } else if (strcmp(scene, "trampoline") == 0) { // str x30, [sp, #-16]!; blr x0; ldr x30, [sp], #16; ret
+        generated((const unsigned char *)"\xfe\x0f\x1f\xf8\x00\x00\x3f\xd6\xfe\x07\x41\xf8\xc0\x03\x5f\xd6", 16);
+    } else if (strcmp(scene, "opaque") == 0) { // mov x29, #0; blr x0; b .
+        generated((const unsigned char *)"\x1d\x00\x80\xd2\x00\x00\x3f\xd6\x00\x00\x00\x14", 12);
+#else
     } else if (strcmp(scene, "jit") == 0) { // push %rbp; mov %rsp,%rbp; sub $32,%rsp; call *%rdi; jmp .
         generated((const unsigned char *)"\x55\x48\x89\xe5\x48\x83\xec\x20\xff\xd7\xeb\xfe", 12);
     } else if (strcmp(scene, "trampoline") == 0) { // sub $8,%rsp; call *%rdi; add $8,%rsp; ret
         generated((const unsigned char *)"\x48\x83\xec\x08\xff\xd7\x48\x83\xc4\x08\xc3", 11);
     } else if (strcmp(scene, "opaque") == 0) { // xor %ebp,%ebp; push %rbp; call *%rdi; jmp .
         generated((const unsigned char *)"\x31\xed\x55\xff\xd7\xeb\xfe", 7);
+#endif
     } else if (strcmp(scene, "orphan") == 0) {
         pthread_t thread;
         pthread_create(&thread, NULL, worker, NULL);
