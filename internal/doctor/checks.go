@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 
 	"xtop/gpu/meters"
@@ -42,7 +43,17 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 		}
 		findings = append(findings, f)
 	}
-	return slices.Concat(findings, policies(p), []Finding{spill()})
+	return slices.Concat(findings, policies(p), processor(), []Finding{spill()})
+}
+
+func processor() []Finding {
+	if runtime.GOOS != "linux" || runtime.GOARCH != "arm64" {
+		return nil
+	}
+	return []Finding{{
+		Name: "arm64", State: recorder.ProbeDegraded, Remedy: "See docs/arm64.md",
+		Cause: "tried only under emulation. Without root, code that uses SVE cannot be hooked, and a Go thread's stack is cut in C",
+	}}
 }
 
 func cpuSources(p *target.Process) []Finding {
