@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"xtop/gpu/meters"
+	"xtop/internal/features"
 	"xtop/internal/format"
 	"xtop/internal/session"
 	"xtop/internal/stacks"
@@ -30,10 +31,7 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 
 	findings := cpuSources(p)
 	if p != nil {
-		findings = slices.Concat([]Finding{readable(p)}, findings, []Finding{
-			interpreter(p), generatedCode(p),
-			finding("injection", "an agent can be loaded into the process", canInject(p)),
-		})
+		findings = slices.Concat([]Finding{readable(p)}, findings, []Finding{interpreter(p), generatedCode(p)}, injection(p))
 	}
 	findings = append(findings, <-gpu)
 	for _, check := range session.Check(p) {
@@ -43,7 +41,7 @@ func Examine(ctx context.Context, p *target.Process) []Finding {
 		}
 		findings = append(findings, f)
 	}
-	return slices.Concat(findings, policies(p), processor(), []Finding{spill()})
+	return withAbsent(slices.Concat(findings, policies(p), processor(), []Finding{spill()}))
 }
 
 func processor() []Finding {
@@ -54,6 +52,22 @@ func processor() []Finding {
 		Name: "arm64", State: recorder.ProbeDegraded, Remedy: "See docs/arm64.md",
 		Cause: "tried only under emulation. Without root, code that uses SVE cannot be hooked, and a Go thread's stack is cut in C",
 	}}
+}
+
+// withAbsent adds a line for each feature that this system lacks, and puts all in the order of Linux's.
+func withAbsent(findings []Finding) []Finding {
+	if runtime.GOOS == "linux" {
+		return findings
+	}
+	var all []Finding
+	for _, f := range features.All {
+		if err := f.Absence(); err != nil {
+			all = append(all, finding(f.Check, "", err))
+		} else if i := slices.IndexFunc(findings, func(found Finding) bool { return found.Name == f.Check }); i >= 0 {
+			all = append(all, findings[i])
+		}
+	}
+	return all
 }
 
 func cpuSources(p *target.Process) []Finding {

@@ -2,15 +2,8 @@
 
 package doctor
 
-import (
-	"runtime"
+import "xtop/internal/target"
 
-	"xtop/internal/fault"
-	"xtop/internal/target"
-)
-
-func canInject(*target.Process) error {
-	return fault.New("Attach to HOST:PID on Linux", "xtop writes to no process on %s", runtime.GOOS)
-}
+func injection(*target.Process) []Finding { return nil }
 
 func policies(*target.Process) []Finding { return nil }

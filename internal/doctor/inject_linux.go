@@ -6,7 +6,9 @@ import (
 	"xtop/probes/user"
 )
 
-var canInject = inject.Check
+func injection(p *target.Process) []Finding {
+	return []Finding{finding("injection", "an agent can be loaded into the process", inject.Check(p))}
+}
 
 func policies(p *target.Process) []Finding {
 	return []Finding{finding("lsm", "the kernel can enforce a policy in a job's cgroup", user.CheckLSM(p))}

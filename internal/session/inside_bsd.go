@@ -5,6 +5,7 @@ package session
 import (
 	"slices"
 
+	"xtop/internal/fault"
 	"xtop/internal/session/command"
 	"xtop/recorder"
 )
@@ -20,7 +21,9 @@ func (*Session) connectInside(bool)                           {}
 func (*Session) agentEnvironment() []string                   { return nil }
 func (*Session) closeLauncher()                               {}
 func (*Session) masked(recording recorder.Sink) recorder.Sink { return recording }
-func (*Session) doInside(command.Command) error               { return needsLinux("working inside the target") }
+func (*Session) doInside(command.Command) error {
+	return fault.New("Attach to HOST:PID on Linux", "xtop can put code into a target only on Linux")
+}
 
 // HookedFunctions is false.
 func (*Session) HookedFunctions() bool { return false }

@@ -77,7 +77,8 @@ func (o *onlooker) look(t threadFiles, withStack bool) (s sight, err error) {
 		s.blocked = &place{}
 	default:
 		if began := time.Now(); o.stops {
-			s.blocked, s.stopped = o.placeByStop(p, t, stat, s.counters), time.Since(began)
+			s.blocked = o.placeByStop(p, t, stat, &s.counters)
+			s.stopped = time.Since(began)
 		} else {
 			s.blocked = o.placeOf(p, t, stat.State, s.counters)
 		}
@@ -95,8 +96,8 @@ func (o *onlooker) forget(t threadFiles) { delete(o.last, t) }
 
 var errInterrupts = fault.New("Use FreeBSD 15", "on this kernel, to read the stack of a wait would end it")
 
-// placeByStop stops a waiting thread to read its stack.
-func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Stat, before counters) *place {
+// placeByStop stops a waiting thread to read its stack. That can make it run for a moment, so its counters are read again.
+func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Stat, c *counters) *place {
 	at := &place{reason: reasonOfName(stat.WaitChannel)}
 	switch stat.State {
 	case 'T', 't': // by job control or a debugger, and it must stay so
@@ -116,10 +117,12 @@ func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Sta
 	if errors.Is(err, fs.ErrPermission) {
 		o.refusal, at.stack = err, kernelStack
 	}
-	// Counters that have moved show that the thread had left its wait.
-	if after, _ := o.counters(t); err != nil || after != before && !stopsWake {
+	const longestStop = 150 * time.Microsecond // more CPU time shows that the thread had left its wait
+	after, gone := o.counters(t)
+	if err != nil || gone != nil || after.ran-c.ran > longestStop {
 		return at
 	}
+	*c = after
 	if at.stack = stack; at.reason == recorder.WaitOther && len(stack.Frames) > 0 && stack.Frames[0].Module != nil {
 		leaf := stack.Frames[0]
 		at.reason = reasonOfName(leaf.Module.Symbols.Function(leaf.Addr).Name)

@@ -50,9 +50,6 @@ func exists(pid int) bool {
 	return !errors.Is(err, unix.ESRCH)
 }
 
-// stopsWake says that a stop makes a waiting thread run for a moment.
-const stopsWake = true
-
 // A procView is what an onlooker keeps to read waits from /proc.
 type procView struct {
 	kernel         *kernel // nil without eBPF

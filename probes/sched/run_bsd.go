@@ -4,17 +4,13 @@ package sched
 
 import (
 	"context"
-	"runtime"
 
 	"xtop/internal/fault"
 	"xtop/internal/target"
 	"xtop/recorder"
 )
 
-// stopsWake says that a stop makes a waiting thread run for a moment.
-const stopsWake = false
-
-var errNoTracing = fault.New("Attach to HOST:PID on Linux", "%s does not let xtop follow its scheduler", runtime.GOOS)
+var errNoTracing = fault.New("Attach to HOST:PID on Linux", "xtop can follow only Linux's scheduler")
 
 // Run records waits until ctx ends, and emits the status of the offcpu probe.
 func Run(ctx context.Context, config Config) error {

@@ -74,7 +74,7 @@ func (j *Job) refresh(now time.Time) (missed time.Duration) {
 	// Looking for children reads a file for each thread, busy or not.
 	j.nextRefresh = now.Add(max(minRefreshGap, 10*scanGapPerThread*time.Duration(threads)))
 	if runtime.GOOS != "linux" { // there it lists the machine's processes
-		j.nextRefresh = now.Add(max(minRefreshGap, 100*time.Since(now)))
+		j.nextRefresh = now.Add(min(max(minRefreshGap, 100*time.Since(now)), 5*minRefreshGap))
 	}
 	return missed
 }
