@@ -2,7 +2,6 @@ package target
 
 import (
 	"errors"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,22 +49,11 @@ func (kernelTracer) Registers(_, tid int) (unwind.Regs, error) {
 	return regsOf(&r), nil
 }
 
-func (kernelTracer) Read(pid int, b []byte, addr uint64) (int, error) {
-	n, err := unix.PtraceIO(unix.PIOD_READ_D, pid, uintptr(addr), b, len(b))
-	if err == nil {
-		return n, nil
+func (kernelTracer) Read(pid int, b []byte, addr uint64) error {
+	if n, err := unix.PtraceIO(unix.PIOD_READ_D, pid, uintptr(addr), b, len(b)); err != nil || n < len(b) {
+		return unix.EFAULT
 	}
-	// After a failure the kernel does not say how far it came.
-	page := uint64(os.Getpagesize())
-	for n = 0; n < len(b); {
-		at := addr + uint64(n)
-		part := b[n:][:min(uint64(len(b)-n), page-at%page)]
-		if got, err := unix.PtraceIO(unix.PIOD_READ_D, pid, uintptr(at), part, len(part)); err != nil || got < len(part) {
-			return n, unix.EFAULT
-		}
-		n += len(part)
-	}
-	return n, nil
+	return nil
 }
 
 // Detach does not give up, since the deputy's end would kill a process that it still traced.

@@ -5,7 +5,6 @@ package pauses
 import (
 	"cmp"
 	"context"
-	"runtime"
 	"time"
 
 	"xtop/internal/stacks"
@@ -53,7 +52,7 @@ type poller struct {
 
 // Run polls the job's interpreters until ctx ends. The cpu probe gives the status of Python.
 func Run(ctx context.Context, config Config) error {
-	if runtime.GOOS != "linux" { // the GIL is laid out differently, and on FreeBSD each poll would be a stop
+	if target.ReadsStop { // each poll would halt the process
 		return nil
 	}
 	timer, err := alarm.New()

@@ -3,6 +3,7 @@
 package sched
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"xtop/probes/internal/capture"
@@ -104,7 +105,9 @@ func (c *counter) poll(all bool) (next recorder.Time) {
 				c.look.forget(files)
 				continue
 			}
-			if t.due = now.Add(c.gap(t)); t.due >= now.Add(pollInterval/2) {
+			if gap := c.gap(t); c.look.stops { // they cost so much that looks are few, and a beat could keep step with the thread
+				t.due = now.Add(gap/2 + rand.N(gap))
+			} else if t.due = now.Add(gap); gap >= pollInterval/2 {
 				t.due = capture.NextRead(t.due.Add(-pollInterval / 2))
 			}
 		}

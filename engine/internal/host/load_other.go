@@ -1,4 +1,4 @@
-//go:build !(linux || darwin) || !(amd64 || arm64)
+//go:build !(linux || darwin || freebsd) || !(amd64 || arm64)
 
 package host
 

@@ -3,6 +3,7 @@
 package deputy
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -23,8 +25,8 @@ const ErrLate = syscall.ETIMEDOUT
 
 const (
 	startPatience = 10 * time.Second
-	pageSize      = 4 << 10
 	keptPages     = 256
+	keptThreads   = 4096
 )
 
 // A Client starts a deputy when it first needs one. It is safe for concurrent use.
@@ -34,9 +36,11 @@ type Client struct {
 
 	pid atomic.Int64
 
-	mu    sync.Mutex
-	conn  net.Conn // nil without a deputy
-	holds map[int]*Hold
+	mu     sync.Mutex
+	conn   net.Conn // nil without a deputy
+	in     *bufio.Reader
+	holds  map[int]*Hold
+	recent map[int][]uint64 // by thread, the pages that were read at its last stop
 }
 
 // A Hold is a process that stands still.
@@ -44,7 +48,9 @@ type Hold struct {
 	client *Client
 	pid    int
 	users  int
-	pages  map[uint64][]byte // spare a small read its two changes of process
+	tid    int               // whose registers were read, or 0
+	pages  map[uint64][]byte // nil for one that cannot be read
+	used   []uint64
 }
 
 // PID returns the deputy's, or 0.
@@ -66,7 +72,7 @@ func (c *Client) Hold(pid int, check func() error) (*Hold, error) {
 		}
 	}
 	if err == nil {
-		_, err = c.ask(request{kind: attach, pid: uint32(pid)}, nil, c.Patience)
+		err = c.ask(request{kind: attach, pid: uint32(pid)}, c.Patience)
 	}
 	if err != nil {
 		return nil, err
@@ -77,19 +83,28 @@ func (c *Client) Hold(pid int, check func() error) (*Hold, error) {
 
 // Release lets the process run on, once all who hold it have called it.
 func (h *Hold) Release() {
-	h.client.mu.Lock()
-	defer h.client.mu.Unlock()
-	if h.users--; h.users == 0 && h.client.holds[h.pid] == h {
-		_, _ = h.ask(request{kind: detach}, nil) // a deputy that is not told is dismissed, and lets go all the same
-		delete(h.client.holds, h.pid)
+	c := h.client
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if h.users--; h.users > 0 || c.holds[h.pid] != h {
+		return
 	}
+	delete(c.holds, h.pid)
+	_ = c.send(c.Patience, request{kind: detach, pid: uint32(h.pid)}) // a deputy that is not told is dismissed, and lets go all the same
+	if len(c.recent) >= keptThreads {
+		clear(c.recent)
+	}
+	c.recent[h.tid] = h.used
 }
 
-// Registers reads those of one of the process's threads.
+// Registers reads those of one of the process's threads. The pages that were read at that thread's last stop come with them.
 func (h *Hold) Registers(tid int) (regs unwind.Regs, err error) {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
-	_, err = h.ask(request{kind: registers, at: uint64(tid)}, bytesOf(&regs))
+	h.tid = tid
+	if err = h.fetch(h.client.recent[tid], request{kind: registers, pid: uint32(h.pid), at: uint64(tid)}); err == nil {
+		err = h.client.receive(bytesOf(&regs))
+	}
 	return regs, err
 }
 
@@ -97,70 +112,104 @@ func (h *Hold) Registers(tid int) (regs unwind.Regs, err error) {
 func (h *Hold) Read(b []byte, addr uint64) (done int, err error) {
 	h.client.mu.Lock()
 	defer h.client.mu.Unlock()
-	for done < len(b) && err == nil {
-		var n int
-		if at, rest := addr+uint64(done), b[done:]; len(b) < pageSize {
-			n, err = h.readPage(rest, at)
-		} else {
-			n, err = h.read(rest[:min(len(rest), maxRead)], at)
+	for done < len(b) {
+		at := addr + uint64(done)
+		start := at &^ (pageSize - 1)
+		if _, known := h.pages[start]; !known {
+			var wanted []uint64
+			for offset := uint64(0); offset < at-start+uint64(len(b)-done) && len(wanted) < batch; offset += pageSize {
+				wanted = append(wanted, start+offset)
+			}
+			if err := h.fetch(wanted); err != nil {
+				return done, err
+			}
 		}
-		done += n
+		if len(h.used) < batch && !slices.Contains(h.used, start) {
+			h.used = append(h.used, start)
+		}
+		if h.pages[start] == nil {
+			return done, syscall.EFAULT
+		}
+		done += copy(b[done:], h.pages[start][at-start:])
 	}
-	return done, err
+	return done, nil
 }
 
-func (h *Hold) readPage(b []byte, addr uint64) (int, error) {
-	start := addr &^ (pageSize - 1)
-	page := h.pages[start]
-	if page == nil {
-		page = make([]byte, pageSize)
-		if _, err := h.read(page, start); err != nil {
-			return 0, err
-		}
-		if len(h.pages) < keptPages {
+// fetch reads pages in one exchange, since each costs the target two changes of process. The caller receives the
+// answers to more.
+func (h *Hold) fetch(pages []uint64, more ...request) error {
+	c := h.client
+	if c.holds[h.pid] != h { // its deputy has been dismissed
+		return ErrLate
+	}
+	if len(h.pages) >= keptPages {
+		clear(h.pages)
+	}
+	var requests []request
+	for _, start := range pages {
+		requests = append(requests, request{kind: read, pid: uint32(h.pid), at: start})
+	}
+	if err := c.send(c.Patience, append(requests, more...)...); err != nil {
+		return err
+	}
+	var late error
+	for _, start := range pages {
+		page := make([]byte, pageSize)
+		switch err := c.receive(page); {
+		case c.conn == nil:
+			return err
+		case errors.Is(err, ErrLate) && more == nil:
+			late = err
+		case err != nil:
+			h.pages[start] = nil
+		default:
 			h.pages[start] = page
 		}
 	}
-	return copy(b, page[addr-start:]), nil
+	return late
 }
 
-func (h *Hold) read(b []byte, addr uint64) (int, error) {
-	n, err := h.ask(request{kind: read, at: addr, size: uint64(len(b))}, b)
-	if err == nil && n < len(b) {
-		err = syscall.EFAULT
+func (c *Client) send(patience time.Duration, requests ...request) error {
+	var b []byte
+	for _, r := range requests {
+		b = append(b, bytesOf(&r)...)
 	}
-	return n, err
-}
-
-func (h *Hold) ask(r request, into []byte) (int, error) {
-	if h.client.holds[h.pid] != h { // its deputy has been dismissed
-		return 0, ErrLate
-	}
-	r.pid = uint32(h.pid)
-	return h.client.ask(r, into, h.client.Patience)
-}
-
-// ask dismisses a deputy that does not answer. That one may be waiting for a thread deep in the kernel, and lets go
-// and ends once it has stopped.
-func (c *Client) ask(r request, into []byte, patience time.Duration) (int, error) {
-	var a answer
 	_ = c.conn.SetDeadline(time.Now().Add(patience))
-	_, err := c.conn.Write(bytesOf(&r))
-	if err == nil && r.kind != detach {
-		_, err = io.ReadFull(c.conn, bytesOf(&a))
+	if _, err := c.conn.Write(b); err != nil {
+		return c.dismiss()
 	}
-	if err == nil && a.size > 0 {
-		_, err = io.ReadFull(c.conn, into[:a.size])
+	return nil
+}
+
+// receive takes the next answer, which fills into unless it is an error.
+func (c *Client) receive(into []byte) error {
+	var errno uint64
+	_, err := io.ReadFull(c.in, bytesOf(&errno))
+	if err == nil && errno != 0 {
+		return syscall.Errno(errno)
+	}
+	if err == nil {
+		_, err = io.ReadFull(c.in, into)
 	}
 	if err != nil {
-		c.conn.Close()
-		c.conn, c.holds = nil, nil
-		return 0, ErrLate
+		return c.dismiss()
 	}
-	if a.errno != 0 {
-		return int(a.size), syscall.Errno(a.errno)
+	return nil
+}
+
+// dismiss gives up a deputy that does not answer. That one may be waiting for a thread deep in the kernel, and lets go
+// and ends once it has stopped.
+func (c *Client) dismiss() error {
+	c.conn.Close()
+	c.conn, c.holds = nil, nil
+	return ErrLate
+}
+
+func (c *Client) ask(r request, patience time.Duration) error {
+	if err := c.send(patience, r); err != nil {
+		return err
 	}
-	return int(a.size), nil
+	return c.receive(nil)
 }
 
 func (c *Client) start() error {
@@ -209,6 +258,9 @@ func (c *Client) run(program string) error {
 	if err != nil {
 		return err
 	}
+	// With FreeBSD's small buffers a batch would take many turns. They serve all the same.
+	_ = syscall.SetsockoptInt(pair[0], syscall.SOL_SOCKET, syscall.SO_RCVBUF, bufferSize)
+	_ = syscall.SetsockoptInt(pair[1], syscall.SOL_SOCKET, syscall.SO_SNDBUF, bufferSize)
 	ours, theirs := os.NewFile(uintptr(pair[0]), "deputy"), os.NewFile(uintptr(pair[1]), "deputy")
 	defer ours.Close()
 	cmd := &exec.Cmd{Path: program, Args: []string{name, argument}, Dir: "/", Stdin: theirs, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
@@ -220,8 +272,7 @@ func (c *Client) run(program string) error {
 	if c.conn, err = net.FileConn(ours); err != nil {
 		return err
 	}
-	c.holds = map[int]*Hold{}
+	c.in, c.holds, c.recent = bufio.NewReaderSize(c.conn, bufferSize), map[int]*Hold{}, map[int][]uint64{}
 	c.pid.Store(int64(cmd.Process.Pid))
-	_, err = c.ask(request{kind: hello}, nil, startPatience)
-	return err
+	return c.ask(request{kind: hello}, startPatience)
 }

@@ -71,9 +71,9 @@ func (k exitKiller) Registers(_, tid int) (unwind.Regs, error) {
 	return unwind.Regs{PC: r.PC()}, err
 }
 
-func (exitKiller) Read(pid int, b []byte, addr uint64) (int, error) {
-	n, err := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &b[0], Len: uint64(len(b))}}, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(b)}}, 0)
-	return max(n, 0), err
+func (exitKiller) Read(pid int, b []byte, addr uint64) error {
+	_, err := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &b[0], Len: uint64(len(b))}}, []unix.RemoteIovec{{Base: uintptr(addr), Len: len(b)}}, 0)
+	return err
 }
 
 func (k exitKiller) Detach(pid int, _ syscall.Signal) {
@@ -165,8 +165,9 @@ func TestHoldReadsWhatIsThere(t *testing.T) {
 	if _, err := c.Hold(victim.PID, func() error { return fs.ErrPermission }); !errors.Is(err, fs.ErrPermission) || c.PID() != 0 {
 		t.Errorf("a refused stop gave %v, and the deputy %d", err, c.PID())
 	}
-	// A busy machine can make the lease lapse.
-	testenv.Eventually(t, "a stop that lasts", func() bool {
+	// A busy machine can make the lease lapse. The second stop has the first one's pages at once.
+	stops := 0
+	testenv.Eventually(t, "two stops that last", func() bool {
 		h, err := c.Hold(victim.PID, allow)
 		if err != nil {
 			t.Fatal(err)
@@ -175,7 +176,14 @@ func TestHoldReadsWhatIsThere(t *testing.T) {
 		shared, _ := c.Hold(victim.PID, allow)
 		shared.Release()
 		regs, err := h.Registers(victim.PID)
-		if err == nil && regs.PC-waiting.PC+4 > 4 { // a call that is to restart may have been backed up
+		if err != nil {
+			stops = 0
+			return false
+		}
+		if stops > 0 && h.pages[waiting.SP&^(pageSize-1)] == nil {
+			t.Error("the stack's page did not come with the registers")
+		}
+		if regs.PC-waiting.PC+4 > 4 { // a call that is to restart may have been backed up
 			t.Errorf("it stands at %#x, and waits at %#x", regs.PC, waiting.PC)
 		}
 		for _, span := range [][2]uint64{{waiting.SP, 8}, {stack.End - pageSize - 5, 100}, {stack.Start, stack.End - stack.Start}, {stack.End - 9, 99}, {stack.End - 9, 9999}, {0, 1}} {
@@ -188,7 +196,8 @@ func TestHoldReadsWhatIsThere(t *testing.T) {
 				t.Errorf("%d bytes at %#x: read %d, %v; want %d, %v", span[1], span[0], n, err, m, wantErr)
 			}
 		}
-		return true
+		stops++
+		return stops == 2
 	})
 	awaitFree(t, victim)
 }

@@ -20,7 +20,8 @@ type Tracer interface {
 	// Attach returns once all of the process stands still, however long that takes, with the signal that the stop has caught, if any.
 	Attach(pid int) (syscall.Signal, error)
 	Registers(pid, tid int) (unwind.Regs, error)
-	Read(pid int, b []byte, addr uint64) (int, error)
+	// Read fills b, which lies within a page.
+	Read(pid int, b []byte, addr uint64) error
 	Detach(pid int, caught syscall.Signal)
 }
 
@@ -30,8 +31,11 @@ const (
 	argument = "--serve"
 
 	// lease is how long a process is held with no request about it.
-	lease   = 250 * time.Millisecond
-	maxRead = 64 << 10
+	lease = 250 * time.Millisecond
+
+	pageSize   = 4 << 10
+	batch      = 32 // pages in one exchange
+	bufferSize = (batch + 1) * pageSize
 )
 
 const (
@@ -42,14 +46,11 @@ const (
 	detach // has no answer
 )
 
+// The answer to a request is a word for its errno, and if that is 0, the registers or the page.
 type request struct {
 	kind, pid uint32
 	at        uint64 // an address or a thread
-	size      uint64
 }
-
-// An answer is followed by size bytes.
-type answer struct{ errno, size uint32 }
 
 // bytesOf serves a structure without padding, between two runs of one program.
 func bytesOf[T any](value *T) []byte {
@@ -79,12 +80,13 @@ type captive struct {
 type server struct {
 	Tracer
 	held map[int]*captive
-	out  [unsafe.Sizeof(answer{}) + maxRead]byte
+	page [pageSize]byte
 }
 
 func (s *server) serve(conn net.Conn) {
 	defer func() { s.expire(time.Now().Add(2 * lease)) }()
 	in := bufio.NewReader(conn)
+	var out []byte
 	for {
 		var r request
 		_ = conn.SetReadDeadline(s.expire(time.Now()))
@@ -95,21 +97,22 @@ func (s *server) serve(conn net.Conn) {
 			return
 		}
 		_, _ = in.Discard(copy(bytesOf(&r), b))
-		var a answer
-		header := len(bytesOf(&a))
-		size, err := s.do(r, s.out[header:])
-		if r.kind == detach {
+		var errno uint64
+		result, err := s.do(r)
+		if number, failed := errors.AsType[syscall.Errno](err); failed {
+			errno, result = uint64(number), nil
+		}
+		if r.kind != detach {
+			out = append(append(out, bytesOf(&errno)...), result...)
+		}
+		if in.Buffered() > 0 || len(out) == 0 {
 			continue
 		}
-		if errno, ok := errors.AsType[syscall.Errno](err); ok {
-			a.errno = uint32(errno)
-		}
-		a.size = uint32(size)
-		copy(s.out[:], bytesOf(&a))
 		_ = conn.SetWriteDeadline(time.Now().Add(lease))
-		if _, err := conn.Write(s.out[:header+size]); err != nil {
+		if _, err := conn.Write(out); err != nil {
 			return
 		}
+		out = out[:0]
 	}
 }
 
@@ -147,25 +150,23 @@ func (s *server) take(pid int) error {
 	return err
 }
 
-func (s *server) do(r request, out []byte) (size int, err error) {
+func (s *server) do(r request) ([]byte, error) {
 	pid := int(r.pid)
 	switch {
 	case r.kind == hello:
-		return 0, nil
+		return nil, nil
 	case r.kind == attach:
-		return 0, s.take(pid)
+		return nil, s.take(pid)
 	case s.held[pid] == nil:
-		return 0, ErrLate
+		return nil, ErrLate
 	case r.kind == detach:
 		s.letGo(pid)
-		return 0, nil
-	case r.kind == registers:
-		var regs unwind.Regs
-		regs, err = s.Registers(pid, int(r.at))
-		size = copy(out, bytesOf(&regs))
-	case r.kind == read:
-		size, err = s.Read(pid, out[:min(r.size, maxRead)], r.at)
+		return nil, nil
 	}
 	s.held[pid].until = time.Now().Add(lease)
-	return size, err
+	if r.kind == read {
+		return s.page[:], s.Read(pid, s.page[:], r.at)
+	}
+	regs, err := s.Registers(pid, int(r.at))
+	return bytesOf(&regs), err
 }
