@@ -37,6 +37,8 @@ var notProbes = []string{"injection", "lsm", "program", recorder.CausalProbe}
 var flagged = map[string]func(Options) bool{
 	ProbeCUDA:              func(o Options) bool { return o.Warps != nil },
 	recorder.FunctionProbe: func(o Options) bool { return len(o.Funcs) > 0 },
+	recorder.WatchProbe:    func(o Options) bool { return len(o.Watches) > 0 },
+	recorder.PollProbe:     func(o Options) bool { return len(o.Polls) > 0 },
 	recorder.SpanProbe:     func(o Options) bool { return len(o.Spans) > 0 },
 }
 
