@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,6 +24,7 @@ func TestDoctorAgreesWithTheTableOfFeatures(t *testing.T) {
 	}
 	pythons := testenv.Pythons(t)
 	pid := s.running(testenv.AsNobody(exec.Command(pythons[len(pythons)-1], "-c", "import time; print('ready', flush=True); time.sleep(600)")))
+	type check struct{ Name, State, Cause string }
 	levels := map[string]features.Level{"ok": features.Yes, "degraded": features.Partly, "unavailable": features.No}
 	for column, who := range []string{"root", "the owner", "the owner in a sandbox"} {
 		var out bytes.Buffer
@@ -35,10 +38,9 @@ func TestDoctorAgreesWithTheTableOfFeatures(t *testing.T) {
 		if err := errors.Join(start(cmd), cmd.Wait()); err != nil {
 			t.Fatal(err)
 		}
-		var doctor struct {
-			Checks []struct{ Name, State, Cause string }
-		}
+		var doctor struct{ Checks []check }
 		s.decode(out.String(), &doctor)
+		doctor.Checks = slices.DeleteFunc(doctor.Checks, func(c check) bool { return c.Name == runtime.GOARCH }) // a caution, and no feature
 		for i, f := range features.All {
 			if i >= len(doctor.Checks) || doctor.Checks[i].Name != f.Check || len(doctor.Checks) > len(features.All) {
 				t.Fatalf("internal/features must list doctor's checks in their order: %+v", doctor.Checks)
