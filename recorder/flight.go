@@ -38,6 +38,8 @@ type flight struct {
 	slow     []wire.SlowCall
 	calls    map[callKey]*callSum // since the last summaries
 
+	collectives []wire.Collective
+
 	spans    []heldSpan
 	lengths  map[spanName]*lengths
 	names    []string // of the segment's words
@@ -81,6 +83,7 @@ func (f *flight) hold(b *batch) {
 	f.samples, f.launches = append(f.samples, b.samples...), append(f.launches, b.launches...)
 	f.weights.Waits, f.weights.Threads = append(f.weights.Waits, b.weights.Waits...), append(f.weights.Threads, b.weights.Threads...)
 	f.weights.Amounts, f.slow = append(f.weights.Amounts, b.weights.Amounts...), append(f.slow, b.calls.slow...)
+	f.collectives, b.collectives.Rows = append(f.collectives, b.collectives.Rows...), nil
 	f.addCalls(&b.calls)
 	b.samples, b.launches, b.weights, b.calls = nil, nil, wire.Weights{}, callRows{output: b.calls.output, weight: len(b.calls.output)}
 
@@ -227,6 +230,9 @@ func (o *output) releaseBefore(before int64, windows []wire.Range) {
 	if dropped.Rows() > 0 {
 		o.weights.Add(&dropped, dropped.Times())
 	}
+
+	exchanged, _ := sift(&f.collectives, before, (*wire.Collective).Times, func(_ *wire.Collective, r wire.Range) bool { return near(r) })
+	o.buf = wire.Collectives{Rows: exchanged}.AppendChunks(o.buf, e, chunkRows)
 
 	slow, _ := sift(&f.slow, before, func(c *wire.SlowCall) wire.Range {
 		return wire.Range{From: 1000*c.Time - int64(c.Duration), To: 1000 * c.Time}

@@ -156,6 +156,7 @@ func (w *Writer) appendBatch(b batch) {
 	for i := range b.spans {
 		out.buf = b.spans[i].appendChunk(out.buf, e)
 	}
+	out.buf = b.collectives.AppendChunks(out.buf, e, chunkRows)
 	out.appendWeights(b.weights)
 	out.buf = append(out.buf, b.warps...)
 	out.samples.AddLanes(b.entries.lanes)

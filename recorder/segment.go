@@ -26,6 +26,7 @@ type segment struct {
 	weights  wire.Weights
 	spans    []spanRows
 
+	collectives wire.Collectives
 	spansWeight int
 	levels      map[track][]Time // when each is free again
 	warps       []byte           // whole chunks
@@ -42,6 +43,8 @@ type batch struct {
 	weights  wire.Weights
 	spans    []spanRows
 	warps    []byte
+
+	collectives wire.Collectives
 }
 
 // What events weigh in memory, in bytes.
@@ -61,7 +64,8 @@ func newSegment(origin Time, start int64) *segment {
 // pending returns roughly the bytes that the next batch holds.
 func (s *segment) pending() int {
 	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches) +
-		weightedRowWeight*s.weights.Rows() + s.spansWeight + len(s.warps)
+		weightedRowWeight*s.weights.Rows() + s.spansWeight + len(s.warps) +
+		collectiveWeight*(len(s.collectives.Rows)+len(s.collectives.Standstills))
 }
 
 // take returns the batch so far, and gathers the next in the memory of spare.
@@ -71,6 +75,7 @@ func (s *segment) take(spare batch) batch {
 	b.warps, s.warps = s.warps, nil
 	b.calls, s.calls = s.calls, callRows{}
 	b.spans, s.spans, s.spansWeight = s.spans, nil, 0
+	b.collectives, s.collectives = s.collectives, wire.Collectives{}
 	b.weights, s.weights = s.weights, wire.Weights{}
 	s.samples, s.launches = reuse(spare.samples), reuse(spare.launches)
 	return b

@@ -178,6 +178,10 @@ func (w *Writer) Emit(e Event) {
 		s.addWarps(e)
 	case *Span:
 		s.addSpan(e, w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *Collective:
+		s.addCollective(e, w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *Standstill:
+		s.addStandstill(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID}))
 	case *Loss:
 		if e.Count > 0 {
 			s.state.add(e, w.options.Clock())
@@ -191,7 +195,7 @@ func (w *Writer) Emit(e Event) {
 
 func pendingLimit(e Event) int {
 	switch e.(type) {
-	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *Span, *packedWarps:
+	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *Span, *Collective, *Standstill, *packedWarps:
 		return maxPending
 	}
 	return maxPendingState

@@ -85,3 +85,21 @@ func TestRanksStartClosed(t *testing.T) {
 	s.press("g", "j", "enter").want("- rank 1", "stream 7", "+ rank 2")
 	s.press("n", "n").want("- rank 7", ">  steps")
 }
+
+func TestACollectiveShowsWhoCameLast(t *testing.T) {
+	const milli = time.Millisecond
+	job := newTraining(t, 1)
+	for rank := range 2 {
+		at := job.now().Add(time.Duration(rank) * 600 * milli)
+		c := recorder.Collective{
+			PID: rootPID + rank, Membership: recorder.Membership{Communicator: 0xabc, Rank: rank, Ranks: 2}, Op: "AllReduce", Type: "float32", Bytes: 4096,
+			Peer: recorder.NoRank, Seq: 5, Entry: at, Exit: at.Add(milli), Overlap: -1,
+		}
+		job.Emit(&c)
+		c.Start, c.End = c.Exit, job.now().Add(900*milli)
+		job.Emit(&c)
+	}
+	job.pass(time.Second)
+	s := show(t, 80, 24, Config{Session: job.replay()}).press("7").want("NCCL calls", "collectives", "AllReduce")
+	s.press("down", "down", "down", "down").want("who came last").press("enter").want("4.0 KiB of float32", "number 5", "899 ms      n/a   600 ms", "0 ns  last")
+}

@@ -136,7 +136,7 @@ func (c *collector) scan(ctx context.Context) {
 		if m.follower != nil || now.Before(m.nextLook) {
 			continue
 		}
-		if uses, _ := usesCUDA(p); uses && !c.announcing(m) {
+		if uses, _ := Uses(p); uses && !c.announcing(m) {
 			c.follow(ctx, m, p, nil)
 		}
 		m.rest = min(longestRest, m.rest+scanInterval/4)

@@ -37,9 +37,9 @@ func mapsLibrary(mappings []target.Mapping, name string) (string, bool) {
 	return mappings[i].Path, true
 }
 
-// usesCUDA reports whether p has started CUDA itself. A launcher that merely imports PyTorch maps libcuda too, and
+// Uses reports whether p has started CUDA itself. A launcher that merely imports PyTorch maps libcuda too, and
 // so does a forked loader worker, but neither has the driver's threads or its unified memory device.
-func usesCUDA(p *target.Process) (bool, error) {
+func Uses(p *target.Process) (bool, error) {
 	mappings, err := p.Mappings()
 	if _, found := mapsLibrary(mappings, driverLibrary); !found {
 		return false, err
@@ -127,7 +127,7 @@ func Check(p *target.Process) (detail string, err error) {
 	}
 	uses := false
 	if p != nil {
-		if uses, err = usesCUDA(p); err != nil && !errors.Is(err, target.ErrGone) {
+		if uses, err = Uses(p); err != nil && !errors.Is(err, target.ErrGone) {
 			return "", err
 		}
 	}

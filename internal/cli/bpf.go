@@ -59,7 +59,7 @@ func bpfExecCommand() *cobra.Command {
 		},
 	}
 	choiceFlag(cmd, &backend, "backend", string(engine.DefaultBackend()), "what runs the program",
-		[]string{string(engine.Interpreter), string(engine.JIT)}, nil)
+		[]string{string(engine.Interpreter), string(engine.JIT)})
 	cmd.Flags().Var(parsed(&timeout, "DURATION", "5s", parseSpan), "timeout", "stop a program that runs for longer")
 	return cmd
 }

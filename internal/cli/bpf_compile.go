@@ -39,7 +39,7 @@ func bpfCompileCommand() *cobra.Command {
 		RunE: f.run,
 	}
 	flags := cmd.Flags()
-	choiceFlag(cmd, &f.Arch, "target", "", "what the code is for", compileTargets, nil)
+	choiceFlag(cmd, &f.Arch, "target", "", "what the code is for", compileTargets)
 	settingsFlag(cmd, &f.settings)
 	f.out.addTo(cmd, "write to `FILE`, not to standard output")
 	flags.StringVar(&f.header, "header", "", "write the C header to `FILE` (default: NAME.h beside -o NAME.o)")

@@ -112,11 +112,6 @@ func newRoot() *cobra.Command {
 	return root
 }
 
-// Names that scripts written for a fuller xtop may use.
-var (
-	laterProbes = []string{"nccl"}
-)
-
 func knownCommand(root *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil

@@ -30,13 +30,13 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags, o := cmd.Flags(), &f.options
 	flags.SortFlags = false
 	flags.VarP(parsed(&o.Hz, "HZ", strconv.Itoa(cpu.DefaultHz), between(1, cpu.MaxHz)), "frequency", "F", "CPU samples a second, of each running thread")
-	flags.Var(list(&o.Probes, oneOf(session.Probes, laterProbes)), "probes", "collect only these: "+strings.Join(session.Probes, ", "))
+	flags.Var(list(&o.Probes, oneOf(session.Probes)), "probes", "collect only these: "+strings.Join(session.Probes, ", "))
 	completeWith(cmd, "probes", session.Probes)
 	flags.StringArrayVar(&f.funcs, "func", nil, "count and time the calls of a function, as `[LIBRARY:]SYMBOL` (repeatable)")
 	flags.StringArrayVar(&f.spans, "span", nil, "record the calls of a `FUNCTION` or py:NAME as spans, or FROM..TO, or a preset: "+strings.Join(spans.Presets(), ", ")+" (repeatable)")
 	f.variables.addTo(flags, o)
-	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"}, nil)
-	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"}, nil)
+	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"})
+	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"})
 	flags.Var(parsed(&o.Warps, "REGEXP", "", regexp.Compile), "warps", "time every warp of sampled launches of the kernels that match")
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
 	flags.BoolVar(&o.NoInject, "no-inject", false, "never write to the target, which rules out the cuda probe and --func")

@@ -73,7 +73,7 @@ func diffCommand() *cobra.Command {
 	flags.Var(parsed(&f.drift, "PERCENT", "", parseChange), "drift", "how far the machine's speed may differ between the runs (default 25)")
 	flags.Var(parsed(&f.ranges[0], "FROM-TO", "", parseStretch), "before", "the part of BEFORE to compare")
 	flags.Var(parsed(&f.ranges[1], "FROM-TO", "", parseStretch), "after", "the part of AFTER to compare")
-	choiceFlag(cmd, &f.weight, "weight", "cpu", "what functions are weighted by", slices.Sorted(maps.Keys(weights)), nil)
+	choiceFlag(cmd, &f.weight, "weight", "cpu", "what functions are weighted by", slices.Sorted(maps.Keys(weights)))
 	flags.BoolVar(&f.screen, "screen", false, "show the differential flame graph")
 	f.filterFlags.addTo(cmd)
 	f.screenFlags.addTo(cmd)

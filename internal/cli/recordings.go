@@ -45,7 +45,7 @@ func reportCommand() *cobra.Command {
 			return err
 		},
 	}
-	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views(), nil)
+	choiceFlag(cmd, &options.View, "view", "", "print one view", report.Views())
 	cmd.Flags().BoolVar(&options.JSON, "json", false, "print one JSON object")
 	cmd.Flags().StringVar(&options.Function, "function", "", "list the source of the function with this `NAME`, or with it in its own")
 	sourceDirFlag(cmd, &options.SourceDir)
@@ -97,8 +97,8 @@ func exportCommand() *cobra.Command {
 			})
 		},
 	}
-	choiceFlag(cmd, &formatName, "format", "", "the format to write", convert.FormatNames(), nil)
-	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", slices.Sorted(maps.Keys(weights)), nil)
+	choiceFlag(cmd, &formatName, "format", "", "the format to write", convert.FormatNames())
+	choiceFlag(cmd, &weightName, "weight", "cpu", "what stacks are weighted by", slices.Sorted(maps.Keys(weights)))
 	cmd.Flags().BoolVar(&filters.HideIdle, "hide-idle", false, "leave idle threads out of offcpu and wall, as the screen does")
 	out.addTo(cmd, "write to `FILE`, not to standard output")
 	filters.addTo(cmd)

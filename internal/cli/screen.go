@@ -20,7 +20,7 @@ type screenFlags struct {
 func (f *screenFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.theme, "theme", "", "the `NAME` of a built-in theme, or a theme file")
 	_ = cmd.RegisterFlagCompletionFunc("theme", completeThemes) // the flag exists
-	choiceFlag(cmd, &f.color, "color", "auto", "the colours to use", []string{"auto", "always", "never", "truecolor", "256", "16", "none"}, nil)
+	choiceFlag(cmd, &f.color, "color", "auto", "the colours to use", []string{"auto", "always", "never", "truecolor", "256", "16", "none"})
 	cmd.Flags().BoolVar(&f.ascii, "ascii", false, "draw with ASCII characters only")
 	sourceDirFlag(cmd, &f.sourceDir)
 }

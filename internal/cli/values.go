@@ -62,19 +62,16 @@ func list[T any](into *[]T, parse func(string) (T, error)) *value {
 	}}
 }
 
-// choiceFlag adds a flag that takes one of choices. Those in later get a refusal of their own.
-func choiceFlag(cmd *cobra.Command, into *string, name, fallback, help string, choices, later []string) {
-	cmd.Flags().Var(parsed(into, "NAME", fallback, oneOf(choices, later)), name, help+": "+strings.Join(choices, ", "))
+// choiceFlag adds a flag that takes one of choices.
+func choiceFlag(cmd *cobra.Command, into *string, name, fallback, help string, choices []string) {
+	cmd.Flags().Var(parsed(into, "NAME", fallback, oneOf(choices)), name, help+": "+strings.Join(choices, ", "))
 	completeWith(cmd, name, choices)
 }
 
-func oneOf(choices, later []string) func(string) (string, error) {
+func oneOf(choices []string) func(string) (string, error) {
 	return func(text string) (string, error) {
-		switch {
-		case slices.Contains(choices, text):
+		if slices.Contains(choices, text) {
 			return text, nil
-		case slices.Contains(later, text):
-			return "", fmt.Errorf("%s is not in this version, which has %s", text, strings.Join(choices, ", "))
 		}
 		return "", fmt.Errorf("the choices are %s", strings.Join(choices, ", "))
 	}

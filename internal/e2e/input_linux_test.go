@@ -42,7 +42,6 @@ func TestWrongUsage(t *testing.T) {
 		"record -d soon PID":                   "above zero",
 		"record --budget NaN PID":              "percentage",
 		"record --max-size 1 PID":              "at least 1M",
-		"record --probes cpu,nccl PID":         "not in this version",
 		"record --probes cuda --no-inject PID": "--no-inject",
 		"record --cpu-source magic PID":        "ebpf, perf, stop",
 		"record -o - PID":                      "standard output",

@@ -2,8 +2,10 @@ package session
 
 import (
 	"context"
+	"slices"
 
 	"xtop/gpu/cuda"
+	"xtop/recorder"
 )
 
 // collectors are the probes, in the order in which they are shown.
@@ -18,6 +20,7 @@ var collectors = []collector{
 	countersCollector,
 	gpuCollector,
 	cudaCollector,
+	ncclCollector,
 	funcsCollector,
 	spansCollector,
 	programCollector,
@@ -33,7 +36,9 @@ var collectors = []collector{
 
 var cudaCollector = collector{
 	name: ProbeCUDA, injects: true, check: cuda.Check,
-	askedFor: func(o Options) bool { return o.Program.Devices() != nil || o.Warps != nil },
+	askedFor: func(o Options) bool {
+		return o.Program.Devices() != nil || o.Warps != nil || slices.Contains(o.Probes, recorder.CollectiveProbe)
+	},
 	run: func(ctx context.Context, r run) error {
 		return cuda.Run(ctx, cuda.Config{
 			Job: r.job, Stacks: r.stacks, Sink: r.sink, Full: &r.gpuFull, CountsOnly: &r.gpuCountsOnly, Budget: r.budget, Launcher: r.launcher,

@@ -4,6 +4,7 @@ package session
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"xtop/probes/procs"
 	"xtop/recorder"
@@ -16,6 +17,8 @@ type sink struct {
 	watcher *procs.Watcher
 	// experiments find their candidates among the events. It may be nil.
 	experiments recorder.Sink
+	// listener is a collector that builds on the events of others, while it runs.
+	listener atomic.Pointer[recorder.Sink]
 
 	mu       sync.Mutex
 	statuses map[string]recorder.ProbeStatus
@@ -41,6 +44,9 @@ func (s *sink) Emit(event recorder.Event) {
 	s.next.Emit(event)
 	if s.experiments != nil {
 		s.experiments.Emit(event)
+	}
+	if listener := s.listener.Load(); listener != nil {
+		(*listener).Emit(event)
 	}
 	if s.tap != nil {
 		s.tap.Emit(event)

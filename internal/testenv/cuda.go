@@ -34,6 +34,13 @@ func FakeDriver(tb testing.TB) Driver {
 	return d
 }
 
+// FakeNCCL builds the fake NCCL beside the fake driver, and returns its path.
+func (d Driver) FakeNCCL(tb testing.TB) string {
+	tb.Helper()
+	d.build(tb, "fakegpu/nccl.c", "libnccl.so.2", "-g", "-shared", "-fPIC", "-Wl,-soname,libnccl.so.2", "-l:libcuda.so.1")
+	return filepath.Join(d.Dir, "libnccl.so.2")
+}
+
 // OnEachDriver runs test on the fake driver, and on the real one if there is a GPU.
 func OnEachDriver(t *testing.T, test func(*testing.T, Driver)) {
 	t.Run("fake", func(t *testing.T) { test(t, FakeDriver(t)) })

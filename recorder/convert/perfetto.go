@@ -255,6 +255,9 @@ func (p *perfetto) launch(host string, e *recorder.Launch) {
 func (p *perfetto) spans(s *query.Session, f query.Filter) {
 	var spans []query.Span
 	s.EachSpan(f, func(span query.Span) { spans = append(spans, span) })
+	for _, c := range s.Collectives(f).Rows {
+		spans = append(spans, collectiveSpan(&c))
+	}
 	slices.SortFunc(spans, func(a, b query.Span) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(b.End, a.End)) })
 	for _, span := range spans {
 		more, owner := message{}.text(22, span.Kind.String()), lane{span.Host, span.PID, cmp.Or(span.TID, -1)}
@@ -266,6 +269,19 @@ func (p *perfetto) spans(s *query.Session, f query.Filter) {
 		}
 		p.slice(p.row(owner, span.Kind.String()+"s"), span.Start, span.End, span.Name, more)
 	}
+}
+
+// collectiveSpan is a collective's time on the GPU, on a row of its process, or else its call, on one of its thread.
+func collectiveSpan(c *query.Collective) query.Span {
+	span := recorder.Span{Kind: recorder.SpanCollective, Name: c.Op, PID: c.PID, Start: c.Start, End: c.End}
+	if c.Start == 0 {
+		span.TID, span.Start, span.End = c.TID, c.Entry, c.Exit
+	}
+	span.Attributes = []recorder.Attribute{
+		{Key: "bytes", Value: fmt.Sprint(c.Bytes)}, {Key: "type", Value: c.Type},
+		{Key: "communicator", Value: fmt.Sprintf("%016x", c.Communicator)}, {Key: "seq", Value: fmt.Sprint(c.Seq)},
+	}
+	return query.Span{Span: span, Host: c.Host}
 }
 
 func (p *perfetto) reading(host string, e *recorder.Reading) {

@@ -26,6 +26,9 @@ type scene struct {
 	meanRuns  func() map[string]time.Duration
 	requests  func() [][]request
 	processes []*process
+
+	collectives func() query.Collectives
+	members     func() map[processID]*member
 }
 
 func newRange(s *query.Session, o query.Overview, f query.Filter) *scene {
@@ -33,6 +36,8 @@ func newRange(s *query.Session, o query.Overview, f query.Filter) *scene {
 	r.whole = r
 	r.totals = sync.OnceValue(func() []*query.ProcessTotals { return s.Totals(f) })
 	r.requests = sync.OnceValue(r.sentRequests)
+	r.collectives = sync.OnceValue(func() query.Collectives { return s.Collectives(f) })
+	r.members = sync.OnceValue(r.readMembers)
 	r.meanRuns = sync.OnceValue(r.readMeanRuns)
 	// A reading speaks of the second before it, and the shortest slice may have none of its own.
 	r.meters = sync.OnceValue(func() []query.Meter {
@@ -55,6 +60,7 @@ func (s *scene) part(i interval) *scene {
 type process struct {
 	*query.ProcessTotals
 	gpu
+	ranked
 }
 
 type processID struct {

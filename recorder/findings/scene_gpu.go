@@ -64,6 +64,7 @@ func (s *scene) measureGPUs() {
 	busy := map[string]time.Duration{}
 	for _, p := range s.processes {
 		p.life = p.GPUTo.Sub(p.GPUFrom)
+		s.measureExchanges(p)
 		p.drives = s.measureWork(p)
 		busy[p.Host+p.device] += p.busy
 	}
@@ -71,7 +72,11 @@ func (s *scene) measureGPUs() {
 	for _, p := range s.processes {
 		if p.limited = p.drives; p.limited {
 			// Processes that share a GPU fill each other's gaps.
-			p.idle = max(0, min(p.life-busy[p.Host+p.device], s.hostTime(p)))
+			occupied := busy[p.Host+p.device]
+			if p.exchanges { // but ranks wait for each other
+				occupied = p.busy + max(p.exposed, p.early)
+			}
+			p.idle = max(0, min(p.life-occupied, s.hostTime(p)))
 			idlest[p.Host] = max(idlest[p.Host], p.idle)
 		}
 	}
@@ -93,7 +98,7 @@ func (s *scene) measureWork(p *process) bool {
 		if w.GPU != "" {
 			p.device, devices[w.GPU] = w.GPU, true
 		}
-		if w.Kind == recorder.LaunchSync || w.Kind == recorder.LaunchCopy && !p.holdsUpKernels(w) {
+		if w.Kind == recorder.LaunchSync || w.Kind == recorder.LaunchCopy && !p.holdsUpKernels(w) || p.exchanges && isCollective(w) {
 			continue
 		}
 		run, known := s.run(w)
@@ -110,9 +115,12 @@ func (s *scene) measureWork(p *process) bool {
 				unknown += w.Count
 			}
 		}
-		if w.Kind == recorder.LaunchKernel {
+		if w.Kind == recorder.LaunchKernel && !isCollective(w) { // those wait for other ranks
 			p.stretched += w.Stretched
 		}
+	}
+	if p.exchanges && slices.ContainsFunc(p.Work, func(w *query.WorkTotals) bool { return w.InGraph && isCollective(w) }) {
+		graphs = 0 // their runs span the collectives too
 	}
 	p.busy = min(p.life, (others+max(graphs, inGraphs))/time.Duration(max(1, len(devices))))
 	switch {

@@ -19,7 +19,9 @@ const (
 	classWait
 	classSpread
 	classSample
-	classSpan // named by a word
+	classSpan // named by a word, as are the next two
+	classCollective
+	classCollectiveCall
 )
 
 // A shape tells apart the blocks that never merge.
@@ -146,6 +148,10 @@ func (c *contents) blocksOf(ch chunk, first bool) []block {
 				blocks = append(blocks, block{from: span.Start, to: end, busy: end - span.Start, name: span.Name, count: 1, shape: shape{span.Lane, classSpan, span.Kind, span.Level}})
 			}
 		}))
+	case wire.KindCollectives:
+		c.check(c.file.decode(ch, func(d *wire.Decoder) {
+			blocks = appendCollectives(blocks, wire.Get[wire.Collective](d, wire.TableCollectives))
+		}))
 	default:
 		c.check(c.file.decode(ch, func(d *wire.Decoder) {
 			c.eachStretch(d, func(st stretch) {
@@ -164,6 +170,21 @@ func (c *contents) blocksOf(ch chunk, first bool) []block {
 		}))
 	}
 	c.file.blocks = blocks
+	return blocks
+}
+
+// appendCollectives draws a group once. A timed collective has two rows, of which the first is its call.
+func appendCollectives(blocks []block, rows []wire.Collective) []block {
+	for i := range rows {
+		row := &rows[i]
+		b := block{from: 1000 * row.Entry, busy: wire.Nanoseconds(row.Call), name: row.Op, count: 1, shape: shape{lane: row.Lane, class: classCollectiveCall}}
+		if row.Run > 0 {
+			b.from, b.busy, b.class = b.from+wire.Nanoseconds(row.Queued), wire.Nanoseconds(row.Run), classCollective
+		}
+		if b.to = b.from + b.busy; row.Member == 0 {
+			blocks = append(blocks, b)
+		}
+	}
 	return blocks
 }
 

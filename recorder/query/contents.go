@@ -27,9 +27,9 @@ type contents struct {
 	source     map[string]map[int]string // by file and line
 	sourceRead int
 
-	spanChunks []chunk
-	purposes   purposes
-	sketches   sketches
+	spanChunks, collectiveChunks []chunk
+	purposes                     purposes
+	sketches                     sketches
 }
 
 // intervals are runs of chunks of events, each but the last followed by its summary.
@@ -132,6 +132,8 @@ func (seg *segment) open() *contents {
 			c.callChunks = append(c.callChunks, next)
 		case wire.KindSpans:
 			c.spanChunks = append(c.spanChunks, next)
+		case wire.KindCollectives:
+			c.collectiveChunks = append(c.collectiveChunks, next)
 		case wire.KindSamples:
 			run := c.sampleChunks.open()
 			run.chunks = append(run.chunks, next)

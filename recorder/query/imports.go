@@ -33,6 +33,7 @@ func OpenInputs(inputs ...Input) (*Session, error) {
 		}
 	}
 	s.align()
+	s.alignByCollectives()
 	s.publish()
 	return s, nil
 }

@@ -20,11 +20,16 @@ const (
 	LaneValue   LaneKind = iota // a meter or a variable; it is under no process
 	LaneProcess                 // how busy its GPU was or, if it uses none, one core
 	LaneSpans
+	LaneCollectiveCalls
+	LaneCollectives // on the GPU
 	LaneStream
 	LaneUntimed // launches that were only counted, with the run time that their like have had
 	LaneCopies
 	LaneThread
 )
+
+// HasCollectives reports whether lanes of this kind show collectives.
+func (k LaneKind) HasCollectives() bool { return k == LaneCollectives || k == LaneCollectiveCalls }
 
 // A LaneID names a lane. Only the fields that its kind needs are set.
 type LaneID struct {
@@ -164,7 +169,7 @@ type targets struct{ own, process *Lane }
 func (p *painter) paintSegment(sel *selection) {
 	sel.loadDictionary()
 	view := Filter{From: p.from, To: p.to}.timesIn(sel.file)
-	chunks := slices.Clone(sel.spanChunks)
+	chunks := slices.Concat(sel.spanChunks, sel.collectiveChunks)
 	for _, list := range []intervals{sel.launchChunks, sel.weightChunks, sel.sampleChunks} {
 		for _, run := range list {
 			chunks = append(chunks, run.chunks...)
@@ -248,6 +253,10 @@ func (p *painter) targetsOf(sel *selection, sh shape) (to targets) {
 		}
 	case classUntimed:
 		id.Kind, title = LaneUntimed, "not timed"
+	case classCollective:
+		id.Kind, title = LaneCollectives, "collectives"
+	case classCollectiveCall:
+		id.Kind, title = LaneCollectiveCalls, "NCCL calls"
 	case classSpan:
 		id.Kind, id.TID, id.Spans, id.Level = LaneSpans, from.TID, recorder.SpanKind(sh.kind), sh.level
 		if title = id.Spans.String() + "s"; from.TID != 0 && from.TID != from.PID {
@@ -304,7 +313,7 @@ func (c *contents) nameOf(b *block) (name string, state int) {
 	switch b.class {
 	case classRun, classCopy, classUntimed:
 		return entry(c.works, b.name).name, 0
-	case classSpan:
+	case classSpan, classCollective, classCollectiveCall:
 		return *entry(c.words, b.name), 0
 	case classSample:
 		return "", sampledRunning

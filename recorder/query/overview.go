@@ -53,6 +53,8 @@ type Overview struct {
 
 	// ClockSlack is how far GPU times may be off the host's clock; 0 when no fit was recorded.
 	ClockSlack time.Duration
+	// ClocksShifted is the most by which collectives have corrected the time of day of a merged host.
+	ClocksShifted time.Duration
 }
 
 // Duration returns the length of the session.
@@ -95,7 +97,7 @@ func (s *Session) publish() {
 	live := s.progress
 	o := &Overview{
 		Live:   s.tail != nil && !live.Closed,
-		Mirror: format.Text(live.Mirror), MirrorSize: live.MirrorSize, WriteError: live.Err,
+		Mirror: format.Text(live.Mirror), MirrorSize: live.MirrorSize, WriteError: live.Err, ClocksShifted: s.shifted,
 	}
 	times := wire.EmptyRange()
 	whole := map[sessionID]bool{} // whether a session's start is in any of its files
@@ -192,7 +194,7 @@ func (o *Overview) addState(f *file) {
 
 // probeOrder lists, last first, the probes that lead the rest. The order in which they report changes from run to run.
 var probeOrder = []string{
-	"causal", "counters", "memory", "net", "io", "faults", "syscalls", "sched", "offcpu", "funcs", "warps", "cuda", "gpu", "python", "cpu",
+	"causal", "counters", "memory", "net", "io", "faults", "syscalls", "sched", "offcpu", "funcs", "nccl", "warps", "cuda", "gpu", "python", "cpu",
 }
 
 // sort also lists once what several recordings of one host have in common.

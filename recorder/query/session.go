@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"xtop/internal/fault"
 	"xtop/internal/format"
@@ -24,6 +25,7 @@ type Session struct {
 	files    []*file
 	progress recorder.Progress
 	cache    cache
+	shifted  time.Duration // see Overview.ClocksShifted
 }
 
 // Open reads the index of finished or cut recordings, and merges them on one time axis.

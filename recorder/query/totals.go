@@ -18,7 +18,7 @@ type ProcessTotals struct {
 	Name      string
 	Threads   []*ThreadTotals // by tid
 	Calls     map[recorder.Operation]CallTotals
-	Work      []*WorkTotals
+	Work      []*WorkTotals // from GPUFrom on
 	// GPUFrom and GPUTo are the part of the range that lies after the recording's first launch, or its first step if that
 	// comes soon, and before its last launch. They are equal if there is none.
 	GPUFrom, GPUTo recorder.Time
@@ -71,6 +71,9 @@ func (s *Session) Totals(f Filter) []*ProcessTotals {
 		t.addWaits()
 		t.addSamples()
 		t.addCalls()
+		if life := lives[sel.file]; life.from != 0 && !sel.file.begin.Flight { // whose sums cannot be cut
+			sel.times.From = max(sel.times.From, int64(life.from-sel.file.origin))
+		}
 		t.addWork()
 	})
 	all := sortedBy(processes, func(a, b *ProcessTotals) int { return cmp.Or(cmp.Compare(a.Host, b.Host), cmp.Compare(a.PID, b.PID)) })

@@ -40,7 +40,7 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 // Views returns the names of the views that Write can print.
 func Views() []string {
 	return []string{
-		"summary", "top", "launches", "warps", "causal", "meters", "processes", "waits", "threads", "spans", "findings",
+		"summary", "top", "launches", "warps", "causal", "meters", "processes", "waits", "threads", "spans", "collectives", "findings",
 		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "watch", "values", "output", "source",
 	}
 }
@@ -95,6 +95,8 @@ func build(s *query.Session, o Options) view {
 		return newWaits(s, o.Filter)
 	case "spans":
 		return newSpans(s, o.Filter)
+	case "collectives":
+		return newCollectives(s, o.Filter)
 	case "memory":
 		return newMemory(s, o.Filter)
 	case "watch":

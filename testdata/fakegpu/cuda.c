@@ -17,13 +17,8 @@
 #define UNTIMED 777
 #define NOT_INITIALIZED 3
 
-struct stream {
-    uint32_t id;
-    uint64_t busy_until;
-    struct graph *capture;
-};
-
 const struct tracer *_Atomic fake_tracer;
+const struct scheduler *fake_scheduler;
 static pid_t initialised_by; // a forked child cannot use its parent's driver
 static _Atomic uint32_t correlations, stream_ids;
 
@@ -134,6 +129,11 @@ static struct call enter(uint32_t id, void *parameters, const char *kernel) {
 static void run(struct stream *stream, struct work work, uint64_t ns) {
     uint64_t earliest = fake_now() + LAUNCH_DELAY;
     work.stream = stream->id;
+    if (fake_scheduler) {
+        work.start = earliest;
+        fake_scheduler->schedule(stream, work, ns);
+        return;
+    }
     work.start = earliest > stream->busy_until ? earliest : stream->busy_until;
     work.end = stream->busy_until = work.start + (ns > SHORTEST_RUN ? ns : SHORTEST_RUN);
     fake_busy_until = work.end > fake_busy_until ? work.end : fake_busy_until;
@@ -192,6 +192,9 @@ int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t size, void *stream) {
 
 int cuStreamSynchronize(void *stream) {
     struct call call = enter(ID_SYNCHRONIZE, NULL, NULL);
+    if (fake_scheduler) {
+        fake_scheduler->drain(stream);
+    }
     uint64_t end = ((struct stream *)stream)->busy_until;
     struct timespec until = {(time_t)(end / 1000000000), (long)(end % 1000000000)};
     int interrupted = clock_nanosleep(CLOCK_REALTIME, TIMER_ABSTIME, &until, NULL);

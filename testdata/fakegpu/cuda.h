@@ -1,4 +1,4 @@
-// What the two files of the stand-in libcuda share.
+// What the files of the stand-in libcuda share, also with the stand-in NCCL.
 #ifndef CUDA_H
 #define CUDA_H
 
@@ -33,6 +33,19 @@ struct graph {
     size_t count;
 };
 
+struct stream {
+    uint32_t id;
+    uint64_t busy_until;
+    struct graph *capture;
+};
+
+// Takes the driver's place in giving work its times.
+struct scheduler {
+    void (*schedule)(struct stream *stream, struct work work, uint64_t ns); // to begin at work.start or later
+    void (*drain)(struct stream *stream);                                   // returns once busy_until covers all of it
+};
+
+extern const struct scheduler *fake_scheduler;
 extern _Atomic int fake_captures;
 extern _Atomic uint64_t fake_busy_until; // of any stream
 extern uint64_t *fake_slots;

@@ -20,6 +20,7 @@ struct buffer {
     uint8_t *bytes;
     size_t size, used;
     uint64_t finished;
+    int queued; // records that wait for their times
     struct buffer *next;
 };
 
@@ -78,15 +79,41 @@ static uint8_t *next_slot(uint64_t finished) {
 
 #define PUT(offset, value) memcpy(record + (offset), &(value), sizeof(value))
 
+// A record that a forced flush has taken keeps its zeros.
+static void fill_in(const struct work *work) {
+    pthread_mutex_lock(&lock);
+    for (struct buffer *buffer = oldest; buffer; buffer = buffer->next) {
+        for (uint8_t *record = buffer->bytes + buffer->used; buffer->queued > 0 && record > buffer->bytes;) {
+            record -= RECORD_SIZE;
+            if (memcmp(record + (work->kind == KIND_KERNEL ? 92 : 44), &work->correlation, sizeof(work->correlation)) == 0) {
+                PUT(16, work->start);
+                PUT(24, work->end);
+                buffer->finished = work->end > buffer->finished ? work->end : buffer->finished;
+                buffer->queued--;
+                break;
+            }
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
 static void on_work(const struct work *work) {
+    if (work->stage == TIMED_LATER) {
+        fill_in(work);
+        return;
+    }
     if (!kinds[work->kind]) {
         return;
     }
     pthread_mutex_lock(&lock);
     uint8_t *record = next_slot(work->end);
     PUT(0, work->kind);
-    PUT(16, work->start);
-    PUT(24, work->end);
+    if (work->stage == QUEUED) {
+        newest->queued++;
+    } else {
+        PUT(16, work->start);
+        PUT(24, work->end);
+    }
     if (work->kind == KIND_KERNEL) {
         PUT(48, work->stream);
         PUT(92, work->correlation);
@@ -152,7 +179,7 @@ int cuptiActivityDisable(uint32_t kind) {
 int cuptiActivityFlushAll(uint32_t forced) {
     for (uint64_t time = fake_now();;) {
         pthread_mutex_lock(&lock);
-        struct buffer *done = oldest && (forced || oldest->finished <= time) ? oldest : NULL;
+        struct buffer *done = oldest && (forced || (oldest->finished <= time && oldest->queued == 0)) ? oldest : NULL;
         if (done) {
             oldest = done->next;
             newest = oldest ? newest : NULL;

@@ -13,6 +13,7 @@ struct work {
     uint8_t direction;
     uint64_t start, end, bytes; // times on the wall clock, as CUPTI's are
     const char *name;
+    enum { TIMED, QUEUED, TIMED_LATER } stage; // work whose times are not known at its launch is told twice
 };
 
 struct call {

@@ -28,11 +28,18 @@ def compute() -> int:
     return sum(i * i for i in range(20_000))
 
 
+def burn() -> None:
+    """Takes a fixed CPU time, so that a host whose speed wanders does not pass for the fault."""
+    end = time.thread_time() + 0.002
+    while time.thread_time() < end:
+        sum(range(500))
+
+
 @contextmanager
 def on_last_core() -> Iterator[Round]:
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {max(cores)})
-    yield compute
+    yield burn
     os.sched_setaffinity(0, cores)
 
 
@@ -119,10 +126,10 @@ if __name__ == "__main__":
     documents()
     main(
         {
-            "compute": plain(compute),
+            "compute": plain(burn),
             "cpu-contention": on_last_core,
             "hog": on_last_core,
-            "cpu-throttled": plain(compute),
+            "cpu-throttled": plain(burn),
             "gil": lambda: beside(compute, compute),
             "threads": lambda: beside(lambda: time.sleep(0.05), compute),
             "gc": lambda: collecting(frozen=False),

@@ -42,6 +42,14 @@ var gpuFaults = []fault{
 	{"unified-faults", "page-faults", "resident", ""},
 }
 
+var rankFaults = []fault{
+	{"straggler", "straggler", "ddp", ""},
+	{"slow-loader", "data-loading", "ddp", ""},
+	{"communication", "communication", "ddp", ""},
+	{"slow-gpu", "straggler", "ddp", ""},
+	{"collective-hang", "collective-hang", "ddp", ""},
+}
+
 // A trial is one recording of a scene. The tests read the same JSON.
 type trial struct {
 	File     string        `json:"file"`
@@ -64,6 +72,7 @@ func main() {
 	runs := flag.Int("runs", 5, "how often each is played; with 0, the recordings in -keep are judged again")
 	s := stage{}
 	flag.BoolVar(&s.gpu, "gpu", false, "play the GPU's faults, not the host's")
+	flag.BoolVar(&s.ranks, "ranks", false, "play the faults of two ranks: on the fake driver, or with -gpu under PyTorch")
 	flag.StringVar(&s.python, "python", "python3", "the interpreter")
 	flag.StringVar(&s.programs, "programs", "testdata/findings", "where the scenes are")
 	flag.DurationVar(&s.length, "length", 3*time.Second, "of each run")
@@ -93,12 +102,17 @@ func run(s *stage, binary, dir string, only *regexp.Regexp, runs int) (err error
 		return judge(s.xtop, dir, trials)
 	}
 	faults := hostFaults
-	if s.gpu {
+	switch {
+	case s.ranks && s.gpu: // a real one cannot be made slow
+		faults = slices.DeleteFunc(rankFaults, func(f fault) bool { return f.scene == "slow-gpu" })
+	case s.ranks:
+		faults = rankFaults
+	case s.gpu:
 		faults = gpuFaults
 	}
 	trials = plan(slices.DeleteFunc(faults, func(f fault) bool { return !only.MatchString(f.scene) }), runs)
 	failure := s.playAll(trials)
-	trials = slices.DeleteFunc(trials, func(t *trial) bool { return t.Rounds == 0 })
+	trials = slices.DeleteFunc(trials, func(t *trial) bool { return t.Took == 0 })
 	for _, t := range trials {
 		if t.twin != nil && t.twin.Rounds > 0 {
 			t.Slowdown = t.Took - t.twin.Took*time.Duration(t.Rounds)/time.Duration(t.twin.Rounds)

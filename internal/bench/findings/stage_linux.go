@@ -19,7 +19,7 @@ import (
 type stage struct {
 	xtop                  measure.Xtop
 	dir, python, programs string
-	gpu                   bool
+	gpu, ranks            bool
 	length                time.Duration
 
 	turn  sync.Mutex
@@ -27,6 +27,9 @@ type stage struct {
 }
 
 func (s *stage) playAll(trials []*trial) error {
+	if s.ranks {
+		return s.playRanks(trials)
+	}
 	script, players := "host.py", 1
 	if s.gpu {
 		script, players = "gpu.py", 3
@@ -64,21 +67,57 @@ func (s *stage) playAll(trials []*trial) error {
 	return errors.Join(failures...)
 }
 
-func (s *stage) record(p *measure.Program, t *trial) error {
-	r, err := s.xtop.Record(filepath.Join(s.dir, t.File), p.PID, "--no-source")
+func (s *stage) playRanks(trials []*trial) error {
+	cmd, err := measure.Ranks(s.python, filepath.Dir(filepath.Clean(s.programs)), s.dir, s.gpu)
+	if err != nil {
+		return err
+	}
+	job, err := measure.Start(cmd)
+	if err != nil {
+		return err
+	}
+	defer job.Kill()
+	for _, t := range trials {
+		if err := s.record(job, t, "--probes", measure.RankProbes); err != nil {
+			return err
+		}
+		if _, err := job.Ask("ddp 0"); err != nil { // which ends a hang
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stage) record(p *measure.Program, t *trial, flags ...string) error {
+	r, err := s.xtop.Record(filepath.Join(s.dir, t.File), p.PID, append(flags, "--no-source")...)
 	if err != nil {
 		return err
 	}
 	probe := "net"
-	if s.gpu {
+	if s.gpu || s.ranks {
 		probe = "cuda"
 	}
-	if err = r.AwaitProbe(probe); err == nil {
-		err = s.play(p, t)
+	if err = r.AwaitProbe(probe); err == nil && s.ranks {
+		err = r.AwaitProbe("nccl")
+	}
+	if err == nil {
+		err = s.playAmidSteps(p, t)
 	}
 	_, stopErr := r.Stop()
 	log.Printf("%s: %d rounds in %v", t.File, t.Rounds, t.Took)
 	return errors.Join(err, stopErr)
+}
+
+// playAmidSteps gives ranks some healthy steps on each side, since a job's first two and its last count for nothing.
+func (s *stage) playAmidSteps(p *measure.Program, t *trial) error {
+	if !s.ranks {
+		return s.play(p, t)
+	}
+	_, err := p.Ask("ddp 0.4")
+	if err = errors.Join(err, s.play(p, t)); err == nil && t.Rounds > 0 {
+		_, err = p.Ask("ddp 0")
+	}
+	return err
 }
 
 func (s *stage) play(p *measure.Program, t *trial) (err error) {

@@ -116,6 +116,7 @@ type Loader struct {
 	timeline            memo[*query.Warps]
 	lanes               memo[[]*query.Lane]
 	inspected           memo[*query.SlowLaunch]
+	exchange            memo[[]query.Collective]
 	survey              *Survey
 	finder              *findings.Finder
 	meters              memo[Meters]

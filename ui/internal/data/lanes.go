@@ -11,7 +11,7 @@ import (
 // A LaneChoice is what the Timeline tab asks for.
 type LaneChoice struct {
 	Flipped []query.LaneID
-	// Inspect, unless its range is empty, asks for the launch that ran longest there.
+	// Inspect, unless its range is empty, asks for the launch or the collective that ran longest there.
 	Inspect      query.LaneID
 	InspectRange timeline.Range
 }
@@ -20,6 +20,7 @@ type LaneChoice struct {
 type Lanes struct {
 	Rows      []*query.Lane
 	Inspected *query.SlowLaunch
+	Exchange  []query.Collective // in the place of Inspected
 	*Survey
 }
 
@@ -47,7 +48,9 @@ func (l *Loader) loadLanes(s *Snapshot, f query.Filter) {
 	choice := s.LaneChoice
 	o := query.LaneOptions{Cells: s.Width - LaneTitleWidth(s.Width), Flipped: choice.Flipped, ShowIdle: s.ShowIdle}
 	s.Lanes.Rows = l.lanes.get(func() []*query.Lane { return l.Session.Lanes(f, o) }, l.refreshes, f, o)
-	if r := choice.InspectRange; !r.IsZero() {
+	if r := choice.InspectRange; !r.IsZero() && choice.Inspect.Kind.HasCollectives() {
+		s.Lanes.Exchange = l.exchange.get(func() []query.Collective { return l.Session.ExchangeIn(choice.Inspect, r.From, r.To) }, choice.Inspect, r)
+	} else if !r.IsZero() {
 		s.Lanes.Inspected = l.inspected.get(func() *query.SlowLaunch { return l.Session.LaunchIn(choice.Inspect, r.From, r.To) }, choice.Inspect, r)
 	}
 	s.Lanes.Survey = l.surveyFor(s)

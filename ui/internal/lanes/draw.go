@@ -153,7 +153,7 @@ func drawEvents(c canvas.Canvas, l *query.Lane, pattern search.Pattern) {
 	switch {
 	case l.Kind == query.LaneSpans:
 		role = themes.FramePython
-	case l.Kind == query.LaneCopies:
+	case l.Kind == query.LaneCopies || l.Kind.HasCollectives():
 		role = themes.FrameKernel
 	case l.Kind == query.LaneProcess && l.OnGPU:
 		role = themes.GPU

@@ -280,7 +280,7 @@ func (v *View) open() {
 		if v.span, v.page = v.selectedSpan(), (table.Page{}); v.span != nil {
 			v.jump(timeline.Range{From: v.span.Start, To: v.span.End})
 		}
-	case (l.Kind == query.LaneStream || l.Kind == query.LaneCopies) && cell.Known:
+	case (l.Kind == query.LaneStream || l.Kind == query.LaneCopies || l.Kind.HasCollectives()) && cell.Known:
 		v.Request.LaneChoice.Inspect, v.Request.LaneChoice.InspectRange, v.page = l.LaneID, v.cursorRange(), table.Page{}
 	case l.Kind == query.LaneUntimed:
 		v.Request.Weight = query.GPU
@@ -391,6 +391,8 @@ func (v *View) Hints() []keys.Hint {
 		open = "its causes"
 	case l.Kind == query.LaneStream || l.Kind == query.LaneCopies:
 		open = "who launched it"
+	case l.Kind.HasCollectives():
+		open = "who came last"
 	default:
 		open = "flame graph"
 	}

@@ -139,6 +139,8 @@ func (v *View) launchPage(width int) []canvas.Line {
 	switch launch := v.snap.Lanes.Inspected; {
 	case v.snap.LaneChoice.InspectRange != v.Request.LaneChoice.InspectRange:
 		return []canvas.Line{canvas.Plain("Reading…")}
+	case len(v.snap.Lanes.Exchange) > 0:
+		return v.exchangePage(v.snap.Lanes.Exchange, width)
 	case launch == nil:
 		return []canvas.Line{canvas.Plain("No launch ran at this instant. Zoom in to find one.")}
 	default:
