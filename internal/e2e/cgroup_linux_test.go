@@ -46,13 +46,6 @@ func (s shell) removeCgroup(dir string) {
 	})
 }
 
-func (s shell) must(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
 func (s shell) move(pid, cgroup string) {
 	s.Helper()
 	s.must(os.WriteFile(cgroup+"/cgroup.procs", []byte(pid), 0))

@@ -1,3 +1,5 @@
+//go:build unix
+
 package e2e
 
 import (
@@ -61,6 +63,13 @@ func newShell(t *testing.T) shell {
 	t.Helper()
 	t.Parallel()
 	return shell{t, testenv.Dir(t)}
+}
+
+func (s shell) must(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
 }
 
 func (s shell) path(name string) string { return filepath.Join(s.dir, name) }
