@@ -58,6 +58,8 @@ func TestPythonFramesAreRead(t *testing.T) {
 
 func TestRunFollowsItsCommandThroughExec(t *testing.T) {
 	s := rootShell(t)
+	s.stopping("out.xtop", 10, "-d", "3s", "--", s.nativeToy()).wait()
+	s.profileIn("out.xtop").want(`spin`, `;main;root_loop;`)
 	s.contains(s.ok("demo", "--report", "-d", "3s", "--cpu-source", "stop"), "nearestHit")
 }
 

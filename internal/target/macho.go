@@ -10,7 +10,7 @@ import (
 	"xtop/internal/machofile"
 )
 
-var images = dyld.NewFinder(OpenRegular, dyld.SystemCaches())
+var imageFinder = dyld.NewFinder(OpenRegular, dyld.SystemCaches())
 
 // MappingOf returns the mapping of an image's code.
 func MappingOf(image dyld.Image) Mapping {
@@ -30,7 +30,7 @@ func OpenMachO(p *Process, m Mapping) (f *elffile.File, lasting bool, err error)
 	if p != nil {
 		memory = p
 	}
-	found, lasting, err := images.Find(image, memory)
+	found, lasting, err := imageFinder.Find(image, memory)
 	if err != nil {
 		return nil, false, err
 	}

@@ -18,8 +18,12 @@ import (
 	"xtop/internal/unwind"
 )
 
-// StopsWholeProcess says that a stop of one thread halts the others too, and ReadsStop that reading memory is a stop.
-const StopsWholeProcess, ReadsStop = true, false
+const (
+	// StopsWholeProcess says that a stop of one thread halts the others too.
+	StopsWholeProcess = true
+	// ReadsStop says that reading memory is a stop.
+	ReadsStop = false
+)
 
 // From <sys/proc.h>.
 const (
