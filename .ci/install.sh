@@ -9,7 +9,7 @@ debian_packages=(
     default-jdk-headless libmemcached-tools memcached nginx nodejs openssl python3 python3-dev qemu-user-static redis-server redis-tools shellcheck strace tmux util-linux xz-utils
     busybox-static cpio e2fsprogs qemu-system-x86 qemu-system-arm gcc-aarch64-linux-gnu libc6-dev-arm64-cross systemtap-sdt-dev
     chromium-headless-shell python3-jsonschema python3-yaml
-    iproute2 mandoc openssh-client openssh-server prometheus slurm-client slurmctld slurmd
+    iproute2 mandoc openssh-client openssh-server prometheus slurm-client slurmctld slurmd wine64
 )
 python_versions=(3.9 3.10 3.11 3.12 3.13 3.14)
 
@@ -31,7 +31,8 @@ install_debian() {
     done
     if [ ${#missing[@]} -gt 0 ]; then
         apt-get update -qq
-        without_services env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+        without_services env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
+            -o Dpkg::Options::=--force-unsafe-io -o Dpkg::Use-Pty=0 "${missing[@]}"
     fi
 }
 
@@ -51,7 +52,7 @@ install_otlp_receiver() {
     local sources
     sources=$(cat .ci/otlp-receiver/* | sha256sum)
     if [ "$(cat "$cache/otlp-receiver.sum" 2>/dev/null)" != "$sources" ]; then
-        go build -C .ci/otlp-receiver -buildvcs=false -ldflags='-s -w' -o "$cache/bin/otlp-receiver" .
+        go build -C .ci/otlp-receiver -buildvcs=false -gcflags='all=-N -l -dwarf=false' -gcflags=std= -ldflags='-s -w' -o "$cache/bin/otlp-receiver" .
         echo "$sources" >"$cache/otlp-receiver.sum"
     fi
 }
