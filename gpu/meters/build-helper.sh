@@ -11,5 +11,6 @@ export GOOS=linux GOARCH="${1:-amd64}" CGO_ENABLED=1
 
 export CC="$here/../../.ci/cc.sh $GOARCH"
 export CGO_CFLAGS="-O2 -Wno-deprecated-declarations"
-export CGO_LDFLAGS="-fuse-ld=lld -static-libgcc"
+# Go's linker would add -no-pie itself, but tries it on a compiler without CC's arguments.
+export CGO_LDFLAGS="-fuse-ld=lld -static-libgcc -no-pie"
 go build -C "$here" -trimpath -buildvcs=false -ldflags='-s -w' -o "$here/nvml-helper.$GOARCH" ./internal/nvmlhelper
