@@ -17,7 +17,7 @@
     XTOP_OPENS_(openat, 1, e->args[2])                                                                                 \
     XTOP_OPENS_(openat2, 1, xtop_word_at(e->args[2]))                                                                  \
     XTOP_OPENS_IN_KERNEL_                                                                                              \
-    static __noinline int xtop_open_rule(const char *path, unsigned flags __attribute__((unused)))
+    static __noinline int xtop_open_rule(const char *(path), __attribute__((unused)) unsigned(flags))
 
 // XTOP_ON_WRITE() { ... } decides on each write to a file, a pipe or a socket.
 #define XTOP_ON_WRITE()                                                                                                \

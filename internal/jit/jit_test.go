@@ -287,7 +287,8 @@ func TestAHostileMapGetsOnlyItsShareOfTheTime(t *testing.T) {
 		t.Fatal(err)
 	}
 	reads := 0
-	for ; hostile.Read(); reads++ {
+	for hostile.Read() {
+		reads++
 	}
 	if lines := int(hostile.offset) / len(line); reads < 5 || reads > 10 || lines > 50 || !errors.Is(hostile.Err(), errSlow) {
 		t.Errorf("%d reads took %d lines: %v", reads, lines, hostile.Err())

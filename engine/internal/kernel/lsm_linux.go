@@ -25,7 +25,7 @@ func CheckLSM() error {
 	} else if err != nil {
 		return fmt.Errorf("this kernel takes no eBPF program: %w", err)
 	}
-	defer trial.Close()
+	_ = trial.Close()
 	// A kernel that has the module but has not started it takes the programs, and never runs them.
 	text, err := readKernelFile("securityfs", "/sys/kernel/security", "lsm", "lsm")
 	if err != nil {
