@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -42,19 +43,31 @@ func (o oracle) await(question, answer string) {
 	testenv.Eventually(o.s, question+" to give "+answer, func() bool { return o.ask(question) == answer })
 }
 
+// underPolicy runs xtop probe --override as an ordinary user. A command goes on without its hooks if xtop is starved for
+// long, which xtop then says, so such a run is repeated.
+func (s shell) underPolicy(code int, args ...string) *run {
+	s.Helper()
+	for tries := 1; ; tries++ {
+		r := s.start(testenv.AsNobody(s.command(append([]string{"probe", "--override"}, args...)...)))
+		if r.wait(); tries == 5 || !strings.Contains(r.stderr.String(), "xtop stood still") {
+			return s.expect(r, code)
+		}
+	}
+}
+
 func TestPolicyFailsOneWriteInAHundred(t *testing.T) {
 	s := newShell(t)
 	object := s.example("fail_writes")
 	const script = `
 import errno, os
-file, failures = os.open("written", os.O_WRONLY | os.O_CREAT), []
+file, failures = os.open("written", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), []
 for n in range(1, 1001):
     try:
         os.write(file, b"x")
     except OSError as e:
         failures.append(f"{n}:{errno.errorcode[e.errno]}")
 os.write(2, " ".join(failures).encode())`
-	r := s.unprivileged("probe", "--override", "--json", object, "--set", "error=28", "--", testenv.Tool(t, "/usr/bin/python3"), "-BISc", script)
+	r := s.underPolicy(0, "--json", object, "--set", "error=28", "--", testenv.Tool(t, "/usr/bin/python3"), "-BISc", script)
 	want := "100:ENOSPC"
 	for n := 200; n <= 1000; n += 100 {
 		want += fmt.Sprintf(" %d:ENOSPC", n)
@@ -71,8 +84,7 @@ func TestPolicyDeniesAPath(t *testing.T) {
 	s.must(os.Mkdir(s.path("secret"), 0o755))
 	s.write("secret/key", "key\n")
 	s.write("secretary", "memo\n")
-	r := s.expect(s.start(testenv.AsNobody(s.command("probe", "--override", object, "--set", "denied="+s.path("secret"), "--",
-		"sh", "-c", `cat "$0/secret/key" "$0/secretary"`, s.dir))), 1)
+	r := s.underPolicy(1, object, "--set", "denied="+s.path("secret"), "--", "cat", s.path("secret/key"), s.path("secretary"))
 	if want := "cat: " + s.path("secret/key") + ": Permission denied\n"; r.stderr.String() != want || r.stdout.String() != "memo\nmap .bss\n  0: denials=1\n" {
 		t.Errorf("printed %q and %q", &r.stdout, &r.stderr)
 	}
@@ -120,7 +132,7 @@ func TestPoliciesNeedTheirFlag(t *testing.T) {
 	s.contains(s.ok("bpf", "verify", deny), "ok       xtop_openat ", "skipped  xtop_file_open ")
 
 	// The program returns 0, which makes anybody root.
-	r := s.unprivileged("probe", "--override", counts, "--attach", "count=replace:libc:geteuid", "--", "id", "-un")
+	r := s.underPolicy(0, counts, "--attach", "count=replace:libc:geteuid", "--", "id", "-un")
 	s.contains(r.stdout.String(), "root\n")
 
 	s.write("live.o", string(data))
@@ -128,7 +140,8 @@ func TestPoliciesNeedTheirFlag(t *testing.T) {
 	r = s.start(testenv.AsNobody(s.program("sh", "-c", `exec "$0" probe live.o "$1" >out 2>err`, binary, pid)))
 	s.awaitLine("out")
 	s.must(os.Rename(patch, s.path("live.o")))
-	s.contains(s.awaitLine("err"), "the old program runs on", "--override")
+	testenv.Eventually(t, "the refusal", func() bool { return strings.Contains(s.read("err"), "--override") })
+	s.contains(s.read("err"), "the old program runs on")
 	s.must(r.Process.Signal(syscall.SIGINT))
 	s.expect(r, 0)
 }

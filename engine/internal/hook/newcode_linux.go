@@ -141,13 +141,16 @@ func (p *process) mayTraceExec(addr uint64) bool {
 func (p *process) atExec(patience time.Duration) target.ExecWatcher {
 	g, t := p.group, p.target // p itself is under the group's lock
 	return func(stopped *target.Stopped) func() {
+		parked := time.Now()
 		release, err := inject.Park(t, stopped, patience)
 		if err != nil {
 			return nil // it is hooked a little later, or says then why not
 		}
 		return func() {
 			defer release()
-			g.hookNewProgram(p, patience)
+			if g.hookNewProgram(p, patience); time.Since(parked) > patience { // it has gone on by itself
+				g.execLapses.Add(1)
+			}
 		}
 	}
 }
