@@ -76,9 +76,8 @@ func (o *onlooker) look(t threadFiles, withStack bool) (s sight, err error) {
 	case !withStack:
 		s.blocked = &place{}
 	default:
-		if began := time.Now(); o.stops {
-			s.blocked = o.placeByStop(p, t, stat, &s.counters)
-			s.stopped = time.Since(began)
+		if o.stops {
+			s.blocked = o.placeByStop(p, t, stat, &s)
 		} else {
 			s.blocked = o.placeOf(p, t, stat.State, s.counters)
 		}
@@ -97,7 +96,7 @@ func (o *onlooker) forget(t threadFiles) { delete(o.last, t) }
 var errInterrupts = fault.New("Use FreeBSD 15", "on this kernel, to read the stack of a wait would end it")
 
 // placeByStop stops a waiting thread to read its stack. That can make it run for a moment, so its counters are read again.
-func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Stat, c *counters) *place {
+func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Stat, s *sight) *place {
 	at := &place{reason: reasonOfName(stat.WaitChannel)}
 	switch stat.State {
 	case 'T', 't': // by job control or a debugger, and it must stay so
@@ -113,16 +112,22 @@ func (o *onlooker) placeByStop(p *target.Process, t threadFiles, stat target.Sta
 		at.stack = kernelStack
 		return at
 	}
-	stack, err := o.resolver.Process(p).Stopped(t.tid)
+	process := o.resolver.Process(p)
+	if target.ReadsStop { // files would otherwise be opened during the stop
+		process.Preload()
+	}
+	began := time.Now()
+	stack, err := process.Stopped(t.tid)
+	s.stopped = time.Since(began)
 	if errors.Is(err, fs.ErrPermission) {
 		o.refusal, at.stack = err, kernelStack
 	}
 	const longestStop = 150 * time.Microsecond // more CPU time shows that the thread had left its wait
 	after, gone := o.counters(t)
-	if err != nil || gone != nil || after.ran-c.ran > longestStop {
+	if err != nil || gone != nil || after.ran-s.ran > longestStop {
 		return at
 	}
-	*c = after
+	s.counters = after
 	if at.stack = stack; at.reason == recorder.WaitOther && len(stack.Frames) > 0 && stack.Frames[0].Module != nil {
 		leaf := stack.Frames[0]
 		at.reason = reasonOfName(leaf.Module.Symbols.Function(leaf.Addr).Name)
