@@ -19,7 +19,7 @@ func openFor(uid int, path string) (*os.File, error) {
 	if err == nil {
 		resolved, err = filepath.EvalSymlinks(resolved)
 	}
-	fd := -1
+	var fd int
 	switch {
 	case err != nil:
 		return nil, err

@@ -15,8 +15,12 @@ import (
 	"xtop/internal/target/internal/kinfo"
 )
 
-// StopsWholeProcess says that a stop of one thread halts the others too, and ReadsStop that reading memory is a stop.
-const StopsWholeProcess, ReadsStop = true, true
+const (
+	// StopsWholeProcess says that a stop of one thread halts the others too.
+	StopsWholeProcess = true
+	// ReadsStop says that reading memory is a stop.
+	ReadsStop = true
+)
 
 // interruptVariable accepts the stops of a kernel on which they end a sleep.
 const interruptVariable = "XTOP_ALLOW_EINTR"

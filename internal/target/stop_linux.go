@@ -11,8 +11,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// StopsWholeProcess says that a stop of one thread halts the others too, and ReadsStop that reading memory is a stop.
-const StopsWholeProcess, ReadsStop = false, false
+const (
+	// StopsWholeProcess says that a stop of one thread halts the others too.
+	StopsWholeProcess = false
+	// ReadsStop says that reading memory is a stop.
+	ReadsStop = false
+)
 
 // A Stopped is a thread that stands still. It is valid only during the function that Stop runs, which may also
 // make ptrace requests of its own.

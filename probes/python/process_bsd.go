@@ -29,6 +29,7 @@ func (tt *threadTable) learnIDs(*target.Process, []target.Mapping) {
 		// The low half of thread_id in struct pthread_s, just before the thread's own data, whose place is ABI.
 		tt.pthreadTID = 224 - 8
 	}
+	tt.tidIsFirst = runtime.GOOS == "freebsd" // in libthr's struct pthread
 	tt.ownID = func(tid int) (int, bool) { return tid, true }
 	tt.outerID = func(own int) int { return own }
 }

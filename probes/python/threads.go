@@ -51,6 +51,7 @@ type threadTable struct {
 	runtime uint64
 	// pthreadTID is where the C library keeps the thread's id in what a pthread_t points to; 0 when unknown.
 	pthreadTID uint64
+	tidIsFirst bool // that place is known, and is 0
 	ownID      func(tid int) (int, bool)
 	outerID    func(own int) int // its inverse, or 0
 	now        func() time.Time
@@ -188,7 +189,7 @@ func (tt *threadTable) scanList(addr, after uint64, budget *int) (newest uint64,
 // versions keep the parent's id.
 func (tt *threadTable) note(s *threadState) {
 	ids := [2]int{s.nativeID}
-	if b := tt.scratch[:4]; tt.pthreadTID != 0 {
+	if b := tt.scratch[:4]; tt.pthreadTID != 0 || tt.tidIsFirst {
 		if _, err := tt.memory.ReadMemory(b, s.pthread+tt.pthreadTID); err == nil {
 			ids[1] = int(binary.LittleEndian.Uint32(b))
 		}

@@ -200,7 +200,7 @@ func (c *Client) receive(into []byte) error {
 // dismiss gives up a deputy that does not answer. That one may be waiting for a thread deep in the kernel, and lets go
 // and ends once it has stopped.
 func (c *Client) dismiss() error {
-	c.conn.Close()
+	_ = c.conn.Close()
 	c.conn, c.holds = nil, nil
 	return ErrLate
 }
