@@ -90,8 +90,8 @@ func (w workshop) linkCases(cases []conformanceCase, flags string) {
 		if err := file.Add(fmt.Sprint("case", i), &link.Program{Code: p, Frames: link.StackSize}, false); err != nil {
 			w.Fatal(c.name, err)
 		}
-		memory := strings.ReplaceAll(strings.Trim(fmt.Sprint(append(slices.Clone(c.memory), 0)), "[]"), " ", ",")
-		fmt.Fprintf(&declarations, "run case%d; static _Alignas(8) unsigned char memory%[1]d[] = {%s};\n", i, memory)
+		memory := strings.TrimPrefix(fmt.Sprintf("%#v", append(slices.Clone(c.memory), 0)), "[]byte")
+		fmt.Fprintf(&declarations, "run case%d; static _Alignas(8) unsigned char memory%[1]d[] = %s;\n", i, memory)
 		fmt.Fprintf(&rows, "{case%d, memory%[1]d, %d},\n", i, len(c.memory))
 	}
 	w.write("cases.o", file.Bytes())

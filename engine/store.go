@@ -18,15 +18,12 @@ import (
 	"xtop/internal/fault"
 )
 
-// The durability windows that a Store takes.
-const (
-	DefaultWindow = time.Second
-	MinWindow     = 10 * time.Millisecond
-)
+// MinWindow is the shortest window that a Store takes.
+const MinWindow = 10 * time.Millisecond
 
 // StoreOptions say how maps are kept.
 type StoreOptions struct {
-	// Window is the most that a crash may set a key back, or DefaultWindow for 0.
+	// Window is the most that a crash may set a key back, or a second for 0.
 	Window time.Duration
 	// Warn, if set, is told in sentences when that cannot be kept to, and of anything else that does not stop the store.
 	// It is called from any goroutine, and must not call the store.
@@ -39,7 +36,7 @@ type StoreOptions struct {
 // A key comes back as it was at one instant, which need not be that of another key. A value that a program changes in
 // place may be caught between two of its stores.
 type Store struct {
-	StoreOptions
+	options    StoreOptions
 	dir        string
 	stop, done chan struct{}
 
@@ -62,7 +59,7 @@ type keptMap struct {
 
 // OpenStore locks a folder, which it makes if need be, and reads what it holds. If it fails, that is as it was.
 func OpenStore(dir string, options StoreOptions) (*Store, error) {
-	if options.Window = cmp.Or(options.Window, DefaultWindow); options.Window < MinWindow {
+	if options.Window = cmp.Or(options.Window, time.Second); options.Window < MinWindow {
 		return nil, fmt.Errorf("a window of %v is shorter than %v", options.Window, MinWindow)
 	}
 	files, err := store.Open(dir)
@@ -70,7 +67,7 @@ func OpenStore(dir string, options StoreOptions) (*Store, error) {
 		return nil, withRemedy(err)
 	}
 	s := &Store{
-		StoreOptions: options, dir: dir, stop: make(chan struct{}), done: make(chan struct{}),
+		options: options, dir: dir, stop: make(chan struct{}), done: make(chan struct{}),
 		files: files, kept: map[string]*keptMap{}, warned: map[string]bool{},
 	}
 	go s.run()
@@ -85,8 +82,8 @@ func withRemedy(err error) error {
 }
 
 func (s *Store) warn(format string, args ...any) {
-	if s.Warn != nil {
-		s.Warn(fmt.Sprintf(format, args...))
+	if s.options.Warn != nil {
+		s.options.Warn(fmt.Sprintf(format, args...))
 	}
 }
 
@@ -211,7 +208,7 @@ func (s *Store) release(in *Instance) {
 
 func (s *Store) run() {
 	defer close(s.done)
-	timer := time.NewTimer(s.Window / 2)
+	timer := time.NewTimer(s.options.Window / 2)
 	defer timer.Stop()
 	for {
 		select {
@@ -219,7 +216,7 @@ func (s *Store) run() {
 			return
 		case <-timer.C:
 		}
-		timer.Reset(s.Window / 2)
+		timer.Reset(s.options.Window / 2)
 		s.mu.Lock()
 		s.report(s.save())
 		s.mu.Unlock()
@@ -267,9 +264,9 @@ func (s *Store) save() (err error) {
 	if err = cmp.Or(s.files.Commit(), err); err != nil {
 		return fmt.Errorf("the maps cannot be saved: %w", withRemedy(err))
 	}
-	if age := time.Since(s.since); !s.since.IsZero() && !s.failing && age > max(s.Window, 2*s.worst) {
+	if age := time.Since(s.since); !s.since.IsZero() && !s.failing && age > max(s.options.Window, 2*s.worst) {
 		s.worst = age
-		s.warn("The saved maps were %v old for a moment, which is more than the window of %v.", age.Round(time.Millisecond), s.Window)
+		s.warn("The saved maps were %v old for a moment, which is more than the window of %v.", age.Round(time.Millisecond), s.options.Window)
 	}
 	if s.since = began; len(s.kept) == 0 {
 		s.since = time.Time{}

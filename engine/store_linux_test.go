@@ -19,6 +19,7 @@ import (
 	"time"
 	"unsafe"
 
+	"xtop/engine/internal/keep"
 	"xtop/internal/testenv"
 )
 
@@ -262,7 +263,7 @@ func nthChange(n uint64) (key, number uint64) {
 	return r % 60, min(r>>32%4, 1) * n
 }
 
-// TestStoreVictim is the process that killStores kills. It says how far it may have come, and how far it has saved.
+// TestStoreVictim is the process that killVictim kills. It says how far it may have come, and how far it has saved.
 func TestStoreVictim(t *testing.T) {
 	dir := os.Getenv("XTOP_TEST_VICTIM")
 	if dir == "" {
@@ -291,6 +292,29 @@ func TestStoreVictim(t *testing.T) {
 	}
 }
 
+// killVictim kills it a while after so many saves, and returns the last that it said.
+func killVictim(t *testing.T, dir string, saves int, delay time.Duration) map[string]uint64 {
+	cmd := exec.Command(os.Args[0], "-test.run=^TestStoreVictim$")
+	cmd.Env, cmd.Stderr = append(os.Environ(), "XTOP_TEST_VICTIM="+dir), os.Stderr
+	lines := bufio.NewScanner(must(cmd.StdoutPipe()))
+	must(0, cmd.Start())
+	progress := map[string]uint64{}
+	for lines.Scan() {
+		var what string
+		var n uint64
+		must(fmt.Sscan(lines.Text(), &what, &n))
+		if progress[what] = n; what == "saved" {
+			if saves--; saves == 0 {
+				time.AfterFunc(delay, func() { _ = cmd.Process.Kill() })
+			}
+		}
+	}
+	if _ = cmd.Wait(); cmd.ProcessState.Exited() {
+		t.Fatal("the process ended by itself")
+	}
+	return progress
+}
+
 // killStores kills processes in the middle of their changes, saves and snapshots. Each goes on from what the last left.
 func killStores(t *testing.T, kills int) {
 	t.Parallel()
@@ -301,24 +325,7 @@ func killStores(t *testing.T, kills int) {
 	must(0, s.Close())
 	var state [60]uint64
 	for kill := range kills {
-		cmd := exec.Command(os.Args[0], "-test.run=^TestStoreVictim$")
-		cmd.Env, cmd.Stderr = append(os.Environ(), "XTOP_TEST_VICTIM="+dir), os.Stderr
-		lines := bufio.NewScanner(must(cmd.StdoutPipe()))
-		must(0, cmd.Start())
-		progress, saves, delay := map[string]uint64{}, 1+r.IntN(4), time.Duration(r.IntN(2000))*time.Microsecond
-		for lines.Scan() {
-			var what string
-			var n uint64
-			must(fmt.Sscan(lines.Text(), &what, &n))
-			if progress[what] = n; what == "saved" {
-				if saves--; saves == 0 {
-					time.AfterFunc(delay, func() { _ = cmd.Process.Kill() })
-				}
-			}
-		}
-		if _ = cmd.Wait(); cmd.ProcessState.Exited() {
-			t.Fatalf("kill %d: the process ended by itself", kill)
-		}
+		progress := killVictim(t, dir, 1+r.IntN(4), time.Duration(r.IntN(2000))*time.Microsecond)
 		had := map[[2]uint64]bool{}
 		for n := uint64(1); n <= progress["reaching"]; n++ {
 			if key, number := nthChange(n); n <= progress["saved"] {
@@ -347,3 +354,72 @@ func killStores(t *testing.T, kills int) {
 }
 
 func TestStoresSurviveKills(t *testing.T) { killStores(t, 4) }
+
+func TestAStoreSaysWhenItFallsBehind(t *testing.T) {
+	in, warnings := onEngine(t, keptBytes(t)), make(chan string, 100)
+	s := must(OpenStore(t.TempDir(), StoreOptions{Window: MinWindow, Warn: func(text string) { warnings <- text }}))
+	await := func(text string) {
+		for !strings.Contains(<-warnings, text) {
+			continue
+		}
+	}
+	must(s.Keep(in))
+	must(0, s.Sync())
+	s.mu.Lock()
+	s.since = s.since.Add(-time.Hour)
+	s.mu.Unlock()
+	await("more than the window of 10ms")
+
+	lift := testenv.LimitFileSize(t, 100)
+	must(0, in.Map("pairs").Update(index(1), words(2, 3)))
+	await("the maps cannot be saved")
+	lift()
+	await("being saved again")
+	must(0, s.Close())
+}
+
+func TestAStoreOutlastsADamagedArena(t *testing.T) {
+	t.Parallel()
+	dir, r := t.TempDir(), rand.New(rand.NewPCG(5, 6))
+	for range 2 {
+		in := onEngine(t, keptBytes(t))
+		s := keptIn(t, dir, in)
+		changeAtRandom(in, r)
+		for range 3 {
+			for _, m := range in.Maps() {
+				for memory := range slices.Chunk(m.memory.Bytes()[:min(m.memory.Size, 32<<10)], 8) {
+					if r.IntN(8) == 0 {
+						copy(memory, words(r.Uint64()&^(1<<31-16)))
+					}
+				}
+			}
+			must(0, s.Sync())
+		}
+		must(0, s.Close())
+	}
+}
+
+// FuzzStoredMap gives a map of the object any definition and any entry.
+func FuzzStoredMap(f *testing.F) {
+	dir := f.TempDir()
+	must(0, os.CopyFS(dir, os.DirFS("testdata/stored-v1")))
+	in := onEngine(f, keptBytes(f))
+	s := must(OpenStore(dir, StoreOptions{}))
+	for _, name := range []string{".data", "counts", "rows"} {
+		f.Add(name, s.files.Table(name).Definition, uint32(0), words(1, 2))
+	}
+	must(0, s.Close())
+	f.Fuzz(func(t *testing.T, name string, definition []byte, key uint32, value []byte) {
+		s, m := keptIn(t, t.TempDir(), new(Instance)), in.Map(name)
+		if m == nil || !keep.Wanted(m.spec, m.frozen) {
+			return
+		}
+		s.files.Define(name, 4, definition).Put(index(int(key)), value)
+		if s.check(m.spec) != nil {
+			return
+		}
+		if k, err := s.restore(m); err == nil {
+			must(k.Copy(k.table))
+		}
+	})
+}

@@ -78,13 +78,20 @@ func TestRefusalsNameTheLine(t *testing.T) {
 }
 
 func FuzzObject(f *testing.F) {
-	for _, name := range []string{"accepted", "relocated"} {
+	for _, name := range []string{"accepted", "relocated", "types"} {
 		_, data := testenv.BPFObject(f, name)
 		f.Add(data)
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		if o, err := engine.LoadObject(data); err == nil && len(o.Verify()) == 0 {
+		o, err := engine.LoadObject(data)
+		if err != nil {
+			return
+		}
+		if len(o.Verify()) == 0 {
 			t.Error("an object loads, and has no verdict")
+		}
+		if file, header, err := o.Compile(engine.CompileOptions{Arch: "arm64", Name: "x"}); err == nil && (len(file) == 0 || len(header) == 0) {
+			t.Error("an object compiles to nothing")
 		}
 	})
 }

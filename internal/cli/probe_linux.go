@@ -140,11 +140,12 @@ func (f *probeFlags) probe(ctx context.Context, config session.Config) (err erro
 	}
 	failure := r.collect()
 	failure = cmp.Or(s.Close(), failure, r.settle(), printer.outcome(config.Program, s.Command() != nil))
+	finish := func() error { return cmp.Or(printer.finish(config.Program.Maps()), config.Program.Unsaved()) }
 	if s.Command() != nil {
 		// The maps come after all that the command prints.
-		return r.finishCommand(failure, func() error { return printer.finish(config.Program.Maps()) })
+		return r.finishCommand(failure, finish)
 	}
-	return cmp.Or(failure, printer.finish(config.Program.Maps()))
+	return cmp.Or(failure, finish())
 }
 
 // A probePrinter shows what a user's object puts out, and what befalls it.

@@ -18,6 +18,7 @@ func addPersistFlags(cmd *cobra.Command, o *user.PersistOptions) {
 		return text, nil
 	}
 	cmd.Flags().Var(parsed(&o.Dir, "DIR", "", folder), "persist", "keep the maps in this folder, across restarts and crashes")
+	_ = cmd.MarkFlagDirname("persist") // the flag exists
 	cmd.Flags().Var(parsed(&o.Window, "DURATION", "", parseSpan), "persist-window", "the most of their changes that a crash may lose (default 1s)")
 }
 

@@ -89,6 +89,16 @@ func mapsPersist(s shell, inKernel bool) {
 		!strings.Contains(maps[".data"]["0"], `"credit":800`) || s.storedHits(data) != 200 {
 		s.Errorf("after 200 calls in all: %v", maps)
 	}
+	if inKernel {
+		return
+	}
+
+	// When the last save fails, the maps are still printed.
+	cmd := probe(object, "--persist-window", "1h")
+	cmd.Args = append(cmd.Args[:len(cmd.Args)-1], "sh", "-c", "rm -r maps; echo call 1 100 | "+program)
+	third := s.expect(s.start(cmd), 1)
+	s.contains(third.stderr.String(), "the maps cannot be saved", "has been removed")
+	s.contains(third.stdout.String(), `"credit":700`)
 }
 
 func TestPersistRefusesBadInput(t *testing.T) {

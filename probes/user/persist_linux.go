@@ -22,6 +22,7 @@ type PersistOptions struct {
 type keeper struct {
 	store   *engine.Store
 	options Options
+	unsaved error
 
 	mu       sync.Mutex
 	listener *running
@@ -90,11 +91,18 @@ func hasVariable(m *engine.Map, name string) bool {
 	return ok && slices.ContainsFunc(section.Vars, func(v btf.VarSecinfo) bool { return v.Type.TypeName() == name })
 }
 
-func (k *keeper) sync() error {
-	if k == nil {
+func (k *keeper) sync() {
+	if k != nil {
+		k.unsaved = k.store.Sync()
+	}
+}
+
+// Unsaved returns why the maps could not be stored at the end of the last Run. None may be under way.
+func (p *Probe) Unsaved() error {
+	if p.kept == nil {
 		return nil
 	}
-	return k.store.Sync()
+	return p.kept.unsaved
 }
 
 func (k *keeper) close() error {

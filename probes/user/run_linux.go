@@ -110,7 +110,8 @@ func (p *Probe) Run(ctx context.Context, config Config) (err error) {
 		r.gpu.Wait()
 	}
 	r.report(true)
-	err = errors.Join(r.unhook(), p.kept.sync())
+	err = r.unhook()
+	p.kept.sync()
 	r.drain()
 	p.maps = r.readMaps(math.MaxInt)
 	r.record(p.maps, finalEntries)

@@ -172,8 +172,8 @@ func (f *File) Bytes() []byte {
 		symtabSection: {".symtab", elf.SHT_SYMTAB, 0, elf.Section64{Addralign: 8, Entsize: elf.Sym64Size, Link: strtabSection, Info: clockSymbol}, encode(f.symbols(&names))},
 		strtabSection: {".strtab", elf.SHT_STRTAB, 0, elf.Section64{Addralign: 1}, nil},
 
-		{".rela.text", elf.SHT_RELA, elf.SHF_INFO_LINK, elf.Section64{Addralign: 8, Entsize: relocationSize, Link: symtabSection, Info: textSection}, encode(f.relocations)},
-		{".note.GNU-stack", elf.SHT_PROGBITS, 0, elf.Section64{Addralign: 1}, nil}, // or the stack would be executable
+		{".rela.text", elf.SHT_RELA, elf.SHF_INFO_LINK, elf.Section64{Addralign: 8, Entsize: relocationSize, Link: symtabSection, Info: textSection}, encode(f.relocations)}, //nolint:misspell // ELF's name
+		{".note.GNU-stack", elf.SHT_PROGBITS, 0, elf.Section64{Addralign: 1}, nil},                                                                                           // or the stack would be executable
 		{".note.gnu.property", elf.SHT_NOTE, elf.SHF_ALLOC, elf.Section64{Addralign: 8}, encode([]uint32{4, 16, gnuProperty, gnuName, f.property, 4, f.protections, 0})},
 	}
 	for i := 1; i < len(sections); i++ {

@@ -117,21 +117,21 @@ func (a *arenaArray) Load(t *store.Table) (int, error) {
 
 func (a *arenaArray) Copy(t *store.Table) (int, error) {
 	p, key := pass{Table: t, sparse: true}, make([]byte, 4)
-	refresh := func(index int) {
+	refresh := func(e *store.Entry, index int) {
 		le.PutUint32(key, uint32(index))
 		values, err := a.values(index)
-		p.take(key, values, 0, err)
+		p.take(e, key, values, 0, err)
 	}
 	clear(a.stored)
 	for e := range t.All() {
 		index := int(le.Uint32(e.Key()))
 		if a.stored[index] = true; !a.has(index, e.Value()) {
-			refresh(index)
+			refresh(e, index)
 		}
 	}
 	for index, stored := range a.stored {
 		if !stored && !a.has(index, nil) {
-			refresh(index)
+			refresh(nil, index)
 		}
 	}
 	return p.unsteady, p.err
@@ -191,20 +191,22 @@ func (h *arenaHash) Load(t *store.Table) (dropped int, _ error) {
 	return dropped, nil
 }
 
-func (h *arenaHash) read(key []byte) ([]byte, maps.Sighting, error) {
+// read looks first where the key was last seen.
+func (h *arenaHash) read(key []byte, seen maps.Sighting) ([]byte, maps.Sighting, error) {
 	const attempts = 1000
 	for range attempts {
+		if h.Holds(seen) {
+			if values, err := h.values(seen.Entry()); h.Holds(seen) {
+				return values, seen, err
+			}
+		}
 		number := h.run(h.find, key)
 		if number == 0 {
 			return nil, 0, errAbsent
 		} else if number < 0 {
 			break
 		}
-		if seen := h.Sight(number-1, key); seen != 0 {
-			if values, err := h.values(number - 1); h.Holds(seen) {
-				return values, seen, err
-			}
-		}
+		seen = h.Sight(number-1, key)
 	}
 	return nil, 0, errUnsteady
 }
@@ -212,14 +214,21 @@ func (h *arenaHash) read(key []byte) ([]byte, maps.Sighting, error) {
 // Copy adds the new keys first. Those that remain after that were there together, so they fit the map.
 func (h *arenaHash) Copy(t *store.Table) (int, error) {
 	p := pass{Table: t}
-	refresh := func(key []byte) bool {
-		values, seen, err := h.read(key)
-		return p.take(key, values, uint64(seen), err)
-	}
-	missed := h.Arrivals(h.tags, func(key []byte) bool { return t.Find(key) != nil || refresh(key) })
+	missed := h.Arrivals(h.tags, store.Batch, func(keys [][]byte) bool {
+		t.Expect(keys)
+		all := true
+		for _, key := range keys {
+			if t.Find(key) == nil {
+				values, seen, err := h.read(key, 0)
+				all = p.take(nil, key, values, uint64(seen), err) && all
+			}
+		}
+		return all
+	})
 	for e := range t.All() {
 		if seen := maps.Sighting(e.Note); seen == 0 || !h.has(seen.Entry(), e.Value()) || !h.Holds(seen) {
-			refresh(e.Key())
+			values, seen, err := h.read(e.Key(), seen)
+			p.take(e, e.Key(), values, uint64(seen), err)
 		}
 	}
 	return p.unsteady + missed, p.err

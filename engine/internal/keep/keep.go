@@ -59,13 +59,16 @@ type pass struct {
 	err      error
 }
 
-// take notes the outcome of reading an entry, and reports whether the table is up to date on it.
-func (p *pass) take(key, value []byte, note uint64, err error) bool {
+// take notes the outcome of reading a key, whose entry is e or nil, and reports whether the table is up to date on it.
+func (p *pass) take(e *store.Entry, key, value []byte, note uint64, err error) bool {
 	switch {
 	case errors.Is(err, errAbsent), err == nil && p.sparse && len(value) == 0:
-		p.Delete(key)
-	case err == nil:
+		p.Delete(e)
+	case err == nil && e == nil:
 		p.Put(key, value).Note = note
+	case err == nil:
+		p.Set(e, value)
+		e.Note = note
 	case errors.Is(err, errUnsteady):
 		p.unsteady++
 		return false

@@ -94,15 +94,19 @@ func (k *kernelMap) batch() (keys, values rows, count int) {
 }
 
 // each gives every key with its values, in batches unless the kernel or a bucket does not allow that.
-func (k *kernelMap) each(take func(key, values []byte)) {
+func (k *kernelMap) each(expect func(keys [][]byte), take func(key, values []byte)) {
 	keys, values, count := k.batch()
+	split := slices.Collect(slices.Chunk(keys.bytes, k.keySize))
 	for cursor := new(ebpf.MapBatchCursor); ; {
 		n, err := k.BatchLookup(cursor, keys.first(count), values.first(count*k.cpus), nil)
 		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			break
 		}
 		for i, size := 0, k.cpus*k.valueSize; i < n; i++ {
-			take(keys.bytes[i*k.keySize:][:k.keySize], values.bytes[i*size:][:size])
+			if i%store.Batch == 0 {
+				expect(split[i:n])
+			}
+			take(split[i], values.bytes[i*size:][:size])
 		}
 		if err != nil {
 			return
@@ -122,12 +126,12 @@ func (k *kernelMap) Copy(t *store.Table) (int, error) {
 			e.Note = k.passes
 		case e != nil || len(stored) > 0 || !p.sparse:
 			err := k.settle(key, values, piece{0, len(values), k.valueSize})
-			if !p.take(key, trimmed(values, k.valueSize), k.passes, err) && e != nil {
+			if !p.take(e, key, trimmed(values, k.valueSize), k.passes, err) && e != nil {
 				e.Note = k.passes
 			}
 		}
 	}
-	k.each(take)
+	k.each(t.Expect, take)
 	// Only a lookup shows that a key is gone. If there are more than fit, some went after they were seen.
 	overfull := t.Len() > int(k.spec.MaxEntries)
 	for e := range t.All() {
@@ -135,7 +139,7 @@ func (k *kernelMap) Copy(t *store.Table) (int, error) {
 			continue
 		}
 		if values, err := k.lookup(e.Key()); err != nil {
-			p.take(e.Key(), nil, 0, err)
+			p.take(e, e.Key(), nil, 0, err)
 		} else {
 			take(e.Key(), values)
 		}

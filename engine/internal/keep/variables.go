@@ -97,14 +97,14 @@ func (v *variables) Copy(t *store.Table) (int, error) {
 		le.PutUint32(key, uint32(each.offset))
 		if e := t.Find(key); e == nil || !bytes.Equal(e.Value(), all[each.offset:][:each.size]) {
 			value = slices.Grow(value[:0], each.size)[:each.size]
-			p.take(key, value, 0, v.read(value, each))
+			p.take(e, key, value, 0, v.read(value, each))
 		}
 	}
 	// A build with types and one without cut the same section differently.
 	for e := range t.All() {
 		byOffset := func(each piece, offset int) int { return each.offset - offset }
 		if _, known := slices.BinarySearchFunc(v.pieces, int(le.Uint32(e.Key())), byOffset); !known {
-			t.Delete(e.Key())
+			t.Delete(e)
 		}
 	}
 	return p.unsteady, p.err

@@ -101,6 +101,8 @@ type entry struct {
 	values [][]byte
 }
 
+func (m *Map) head(bucket int) *atomic.Uint64 { return m.Arena.word(m.Start + m.Buckets + 8*bucket) }
+
 // steps bounds the work on a damaged map. A sound one has each node in one bucket, so this leaves room for retries.
 func (m *Map) steps() int { return 4*m.NodeCount + 1<<12 }
 
@@ -129,7 +131,7 @@ func (m *Map) bucket(found []entry, bucket int, withValues bool, steps *int) (_ 
 // readBucket appends a bucket's entries, and reports whether it got to the end. What it read of a node holds if the last
 // link from a live node is unchanged, since a dead node is not used again before that link has passed over it.
 func (m *Map) readBucket(found []entry, bucket int, withValues bool, steps *int) (_ []entry, whole bool) {
-	anchor := m.Arena.word(m.Start + m.Buckets + 8*bucket)
+	anchor := m.head(bucket)
 	held := anchor.Load()
 	for link := held; *steps > 0; *steps-- {
 		number := int(link & linkNumber)

@@ -3,6 +3,7 @@ package maps
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 )
 
 // A Sighting says where a hash map's key was, and the tag that its node's link had. The tag changes with every write
@@ -31,35 +32,49 @@ func (m *Map) Holds(s Sighting) bool {
 func (m *Map) Tags() []uint32 {
 	tags := make([]uint32, m.Mask+1)
 	for bucket := range tags {
-		tags[bucket] = m.tag(bucket)
+		tags[bucket] = uint32(m.head(bucket).Load() >> 32)
 	}
 	return tags
 }
 
-func (m *Map) tag(bucket int) uint32 {
-	return uint32(m.Arena.word(m.Start+m.Buckets+8*bucket).Load() >> 32)
-}
-
-// Arrivals calls take with the keys of the buckets whose tags have changed, and updates the tags of those in which it
-// has taken every key. It returns how many buckets changed too fast to be read.
-func (m *Map) Arrivals(tags []uint32, take func(key []byte) bool) (missed int) {
-	steps := m.steps()
+// Arrivals calls take with the keys of the buckets whose tags have changed, a batch of buckets at a time, and updates
+// their tags if it succeeds. It returns how many buckets changed too fast to be read.
+func (m *Map) Arrivals(tags []uint32, batch int, take func(keys [][]byte) bool) (missed int) {
+	type head struct {
+		bucket int
+		link   uint64
+	}
+	var heads []head
 	var found []entry
-	for bucket := range tags {
-		tag := m.tag(bucket)
-		if tag == tags[bucket] {
-			continue
+	var keys [][]byte
+	steps := m.steps()
+	for bucket := 0; bucket < len(tags); {
+		for heads = heads[:0]; bucket < len(tags) && len(heads) < batch; bucket++ {
+			if link := m.head(bucket).Load(); uint32(link>>32) != tags[bucket] {
+				heads = append(heads, head{bucket, link})
+			}
 		}
-		var whole bool
-		if found, whole = m.bucket(found, bucket, false, &steps); !whole || steps <= 0 {
-			missed++
-			continue
+		for _, h := range heads { // so that their cache misses overlap
+			if number := int(h.link & linkNumber); number >= 1 && number <= m.NodeCount {
+				m.Arena.word(m.Start + m.Nodes + (number-1)*m.Stride).Load()
+			}
 		}
-		for _, e := range found {
-			whole = take(e.key) && whole
-		}
-		if whole {
-			tags[bucket] = tag
+		keys = keys[:0]
+		heads = slices.DeleteFunc(heads, func(h head) bool {
+			var whole bool
+			if found, whole = m.bucket(found, h.bucket, false, &steps); !whole || steps <= 0 {
+				missed++
+				return true
+			}
+			for _, e := range found {
+				keys = append(keys, e.key)
+			}
+			return false
+		})
+		if take(keys) {
+			for _, h := range heads {
+				tags[h.bucket] = uint32(h.link >> 32)
+			}
 		}
 	}
 	return missed

@@ -215,17 +215,30 @@ func (s *Store) apply(payload []byte) bool {
 }
 
 func (t *Table) apply(entries []byte) bool {
+	var keys, values [][]byte // a value is nil for a deletion
 	for len(entries) > t.KeySize {
-		count, value, rest, ok := counted(entries[t.KeySize:], 1)
-		switch key := entries[:t.KeySize]; {
-		case !ok:
-			return false
-		case count == 0:
-			t.remove(key)
-		default:
-			t.set(key, value)
+		for keys, values = keys[:0], values[:0]; len(entries) > t.KeySize && len(keys) < Batch; {
+			count, value, rest, ok := counted(entries[t.KeySize:], 1)
+			if !ok {
+				return false
+			} else if count == 0 {
+				value = nil
+			}
+			keys, values, entries = append(keys, entries[:t.KeySize]), append(values, value), rest
 		}
-		entries = rest
+		const slab = 16 << 10
+		if len(t.room) < slab/8 {
+			t.room = make([]byte, slab)
+		}
+		t.Expect(keys)
+		for i, key := range keys {
+			if values[i] == nil {
+				t.Delete(t.Find(key))
+			} else {
+				e, _ := t.claim(key)
+				t.fill(e, key, values[i])
+			}
+		}
 	}
 	return len(entries) == 0
 }

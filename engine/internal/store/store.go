@@ -92,9 +92,6 @@ func (s *Store) Close() (err error) {
 // Table returns the table with a name, or nil.
 func (s *Store) Table(name string) *Table { return s.byName[name] }
 
-// Tables returns them all.
-func (s *Store) Tables() []*Table { return slices.Clone(s.tables) }
-
 // Define adds an empty table with a new name. Its keys have from 1 to 65,535 bytes.
 func (s *Store) Define(name string, keySize int, definition []byte) *Table {
 	t := &Table{Name: name, KeySize: keySize, Definition: definition}
@@ -132,8 +129,8 @@ func (s *Store) Commit() error {
 		}
 		// Deletions go first, so that a log which is cut short does not overfill a map.
 		for _, gone := range []bool{true, false} {
-			for _, number := range t.changed {
-				if e := &t.entries[number]; e.gone == gone {
+			for _, e := range t.changed {
+				if e.gone == gone {
 					w.entry(t, e, s.sizes.record)
 				}
 			}

@@ -56,8 +56,8 @@ func (h *history) step(s *Store) error {
 		if t == nil {
 			t = s.Define(place[0], 2, []byte("of "+place[0]))
 		}
-		if h.serial++; h.IntN(5) < 2 {
-			t.Delete([]byte(place[1]))
+		if h.serial++; h.IntN(10) < 2+h.serial/64%2*7 { // at times nearly all keys go
+			t.Delete(t.Find([]byte(place[1])))
 			delete(h.now, place)
 		} else {
 			h.now[place] = "=" + strings.Repeat(fmt.Sprint(h.serial, ";"), h.IntN(4))

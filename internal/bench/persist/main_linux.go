@@ -24,7 +24,7 @@ import (
 const million = 1_000_000
 
 // never is a window that leaves saving to the benchmark.
-var never = engine.StoreOptions{Window: time.Hour}
+var never = engine.StoreOptions{Window: time.Hour, Warn: func(text string) { log.Print(text) }}
 
 type bench struct {
 	dir    string
@@ -34,7 +34,7 @@ type bench struct {
 func main() {
 	runtime.LockOSThread() // the targets die with the thread that started them
 	var b bench
-	flag.IntVar(&b.rounds, "rounds", 200, "how many windows with a save are timed")
+	flag.IntVar(&b.rounds, "rounds", 200, "how many windows with a save are timed; 0 skips them")
 	parent := flag.String("dir", "/var/tmp", "a folder on the disk to measure")
 	flag.Parse()
 	var err error
@@ -63,14 +63,21 @@ func (b *bench) run() error {
 			return fmt.Errorf("%s: %w\n%s", words[0], err, text)
 		}
 	}
-	fmt.Println("| Probe | A call, ns | Added with a save in each window | Control |\n|---|---|---|---|")
-	err := errors.Join(
-		b.hitCost("One count", "count.o", "count", 0),
-		b.hitCost("Five maps and three variables", "small.o", "hit", 0),
-		b.hitCost("The same, beside a million entries", "large.o", "hit", million),
-	)
-	fmt.Println("\n| A million entries, ms | Recovery | A save, none changed | 90% changed | Files, MB |\n|---|---|---|---|---|")
-	return errors.Join(err, b.recovery("On the engine", false), b.recovery("In the kernel", true))
+	var err error
+	if b.rounds > 0 {
+		fmt.Println("| Probe | A call, ns | Added with a save in each window | Control |\n|---|---|---|---|")
+		err = errors.Join(
+			b.hitCost("One count", "count.o", "count", 0),
+			b.hitCost("Five maps and three variables", "small.o", "hit", 0),
+			b.hitCost("The same, beside a million entries", "large.o", "hit", million),
+		)
+	}
+	size, failure := b.prepare()
+	if failure == nil {
+		fmt.Printf("\n| A million entries in %d MB of files, ms | Recovery | A save, nothing changed | A save, 1%% changed |\n|---|---|---|---|\n", size/million)
+		failure = errors.Join(b.recovery("On the engine", false), b.recovery("In the kernel", true))
+	}
+	return errors.Join(err, failure)
 }
 
 func (b *bench) load(name string) (*engine.Object, error) {
@@ -81,14 +88,15 @@ func (b *bench) load(name string) (*engine.Object, error) {
 	return engine.LoadObject(data)
 }
 
-// fill gives n keys that no hit uses a number.
-func fill(instance *engine.Instance, n int, number uint64) error {
+// keyOf returns one of a million keys that no hit uses.
+func keyOf(i int) []byte { return binary.LittleEndian.AppendUint32(nil, 1<<31+uint32(i)) }
+
+// fill gives a number to the keys up to end, from first on, in steps.
+func fill(instance *engine.Instance, first, end, step int, number uint64) error {
 	put, refusal := instance.Program("put")
-	context := make([]byte, 16)
-	binary.LittleEndian.PutUint64(context[8:], number)
-	for i := range n {
-		binary.LittleEndian.PutUint32(context, 1<<31+uint32(i))
-		if refusal != nil {
+	context := binary.LittleEndian.AppendUint64(make([]byte, 8), number)
+	for i := first; i < end; i += step {
+		if copy(context, keyOf(i)); refusal != nil {
 			return refusal
 		} else if result, err := put.Run(engine.JIT, context); err != nil || result != 0 {
 			return errors.Join(fmt.Errorf("the key %d does not go in", i), err)
@@ -128,7 +136,7 @@ func (b *bench) hitCost(title, file, program string, entries int) (err error) {
 		return err
 	}
 	link, hooking := job.Hook(hook)
-	if err := errors.Join(keeping, hooking, fill(instance, entries, 1), store.Sync()); err != nil {
+	if err := errors.Join(keeping, hooking, fill(instance, 0, entries, 1, 1), store.Sync()); err != nil {
 		return err
 	}
 	if places := link.Places(); len(places) != 1 || places[0].Err != nil {
@@ -208,50 +216,52 @@ func milliseconds(work func() error) (float64, error) {
 	return time.Since(start).Seconds() * 1000, err
 }
 
-// prepare leaves a snapshot and a log that is nearly due for the next, and returns how long it took to save that.
-func (b *bench) prepare() (float64, error) {
-	if err := os.RemoveAll(b.path("million")); err != nil {
-		return 0, err
-	}
+// prepare adds the keys over many saves, so that they are stored in no helpful order, and changes them until the log is
+// nearly due for a snapshot. It returns the size of the files that a recovery reads.
+func (b *bench) prepare() (size int64, _ error) {
 	l, err := b.begin(false)
-	if err != nil {
-		return 0, err
+	const saves = 20
+	for n := 0; err == nil; n++ {
+		snapshot, log := b.latest("snapshot"), b.latest("log")
+		if size = snapshot + log; snapshot > 20*million && log > snapshot*8/10 {
+			return size, l.end()
+		}
+		err = errors.Join(fill(l.instance, n%saves, million, saves, uint64(n+1)), l.store.Sync())
 	}
-	err = errors.Join(fill(l.instance, million, 1), l.store.Sync(), fill(l.instance, million*9/10, 2))
-	took, saving := milliseconds(l.store.Sync)
-	return took, errors.Join(err, saving, l.end())
+	return 0, err
 }
 
-// evict takes the files out of the page cache, as a crash of the machine does, and returns their size.
-func (b *bench) evict() (size int64, _ error) {
+// latest returns the size of the last file of a kind, or 0.
+func (b *bench) latest(kind string) int64 {
+	if names, _ := filepath.Glob(b.path("million/*." + kind)); len(names) > 0 {
+		if info, err := os.Stat(names[len(names)-1]); err == nil {
+			return info.Size()
+		}
+	}
+	return 0
+}
+
+// evict takes the files out of the page cache, as a crash of the machine does.
+func (b *bench) evict() error {
 	names, err := filepath.Glob(b.path("million/*"))
 	for _, name := range names {
-		f, err := os.Open(name)
-		if err != nil {
-			return 0, err
+		f, failure := os.Open(name)
+		if failure != nil {
+			return failure
 		}
-		info, err := f.Stat()
-		if err = errors.Join(err, unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED), f.Close()); err != nil {
-			return 0, err
-		}
-		size += info.Size()
+		err = errors.Join(err, unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_DONTNEED), f.Close())
 	}
-	return size, err
+	return err
 }
 
 func (b *bench) recovery(title string, inKernel bool) error {
-	busy, err := b.prepare()
-	if err != nil {
-		return err
-	}
-	var recoveries, saves []float64
-	var size int64
-	for range 5 {
+	var times [3][]float64
+	for round := range 3 {
 		var l life
-		if size, err = b.evict(); err != nil {
+		if err := b.evict(); err != nil {
 			return err
 		}
-		took, err := milliseconds(func() (err error) {
+		recovery, err := milliseconds(func() (err error) {
 			l, err = b.begin(inKernel)
 			return err
 		})
@@ -261,17 +271,23 @@ func (b *bench) recovery(title string, inKernel bool) error {
 		} else if err != nil {
 			return err
 		}
-		idle, saving := milliseconds(l.store.Sync)
-		last, err := l.instance.Map("pairs").Lookup(binary.LittleEndian.AppendUint32(nil, 1<<31+million-1))
-		if err = errors.Join(err, saving, l.end()); err != nil || last.Sum()[0] != 1 {
-			return errors.Join(errors.New("the last key has not come back"), err)
+		idle, err := milliseconds(l.store.Sync)
+		pairs := l.instance.Map("pairs")
+		for i := round; i < million && err == nil; i += 100 {
+			var values engine.Values
+			if values, err = pairs.Lookup(keyOf(i)); err == nil {
+				values[0][1]++
+				err = pairs.Update(keyOf(i), values[0])
+			}
 		}
-		recoveries, saves = append(recoveries, took), append(saves, idle)
+		busy, saving := milliseconds(l.store.Sync)
+		if err = errors.Join(err, saving, l.end()); err != nil {
+			return err
+		}
+		for i, took := range []float64{recovery, idle, busy} {
+			times[i] = append(times[i], took)
+		}
 	}
-	changed := fmt.Sprintf("%.0f", busy)
-	if inKernel {
-		changed = "not measured"
-	}
-	fmt.Printf("| %s | %.0f | %.0f | %s | %d |\n", title, measure.Median(recoveries), measure.Median(saves), changed, size/million)
+	fmt.Printf("| %s | %.0f | %.0f | %.0f |\n", title, measure.Median(times[0]), measure.Median(times[1]), measure.Median(times[2]))
 	return nil
 }
