@@ -111,10 +111,17 @@ func TestOffsetsMatchHeaders(t *testing.T) {
 		for expression, value := range facts(in.walker.offsets) {
 			source += fmt.Sprintf("_Static_assert((%s) == %d, \"%[1]s is not %[2]d\");\n", expression, value)
 		}
-		cmd := exec.Command(gcc, "-fsyntax-only", "-w", "-I"+include, "-I"+filepath.Join(include, "internal"), "-xc", "-")
-		cmd.Stdin = strings.NewReader(source)
-		if text, err := cmd.CombinedOutput(); err != nil {
-			t.Errorf("%v\n%s", err, text)
+		compilers := []string{gcc}
+		// The fixed offsets are arm64's too, where a mutex is larger. Debian keeps some headers for each processor.
+		if cross, err := exec.LookPath("aarch64-linux-gnu-gcc"); err == nil && in.walker.offsets.minor < 13 && !strings.HasPrefix(include, "/usr/") {
+			compilers = append(compilers, cross)
+		}
+		for _, compiler := range compilers {
+			cmd := exec.Command(compiler, "-fsyntax-only", "-w", "-I"+include, "-I"+filepath.Join(include, "internal"), "-xc", "-")
+			cmd.Stdin = strings.NewReader(source)
+			if text, err := cmd.CombinedOutput(); err != nil {
+				t.Errorf("%s: %v\n%s", compiler, err, text)
+			}
 		}
 	})
 }
