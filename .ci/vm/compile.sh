@@ -19,6 +19,10 @@ output='' previous='' inputs=0
             mkdir "$call/$inputs"
             cp "$word" "$call/$inputs"
             word=$outside/$inputs/${word##*/}
+        elif [ "${word#-L/tmp/}" != "$word" ]; then
+            inputs=$((inputs + 1))
+            cp -r "${word#-L}" "$call/$inputs"
+            word=-L$outside/$inputs
         fi
         printf '%s\0' "$word"
         previous=$word

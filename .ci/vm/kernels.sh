@@ -56,9 +56,11 @@ fetch_kernel() (
     rm -rf "$folder"
     mkdir -p "$folder/modules"
     cp image/boot/vmlinuz-* "$folder/vmlinuz"
-    for i in "${!guest_modules[@]}"; do
-        find image -name "${guest_modules[i]}.ko*" | while read -r module; do
-            xz --decompress --force --stdout "$module" >"$folder/modules/$((100 + i))-${guest_modules[i]}.ko"
+    modules=("${guest_modules[@]}")
+    [[ $flavour == cloud-* ]] || modules+=(crc16 mbcache jbd2 ext4)
+    for i in "${!modules[@]}"; do
+        find image -name "${modules[i]}.ko*" | while read -r module; do
+            xz --decompress --force --stdout "$module" >"$folder/modules/$((100 + i))-${modules[i]}.ko"
         done
     done
     echo "${guest_modules[*]}" >"$folder/.modules"

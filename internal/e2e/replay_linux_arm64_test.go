@@ -17,7 +17,7 @@ func TestRecordingForAnotherMachine(t *testing.T) {
 	folded := s.ok("export", "toy.xtop", "--format", "folded")
 	for line := range strings.Lines(folded) {
 		// While it is being hooked, the thread passes through xtop's stub, which has no name.
-		if strings.Contains(line, ";spin") && !strings.Contains(line, ";_start;") {
+		if strings.Contains(line, ";spin") && !strings.HasPrefix(line, "_start;") {
 			t.Errorf("a stack is cut: %s", line)
 		}
 	}

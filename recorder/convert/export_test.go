@@ -2,6 +2,7 @@ package convert_test
 
 import (
 	"maps"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -68,5 +69,15 @@ func TestExportsHeedTheRangeAndKeepHiddenWeight(t *testing.T) {
 		if err != nil || !strings.Contains(why, "No CPU samples from the selected") {
 			t.Errorf("an empty %s: %q, %v", format.Name, why, err)
 		}
+	}
+}
+
+// The recording was made in the arm64 guest of .ci/vm, and the stacks beside it were exported there.
+func TestRecordingFromARM64GivesTheSameStacks(t *testing.T) {
+	path := testenv.Path(t, "testdata/recordings/arm64/toy")
+	want, err := os.ReadFile(path + ".folded")
+	must(t, err)
+	if got := export(t, rectest.Open(t, path+".xtop"), "folded", query.CPU); got != string(want) {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 }

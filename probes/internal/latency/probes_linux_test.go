@@ -1,6 +1,7 @@
 package latency_test
 
 import (
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -29,13 +30,17 @@ func TestSystemCalls(t *testing.T) {
 	s.expect("read", "tcp clients of :7001", 14, 70)
 	s.expect("shutdown", "unix @bus", 1, 0)
 	s.expect("connect", "tcp 127.0.0.1:7001", 1, 0)
-	s.expect("creat", s.dir+"/data", 1, 0)
+	creation, opens := "creat", 8
+	if runtime.GOARCH == "arm64" { // which has no such call
+		creation, opens = "openat", 9
+	}
+	s.expect(creation, s.dir+"/data", 1, 0)
 	s.expect("ioctl", "NV_ESC_RM_CONTROL "+s.dir+"/nvidiactl", 1, 0)
 	if r := s.row("read", "pipe"); r.Count != 12 && r.Count != 13 { // the probe may see the wait for the start
 		t.Errorf("%d reads of a pipe, want 12", r.Count)
 	}
-	if r := s.row("openat", anyDetail); r.Count != 8 || r.errors[int(syscall.ENOENT)] != 7 || len(r.errors) != 1 {
-		t.Errorf("%d opens with the errors %v, want 8 with 7 ENOENT", r.Count, r.errors)
+	if r := s.row("openat", anyDetail); int(r.Count) != opens || r.errors[int(syscall.ENOENT)] != 7 || len(r.errors) != 1 {
+		t.Errorf("%d opens with the errors %v, want %d with 7 ENOENT", r.Count, r.errors, opens)
 	}
 	if c := s.caseThrough("openat", "", "main", "look_for_missing"); c.Note != "no-such-file" || c.Errno != int(syscall.ENOENT) {
 		t.Errorf("the failed open has the note %q and errno %d", c.Note, c.Errno)
