@@ -11,7 +11,11 @@
 #include "agent.h"
 
 // Younger than the C library that the agent is built for.
+#ifdef __aarch64__
+#define MEMFD_CREATE 279
+#else
 #define MEMFD_CREATE 319
+#endif
 #define MEMFD_CLOSE_ON_EXEC_AND_SEALABLE 3
 #define ADD_SEALS 1033
 #define SEAL_SIZE 7

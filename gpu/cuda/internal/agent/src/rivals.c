@@ -74,10 +74,17 @@ static void redirect(const struct imports *object, uintptr_t slot, void *ours, v
     }
 }
 
+// The relocations that bind a function.
+#ifdef __aarch64__
+enum { GLOBAL_DATA = 1025, JUMP_SLOT = 1026 };
+#else
+enum { GLOBAL_DATA = R_X86_64_GLOB_DAT, JUMP_SLOT = R_X86_64_JUMP_SLOT };
+#endif
+
 static void redirect_table(const struct imports *object, const ElfW(Rela) * table, size_t first, size_t size) {
     for (size_t i = first; table && i < size / sizeof(*table); i++) {
         uint32_t type = ELF64_R_TYPE(table[i].r_info);
-        if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT) {
+        if (type != JUMP_SLOT && type != GLOBAL_DATA) {
             continue;
         }
         const ElfW(Sym) *symbol = &object->symbols[ELF64_R_SYM(table[i].r_info)];
