@@ -185,12 +185,12 @@ wanted=("$@")
 arch=$(architecture "${series[0]}")
 if [ "$arch" = arm64 ]; then
     # This processor has pointer authentication, BTI and SVE. Its own signing algorithm is quicker to emulate.
-    emulator=(qemu-system-aarch64 -accel tcg,thread=multi -machine virt -cpu 'max,pauth-impdef=on,sve256=on,sme=off')
+    emulator=(qemu-system-aarch64 -accel 'tcg,thread=multi' -machine virt -cpu 'max,pauth-impdef=on,sve256=on,sme=off')
     console=ttyAMA0 system=$arm64_root suite_list=.ci/vm/suites-arm64
     fetch_arm64_root
 else
     # With a thread for each CPU, qemu's emulation loses the kernel's patches of its own code, and the guest panics.
-    emulator=(qemu-system-x86_64 -accel tcg,thread=single -machine q35 -cpu max)
+    emulator=(qemu-system-x86_64 -accel 'tcg,thread=single' -machine q35 -cpu max)
     console=ttyS0 system='' suite_list=.ci/vm/suites
 fi
 
