@@ -36,8 +36,8 @@ static __always_inline int xtop_path_within(const char *path, const volatile cha
         if (!wanted) {
             return i > 0 && (!path[i] || path[i] == '/' || path[i - 1] == '/');
         }
-        if (path[i] != wanted) {
-            break;
+        if (path[i] != wanted) { // a folder is itself with or without a slash at its end
+            return i > 0 && !path[i] && wanted == '/' && i + 1 < XTOP_PATH_MAX && !top[i + 1];
         }
     }
     return 0;
@@ -62,7 +62,7 @@ static __always_inline int xtop_verdict(long result) {
 }
 
 static __always_inline int xtop_enforce(struct xtop_system_call *e, long result) {
-    return xtop_verdict(result) ? (int)bpf_override_return(e, result) : 0;
+    return xtop_verdict(result) ? (int)bpf_override_return((void *)e, result) : 0;
 }
 
 static __always_inline __u64 xtop_word_at(__u64 address) {

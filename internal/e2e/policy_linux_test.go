@@ -16,7 +16,7 @@ import (
 var policyExamples = []string{"fail_writes", "deny_open", "patch_function"}
 
 func (s shell) example(name string) string {
-	object, _ := testenv.BPFObject(s, "../../docs/examples/"+name)
+	object, _ := testenv.BPFObject(s, "../../docs/examples/"+name, "-Wall", "-Werror")
 	return object
 }
 
@@ -88,6 +88,8 @@ func TestPolicyDeniesAPath(t *testing.T) {
 	if want := "cat: " + s.path("secret/key") + ": Permission denied\n"; r.stderr.String() != want || r.stdout.String() != "memo\nmap .bss\n  0: denials=1\n" {
 		t.Errorf("printed %q and %q", &r.stdout, &r.stderr)
 	}
+	r = s.underPolicy(2, object, "--set", "denied="+s.path("secret")+"/", "--", "ls", s.path("secret"))
+	s.contains(r.stderr.String(), "Permission denied")
 }
 
 func TestPolicyPatchesAFunctionUntilXtopEnds(t *testing.T) {
