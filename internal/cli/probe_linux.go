@@ -84,7 +84,7 @@ func (f *probeFlags) check(config session.Config) error {
 		return usagef("--override works inside the target, and so not with --lsm or --kernel")
 	case f.out.path == "-":
 		return usagef("a recording cannot go to standard output")
-	case f.out.path == "" && len(config.Probes)+len(config.Funcs) > 0:
+	case f.out.path == "" && config.NamesProbes():
 		return usagef("other probes beside the object need a recording to go to: add -o FILE")
 	}
 	return cmp.Or(checkSettings(f.Settings), checkPersist(f.Persist), notAnInput(f.out.path, []string{f.Path}))

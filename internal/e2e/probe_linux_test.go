@@ -140,6 +140,9 @@ func TestProbeRefusesBadInput(t *testing.T) {
 	s.refuses(s.command("probe", good), 2, "a pid")
 	s.refuses(s.command("probe", good, "--attach", "count", pid), 2, "PROGRAM=")
 	s.refuses(s.command("probe", good, "--no-inject", pid), 2, "--no-inject")
+	for _, flag := range []string{"--func", "--span", "--watch", "--poll", "--warps"} {
+		s.refuses(s.command("probe", good, flag, "name", pid), 2, "add -o FILE")
+	}
 	s.refuses(s.command("probe", "missing.o", pid), 1, "missing.o")
 	s.refuses(s.command("probe", good, "--set", "x=1", pid), 1, `no variable "x"`)
 	s.refuses(s.command("probe", unsafe, "--", "touch", "ran"), 1, "refused count", "user.bpf.c:")

@@ -38,6 +38,11 @@ type Options struct {
 	Experiments *causal.Plan
 }
 
+// NamesProbes reports whether any option asks for a collector, besides those that Program needs.
+func (o Options) NamesProbes() bool {
+	return len(o.Probes)+len(o.Funcs)+len(o.Spans)+len(o.Watches)+len(o.Polls) > 0 || o.Warps != nil
+}
+
 func (o Options) wants(probe string) bool {
 	c := collectorNamed(probe)
 	switch {
