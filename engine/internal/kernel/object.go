@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"syscall"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -185,7 +186,11 @@ func (p *Program) load() (*ebpf.Program, error) {
 			return nil, err
 		}
 	}
-	return ebpf.NewProgram(spec)
+	program, err := ebpf.NewProgram(spec)
+	if _, judged := errors.AsType[*ebpf.VerifierError](err); errors.Is(err, syscall.EPERM) && !judged { // the library blames a limit on memory
+		return nil, fmt.Errorf("the kernel forbids programs of the type %v: %w", spec.Type, syscall.EPERM)
+	}
+	return program, err
 }
 
 // loadOption gives a program the engine's .kconfig. The library's own lacks the options that usdt.bpf.h asks about.
