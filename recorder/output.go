@@ -157,6 +157,9 @@ func (w *Writer) appendBatch(b batch) {
 		out.buf = b.spans[i].appendChunk(out.buf, e)
 	}
 	out.buf = b.collectives.AppendChunks(out.buf, e, chunkRows)
+	for i := range b.heats {
+		out.buf = b.heats[i].AppendChunk(out.buf, e)
+	}
 	out.appendWeights(b.weights)
 	out.buf = append(out.buf, b.warps...)
 	out.samples.AddLanes(b.entries.lanes)

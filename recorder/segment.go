@@ -25,9 +25,11 @@ type segment struct {
 	calls    callRows
 	weights  wire.Weights
 	spans    []spanRows
+	heats    []wire.Heats
 
 	collectives wire.Collectives
 	spansWeight int
+	heatsWeight int
 	levels      map[track][]Time // when each is free again
 	warps       []byte           // whole chunks
 }
@@ -42,6 +44,7 @@ type batch struct {
 	calls    callRows
 	weights  wire.Weights
 	spans    []spanRows
+	heats    []wire.Heats
 	warps    []byte
 
 	collectives wire.Collectives
@@ -64,7 +67,7 @@ func newSegment(origin Time, start int64) *segment {
 // pending returns roughly the bytes that the next batch holds.
 func (s *segment) pending() int {
 	return s.fresh.weight + s.state.weight + s.calls.weight + sampleWeight*(len(s.samples)+len(s.readings)) + launchWeight*len(s.launches) +
-		weightedRowWeight*s.weights.Rows() + s.spansWeight + len(s.warps) +
+		weightedRowWeight*s.weights.Rows() + s.spansWeight + s.heatsWeight + len(s.warps) +
 		collectiveWeight*(len(s.collectives.Rows)+len(s.collectives.Standstills))
 }
 
@@ -76,6 +79,7 @@ func (s *segment) take(spare batch) batch {
 	b.calls, s.calls = s.calls, callRows{}
 	b.spans, s.spans, s.spansWeight = s.spans, nil, 0
 	b.collectives, s.collectives = s.collectives, wire.Collectives{}
+	b.heats, s.heats, s.heatsWeight = s.heats, nil, 0
 	b.weights, s.weights = s.weights, wire.Weights{}
 	s.samples, s.launches = reuse(spare.samples), reuse(spare.launches)
 	return b

@@ -174,6 +174,8 @@ func (w *Writer) Emit(e Event) {
 		s.addThreadTimes(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
 	case *Amount:
 		s.addAmount(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID, TID: e.TID}))
+	case *Heat:
+		s.addHeat(e, w.orNow(e.Time), w.lane(wire.Lane{PID: e.PID}))
 	case *packedWarps:
 		s.addWarps(e)
 	case *Span:
@@ -195,7 +197,7 @@ func (w *Writer) Emit(e Event) {
 
 func pendingLimit(e Event) int {
 	switch e.(type) {
-	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *Span, *Collective, *Standstill, *packedWarps:
+	case *Sample, *Launch, *Reading, *Calls, *SlowCall, *Output, *Wait, *ThreadTimes, *Amount, *Span, *Collective, *Standstill, *Heat, *packedWarps:
 		return maxPending
 	}
 	return maxPendingState

@@ -15,6 +15,7 @@ import (
 	"xtop/ui/internal/causal"
 	"xtop/ui/internal/data"
 	"xtop/ui/internal/flame"
+	"xtop/ui/internal/heat"
 	"xtop/ui/internal/keys"
 	"xtop/ui/internal/lanes"
 	"xtop/ui/internal/launches"
@@ -76,6 +77,7 @@ type model struct {
 	tabs       []*tab
 	tab        *tab
 	top        *top.View
+	heat       heat.View
 	launches   *launches.View
 	warps      *warps.View
 	warpsAsked time.Time
@@ -255,6 +257,11 @@ func (m *model) take(s *data.Snapshot) {
 	m.sent.Time = s.Time
 	for _, t := range m.tabs {
 		if t.scope == s.Tab {
+			if s.ShowsHeat() {
+				t.View = &m.heat
+			} else if s.Tab == keys.Top {
+				t.View = m.top
+			}
 			t.Load(s)
 			t.loaded = true
 		}

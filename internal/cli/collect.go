@@ -15,12 +15,14 @@ import (
 	"xtop/probes/cpu"
 	"xtop/probes/funcs"
 	"xtop/probes/spans"
+	"xtop/recorder"
 )
 
 // collectFlags say what to collect, and are the same on every command that does.
 type collectFlags struct {
 	options              session.Options
 	cpuSource, gpuDetail string
+	heatSource           string
 	spillDir             string
 	funcs, spans         []string
 	variables            variableFlags
@@ -36,6 +38,7 @@ func (f *collectFlags) addTo(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.spans, "span", nil, "record the calls of a `FUNCTION` or py:NAME as spans, or FROM..TO, or a preset: "+strings.Join(spans.Presets(), ", ")+" (repeatable)")
 	f.variables.addTo(flags, o)
 	choiceFlag(cmd, &f.cpuSource, "cpu-source", "auto", "where CPU samples come from", []string{"auto", "ebpf", "perf", "stop"})
+	choiceFlag(cmd, &f.heatSource, "heat-source", "auto", "how the heat probe finds pages in use", []string{"auto", "idle", "damon", "referenced"})
 	choiceFlag(cmd, &f.gpuDetail, "gpu-detail", "auto", "time the kernels that fit the budget, or all, or only count them", []string{"auto", "full", "counts"})
 	flags.Var(parsed(&o.Warps, "REGEXP", "", regexp.Compile), "warps", "time every warp of sampled launches of the kernels that match")
 	flags.Var(parsed(&o.Budget, "PERCENT", "3", parsePercent), "budget", "the most that the target may be slowed by")
@@ -81,6 +84,11 @@ func (f *collectFlags) config() (session.Config, error) {
 	}
 	if o.NoInject && o.Warps != nil {
 		return session.Config{}, usagef("--warps works from inside the target, which --no-inject forbids")
+	}
+	if f.heatSource != "auto" {
+		if o.HeatSource = recorder.HeatSource(f.heatSource); !slices.Contains(o.Probes, recorder.HeatProbe) {
+			return session.Config{}, usagef("--heat-source needs heat in --probes")
+		}
 	}
 	if f.cpuSource != "auto" {
 		o.CPUSource = f.cpuSource

@@ -57,6 +57,7 @@ func reportCommand() *cobra.Command {
 var weights = map[string]query.Weight{
 	"cpu": query.CPU, "gpu": query.GPU, "offcpu": query.OffCPU, "wall": query.Wall, "faults": query.Faults, "watch": query.Hits,
 	"alloc": query.Allocated, "live": query.Live, "gpu-alloc": query.DeviceAllocated, "gpu-live": query.DeviceLive,
+	"hot": query.Hot, "cold": query.Cold,
 }
 
 func exportCommand() *cobra.Command {

@@ -32,7 +32,7 @@ func textFlagSet() *pflag.FlagSet {
 	const help = "as on Linux"
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.StringArrayP("frequency", "F", nil, help)
-	for _, name := range []string{"probes", "func", "cpu-source", "gpu-detail", "warps", "watch", "poll", "poll-rate", "span", "budget"} {
+	for _, name := range []string{"probes", "func", "cpu-source", "heat-source", "gpu-detail", "warps", "watch", "poll", "poll-rate", "span", "budget"} {
 		flags.StringArray(name, nil, help)
 	}
 	flags.Bool("no-inject", false, help)

@@ -58,6 +58,7 @@ var All = []Feature{
 	{"offcpu", "Off-CPU and wall-clock graphs", "", Yes, Partly, Partly, Partly, Partly, "", nil},
 	{"sched", "Run-queue latency", "", Yes, Partly, Partly, No, No, "only Linux counts each thread's waits for a core", nil},
 	{"memory", "Allocations", "", Yes, Yes, Yes, No, No, writes, nil},
+	{"heat", "Memory heat; root can also locate it", "", Yes, Yes, Yes, No, No, "only Linux tells which pages are in use", nil},
 	{"watch", "`--watch`; `--poll` works in a sandbox too", "debug registers", Yes, Yes, No, No, No, "xtop finds and traps variables only on Linux", []string{"poll"}},
 	{"tls", "Requests in TLS", "", Yes, Yes, Yes, No, No, writes, nil},
 	{"http", "Requests on plain sockets", "", Yes, Yes, Yes, No, No, writes, nil},

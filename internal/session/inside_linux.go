@@ -9,6 +9,7 @@ import (
 	"xtop/gpu/warps"
 	"xtop/internal/session/command"
 	"xtop/probes/funcs"
+	"xtop/probes/memory"
 	"xtop/probes/user"
 )
 
@@ -22,7 +23,8 @@ type inside struct {
 	functions     *funcs.Requests
 	experiments   *causal.Control
 	warps         *warps.Sampler
-	noPatching    error // why the warps of NVIDIA's libraries were asked for in vain
+	blocks        memory.Blocks // for the heat probe
+	noPatching    error         // why the warps of NVIDIA's libraries were asked for in vain
 }
 
 func (s *Session) prepareInside() {

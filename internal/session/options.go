@@ -17,7 +17,8 @@ import (
 type Options struct {
 	Probes        []string // empty for the default ones
 	Hz            int
-	CPUSource     string // "ebpf", "perf" or "stop"; empty for the best that works
+	CPUSource     string              // "ebpf", "perf" or "stop"; empty for the best that works
+	HeatSource    recorder.HeatSource // likewise
 	GPUFull       bool
 	GPUCountsOnly bool
 	Warps         *regexp.Regexp // the kernels whose warps are timed; nil for none

@@ -27,6 +27,7 @@ var collectors = []collector{
 	offCPUCollector,
 	schedCollector,
 	memoryCollector,
+	heatCollector,
 	watchCollector,
 	pollCollector,
 	tlsCollector,

@@ -121,8 +121,8 @@ func (p *Program) Line(tb testing.TB) string {
 			tb.Fatalf("pid %d ended", p.PID)
 		}
 		return line
-	case <-time.After(time.Minute):
-		tb.Fatalf("pid %d printed nothing for a minute", p.PID)
+	case <-time.After(Patience()):
+		tb.Fatalf("pid %d printed nothing for %v", p.PID, Patience())
 		return ""
 	}
 }

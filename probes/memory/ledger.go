@@ -3,6 +3,7 @@ package memory
 import (
 	"hash/maphash"
 	"slices"
+	"sync"
 
 	"xtop/recorder"
 )
@@ -46,6 +47,7 @@ type site struct {
 type ledger struct {
 	sink   recorder.Sink
 	seed   maphash.Seed
+	mu     sync.Mutex // held to change blocks, and by other goroutines to read it
 	blocks map[blockID]block
 	sites  map[uint64]*site // by a digest of the frames
 	live   [heaps]int64
@@ -66,6 +68,8 @@ func (l *ledger) allocate(id blockID, a *recorder.Amount) bool {
 		l.sink.Emit(a)
 		return false
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.blocks[id] = block{a.PID, a.TID, a.Value, a.Sampled, l.share(a.Stack)}
 	l.live[h] += a.Value
 	return true
@@ -101,6 +105,8 @@ func (l *ledger) free(f freed) bool {
 
 // drop leaves a block live in the recording.
 func (l *ledger) drop(id blockID, b block) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	delete(l.blocks, id)
 	l.live[id.Place.Heap] -= b.weight
 	if b.site.blocks--; b.site.blocks == 0 {

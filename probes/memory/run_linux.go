@@ -37,6 +37,8 @@ type Config struct {
 	Program string
 	// Started is called once the hooks are in.
 	Started func()
+	// Blocks, if set, shows the live blocks while the probe runs.
+	Blocks *Blocks
 
 	credit time.Duration // 0 is usualCredit
 }
@@ -93,6 +95,10 @@ func Run(ctx context.Context, config Config) (err error) {
 		Collector: collect.New(collect.Config{Probe: recorder.MemoryProbe, Job: config.Job, Stacks: config.Stacks, Sink: config.Sink}),
 		members:   hooked.Members{Job: config.Job}, ledger: newLedger(config.Sink), executables: executables{},
 		pace: pace{budget: config.Budget, credit: cmp.Or(config.credit, usualCredit)}, scale: 1,
+	}
+	if config.Blocks != nil {
+		config.Blocks.ledger.Store(c.ledger)
+		defer config.Blocks.ledger.Store(nil)
 	}
 	if c.job, err = hooked.Attach(config.Job); err != nil {
 		return err

@@ -11,8 +11,10 @@ const (
 	leastGap   = 4 * time.Millisecond
 	// smoothing is the number of windows that the costs are averaged over.
 	smoothing = 8
-	// A thread that spends more than crowded of a window in traps has a rate that cannot be told from a much higher one.
-	crowded, mostCrowded = 0.5, 0.75
+	// A thread that spends more than crowded of a window in traps has a rate that cannot be told from a higher one.
+	crowded, mostCrowded = 1.0 / 3, 0.75
+	// margin is how much dearer than xtop's own trial a hit can be, with cold caches and a busy sibling core.
+	margin = 1.4
 )
 
 // A pace keeps one watchpoint within its budget. A hit traps whether or not it is recorded, so the only way to save

@@ -189,7 +189,7 @@ func (c *trapper) account(p *point, now recorder.Time) {
 	if hits > c.capacity()/8 {
 		c.quickUntil = now.Add(young)
 	}
-	p.pace.spend(now.Sub(p.since), time.Duration(hits)*c.hitCost)
+	p.pace.spend(now.Sub(p.since), time.Duration(margin*float64(hits))*c.hitCost)
 	if p.since = now; p.pace.gap > 0 {
 		p.control(unix.PERF_EVENT_IOC_DISABLE)
 		p.since = recorder.Now()
@@ -233,8 +233,8 @@ func (c *trapper) window(p *point) {
 	}
 	share := min(1, shareOf(p.busiest()))
 	p.switching = min(entered.Sub(began), ended.Sub(leaving)) // one of them may have been preempted
-	p.pace.window(began.Sub(p.since), ended.Sub(began), share, 2*p.switching)
-	p.held, p.since, p.crowded = hits[:0], ended, p.crowded || p.pace.share > crowded && share > crowded
+	p.pace.window(began.Sub(p.since), ended.Sub(began), min(1, margin*share), 2*p.switching)
+	p.held, p.since, p.crowded = hits[:0], ended, p.crowded || p.pace.share > margin*crowded && share > crowded
 	if p.pace.gap == 0 {
 		p.out = false
 		p.control(unix.PERF_EVENT_IOC_ENABLE)
@@ -286,7 +286,7 @@ func (c *trapper) report() {
 	}
 	if i := slices.IndexFunc(c.points, func(p *point) bool { return p.crowded }); i >= 0 && errors.Join(c.failures...) == nil {
 		status.State, status.Remedy = recorder.ProbeDegraded, "Compare the stacks of one thread, which keep their shares"
-		status.Cause = c.points[i].name + " has been hit faster than hits can be trapped, so its scaled-up count is too low, and busy threads look alike"
+		status.Cause = c.points[i].name + " has been hit so fast that traps took much of each window, so its scaled-up count may be far too low, and busy threads look more alike than they are"
 	}
 	c.Status(status.State, status.Detail, status.Cause, status.Remedy)
 }

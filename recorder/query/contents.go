@@ -28,6 +28,7 @@ type contents struct {
 	sourceRead int
 
 	spanChunks, collectiveChunks []chunk
+	heatChunks                   []chunk
 	purposes                     purposes
 	sketches                     sketches
 }
@@ -134,6 +135,8 @@ func (seg *segment) open() *contents {
 			c.spanChunks = append(c.spanChunks, next)
 		case wire.KindCollectives:
 			c.collectiveChunks = append(c.collectiveChunks, next)
+		case wire.KindHeat:
+			c.heatChunks = append(c.heatChunks, next)
 		case wire.KindSamples:
 			run := c.sampleChunks.open()
 			run.chunks = append(run.chunks, next)

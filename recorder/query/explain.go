@@ -104,6 +104,8 @@ func (s *Session) WhyEmpty(f Filter, w Weight) string {
 		return s.WhyNoWaits(f)
 	case w == Hits:
 		return s.Overview().whyNothingFrom(recorder.WatchProbe, "hits", "--watch VARIABLE")
+	case w.IsHeat():
+		return s.Overview().whyNothingFrom(recorder.HeatProbe, w.String(), "--probes heat")
 	case w.IsBytes() && len(s.Overview().Amounts(recorder.MemoryProbe)) == 0:
 		if why := s.Overview().whyProbeIsSilent(recorder.MemoryProbe); why != "" && !s.Overview().isOff(recorder.MemoryProbe) {
 			return "No allocations: " + why
@@ -125,6 +127,8 @@ func (o Overview) Amounts(probes ...string) (weights []Weight) {
 		case i < 0 || o.Blind(probe) || o.Probes[i].State == recorder.ProbeWaiting:
 		case probe == "faults" && o.Probes[i].State == recorder.ProbeOK: // otherwise it has only counts
 			weights = append(weights, Faults)
+		case probe == recorder.HeatProbe:
+			weights = append(weights, Hot, Cold)
 		case probe == recorder.WatchProbe:
 			weights = append(weights, Hits)
 		case probe == recorder.MemoryProbe && o.Probes[i].Detail == recorder.WithDeviceMemory:

@@ -155,6 +155,7 @@ func (s *Session) valueLanes(f Filter, o Overview, cells int) (lanes []*Lane) {
 		}
 	}
 	add(LaneID{Metric: recorder.JobCPU}, "job CPU")
+	add(LaneID{Metric: recorder.JobHot}, "hot memory")
 	for _, d := range o.GPUs {
 		if len(o.GPUs) <= 2 && allows(f.GPUs, d.Index) {
 			add(LaneID{Metric: recorder.GPUBusy, GPU: d.UUID}, fmt.Sprintf("GPU%d busy", d.Index))

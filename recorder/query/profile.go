@@ -101,6 +101,8 @@ func (s *Session) Profile(f Filter, w Weight) *Profile {
 		b.Estimated = b.Estimated || lostLaunches(s.Overview(), f.From)
 	case OffCPU, Wall:
 		b.addWaits(s, f)
+	case Hot, Cold:
+		b.addHeat(s, f)
 	default:
 		b.addAmounts(s, f)
 	}

@@ -95,7 +95,7 @@ func (seg *segment) scanChunk(c chunk) error {
 		return f.decode(c, seg.scanContext)
 	case wire.KindSamples, wire.KindLaunches:
 		return f.decode(c, seg.scanEvents)
-	case wire.KindCalls, wire.KindSpans, wire.KindCollectives, wire.KindWeights, wire.KindWarpLaunch:
+	case wire.KindCalls, wire.KindSpans, wire.KindCollectives, wire.KindHeat, wire.KindWeights, wire.KindWarpLaunch:
 		return f.decode(c, func(d *wire.Decoder) {
 			for _, times := range wire.Get[wire.Range](d, wire.TableRange) {
 				seg.times.Join(times)

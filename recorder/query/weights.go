@@ -24,6 +24,8 @@ const (
 	Hits                          // of a watched variable
 	DeviceAllocated               // bytes of GPU memory
 	DeviceLive
+	Hot  // resident bytes that were touched in an interval, on average
+	Cold // and that were not
 )
 
 // IsTime reports whether the weight's unit is nanoseconds.
@@ -31,8 +33,11 @@ func (w Weight) IsTime() bool { return w == GPU || w.HasWaits() }
 
 // IsBytes reports whether the weight's unit is bytes.
 func (w Weight) IsBytes() bool {
-	return w == Allocated || w == Live || w == DeviceAllocated || w == DeviceLive
+	return w == Allocated || w == Live || w == DeviceAllocated || w == DeviceLive || w.IsHeat()
 }
+
+// IsHeat reports whether the weight comes from the heat probe.
+func (w Weight) IsHeat() bool { return w == Hot || w == Cold }
 
 // HasWaits reports whether the weight includes time off the CPU.
 func (w Weight) HasWaits() bool { return w == OffCPU || w == Wall }
@@ -41,7 +46,7 @@ func (w Weight) HasWaits() bool { return w == OffCPU || w == Wall }
 func (w Weight) String() string {
 	return [...]string{
 		"CPU time", "GPU time", "off-CPU time", "wall time", "allocated memory", "live memory", "page faults", "hits",
-		"allocated GPU memory", "live GPU memory",
+		"allocated GPU memory", "live GPU memory", "hot memory", "cold memory",
 	}[w]
 }
 

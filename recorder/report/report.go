@@ -41,7 +41,7 @@ func newRows[R any](name string) rows[R] { return rows[R]{View: name, Rows: []R{
 func Views() []string {
 	return []string{
 		"summary", "top", "launches", "warps", "causal", "meters", "processes", "waits", "threads", "spans", "collectives", "findings",
-		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "watch", "values", "output", "source",
+		"calls", "funcs", "syscalls", "sched", "faults", "io", "net", "python", "memory", "heat", "watch", "values", "output", "source",
 	}
 }
 
@@ -99,6 +99,8 @@ func build(s *query.Session, o Options) view {
 		return newCollectives(s, o.Filter)
 	case "memory":
 		return newMemory(s, o.Filter)
+	case "heat":
+		return newHeat(s, o.Filter)
 	case "watch":
 		return newHits(s, o.Filter)
 	case "values":
@@ -133,6 +135,7 @@ func build(s *query.Session, o Options) view {
 	found, units := newFindings(s, o.Filter), newSpans(s, o.Filter)
 	watched, polled := newHits(s, o.Filter), newValues(s, o.Filter)
 	return digest{
+		heat: newHeat(s, o.Filter),
 		hits: watched, Watch: watched.Rows[:min(digestRows, len(watched.Rows))],
 		values: polled, Values: polled.Rows[:min(digestRows, len(polled.Rows))],
 		findings: found, Findings: found.Rows, spans: units, Spans: units.Groups[:min(digestWaits, len(units.Groups))],
@@ -166,6 +169,7 @@ type digest struct {
 	calls    calls
 	hits     hits
 	values   values
+	heat     heat
 }
 
 func (d digest) writeText(w io.Writer) {
@@ -181,6 +185,10 @@ func (d digest) writeText(w io.Writer) {
 	if len(d.Values) > 0 {
 		fmt.Fprintln(w)
 		d.values.writeRows(w, digestRows)
+	}
+	if len(d.heat.Rows) > 0 {
+		fmt.Fprintln(w)
+		d.heat.writeRows(w, digestWaits)
 	}
 	if len(d.Spans) > 0 {
 		fmt.Fprintln(w)

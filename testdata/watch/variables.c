@@ -8,7 +8,7 @@
 //	time N      the nanoseconds that N rounds take, with NS of work from the last "work NS"
 //	twenty N    the same for N changes of each of twenty
 //	move N      a new queue of that length; "push" adds one to it
-//	where       the address of counter
+//	where       the address of counter; "writes" is how often it has been written
 //	load PATH   dlopen
 //	exec        starts afresh, at another address
 //
@@ -65,8 +65,20 @@ __attribute__((noinline)) static void work(long n) {
     }
 }
 
-__attribute__((noinline)) void often(void) { counter += 1; }
-__attribute__((noinline)) void seldom(void) { counter += 2; }
+// Each writer counts its own writes, on a cache line of its own, since two threads may lose changes of counter.
+static _Alignas(64) volatile long by_often;
+static _Alignas(64) volatile long by_seldom;
+
+__attribute__((noinline)) void often(void) {
+    counter += 1;
+    by_often++;
+}
+
+__attribute__((noinline)) void seldom(void) {
+    counter += 2;
+    by_seldom++;
+}
+
 __attribute__((noinline)) long reader(void) { return counter; }
 
 __attribute__((noinline)) void *rounds(void *count) {
@@ -148,6 +160,8 @@ static long obey(const char *verb, const char *rest, char **argv) {
         stats.queue = fresh;
     } else if (!strcmp(verb, "push")) {
         stats.queue->length++;
+    } else if (!strcmp(verb, "writes")) {
+        return by_often + by_seldom;
     } else if (!strcmp(verb, "where")) {
         return (long)&counter;
     } else if (!strcmp(verb, "load")) {

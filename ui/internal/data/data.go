@@ -36,6 +36,11 @@ type Request struct {
 	Source      query.Function // whose lines are wanted, unless it is zero
 }
 
+// ShowsHeat reports whether mappings take the place of the Top tab's functions.
+func (r *Request) ShowsHeat() bool {
+	return r.Tab == keys.Top && r.Weight == query.Hot && r.Source == query.Function{}
+}
+
 // A Snapshot answers a Request. Nothing in it changes. Only the parts that the request's tab shows are filled.
 type Snapshot struct {
 	Request
@@ -59,6 +64,7 @@ type Snapshot struct {
 	Warps    Warps
 	Lanes    Lanes
 	Causal   query.Causal
+	Heat     query.Heat
 	// LaunchRows are the rows of Launches that the search keeps.
 	LaunchRows []*query.LaunchRow
 }
@@ -112,6 +118,7 @@ type Loader struct {
 	launches            memo[query.Launches]
 	calls               memo[Calls]
 	causal              memo[query.Causal]
+	heat                memo[query.Heat]
 	warpKernels         memo[[]*WarpKernel]
 	timeline            memo[*query.Warps]
 	lanes               memo[[]*query.Lane]
@@ -184,6 +191,10 @@ func (l *Loader) loadTab(s *Snapshot, f query.Filter) {
 		if len(s.Launches.Rows) == 0 {
 			s.Why = l.Session.WhyNoLaunches(f)
 		}
+		return
+	}
+	if s.ShowsHeat() {
+		s.Heat, s.Why = l.heat.get(func() query.Heat { return l.Session.Heat(f) }, l.refreshes, f), l.Session.WhyEmpty(f, query.Hot)
 		return
 	}
 	weight := s.Weight

@@ -288,6 +288,9 @@ func (v *View) open() {
 	case l.Kind == query.LaneValue && l.PID != 0 && len(v.snap.Overview.Amounts(recorder.WatchProbe)) > 0:
 		v.Request.Weight = query.Hits
 		v.Flame()
+	case l.Metric == recorder.JobHot:
+		v.Request.Weight = query.Hot
+		v.Flame()
 	case l.Kind == query.LaneValue:
 		v.showFlame()
 	}

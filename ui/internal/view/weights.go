@@ -54,7 +54,7 @@ func NextWeight(w query.Weight, o query.Overview) (query.Weight, bool) {
 	if o.HasWaits() {
 		weights = append(weights, query.OffCPU, query.Wall)
 	}
-	weights = append(weights, o.Amounts(recorder.WatchProbe, recorder.MemoryProbe, "faults")...)
+	weights = append(weights, o.Amounts(recorder.WatchProbe, recorder.HeatProbe, recorder.MemoryProbe, "faults")...)
 	if next := weights[(slices.Index(weights, w)+1)%len(weights)]; next != w {
 		return next, true
 	}
