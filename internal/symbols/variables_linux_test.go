@@ -64,7 +64,7 @@ func TestVariablesOfCPlusPlusAndWithoutTypes(t *testing.T) {
 	expectVariables(t, path, map[string]string{
 		"server::cache.first":      "+0[] 8: @0=s64",
 		"server::cache.used":       "+8[] 4: @0=u32",
-		"server::cache.state":      "+12[] 2: @0=s16",
+		"server::cache.state":      "+12[] 1: @0=u8",
 		"server::Cache::instances": "+0[] 4: @0=s32",
 		"next::calls":              "+0[] 4: @0=s32",
 	})

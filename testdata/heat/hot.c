@@ -32,7 +32,9 @@ static atomic_long rounds;
 static void *touch(void *unused) {
     for (;; rounds++) {
         for (size_t i = 0; i < hot_runs; i++) {
-            for (size_t at = 0; at < run; at += page) memory[(i * stride % all_runs * run) + at]++;
+            for (size_t at = 0; at < run; at += page) {
+                memory[(i * stride % all_runs * run) + at]++;
+            }
         }
     }
     return unused;
@@ -41,18 +43,24 @@ static void *touch(void *unused) {
 __attribute__((noinline)) void *allocate_cold(void) { return memset(malloc(4 * (size_t)run), 1, 4 * (size_t)run); }
 
 int main(int argc, char **argv) {
-    if (argc < 3) return 2;
+    if (argc < 3) {
+        return 2;
+    }
     all_runs = strtoul(argv[1], NULL, 10) / 2;
     hot_runs = strtoul(argv[2], NULL, 10);
     // The guards around it keep the kernel from merging it with a neighbour.
     char *reserved = mmap(NULL, (all_runs + 2) * run, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     char *start = reserved + run - ((uintptr_t)reserved % run);
-    if (reserved == MAP_FAILED || mprotect(start, all_runs * run, PROT_READ | PROT_WRITE)) return 1;
+    if (reserved == MAP_FAILED || mprotect(start, all_runs * run, PROT_READ | PROT_WRITE)) {
+        return 1;
+    }
     madvise(start, all_runs * run, argc > 3 ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
     memory = start;
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (madvise(start, all_runs * run, MADV_POPULATE_WRITE)) { // under emulation it is much quicker than faults are
-        for (size_t at = 0; at < all_runs * run; at += page) memory[at] = 1;
+        for (size_t at = 0; at < all_runs * run; at += page) {
+            memory[at] = 1;
+        }
     }
 
     pthread_t thread;

@@ -8,7 +8,7 @@ struct Base {
 struct Cache : Base {
     static int instances;
     std::atomic<unsigned> used{5};
-    enum class State : short { cold, warm } state = State::warm;
+    enum class State : unsigned char { cold, warm } state = State::warm;
 };
 int Cache::instances = 3;
 Cache cache;

@@ -96,17 +96,23 @@ __attribute__((noinline)) void *rounds(void *count) {
 // Every value changes in each round, so that polling has something to contend with.
 __attribute__((noinline)) static void count_twenty(long count) {
     for (long i = 0; i < count; i++) {
-        for (int j = 0; j < 20; j++) twenty[j] += j + 1;
+        for (int j = 0; j < 20; j++) {
+            twenty[j] += j + 1;
+        }
     }
 }
 
 static void *quick(void *unused) {
-    for (;; work(steps)) often();
+    for (;; work(steps)) {
+        often();
+    }
     return unused;
 }
 
 static void *slow(void *unused) {
-    for (;; work(3 * steps)) seldom();
+    for (;; work(3 * steps)) {
+        seldom();
+    }
     return unused;
 }
 
@@ -132,7 +138,9 @@ static long obey(const char *verb, const char *rest, char **argv) {
     if (!strcmp(verb, "write")) {
         pthread_join(start(rounds, n), NULL);
     } else if (!strcmp(verb, "read")) {
-        while (n--) reader();
+        while (n--) {
+            reader();
+        }
     } else if (!strcmp(verb, "fork")) {
         if (fork() == 0) {
             pthread_join(start(rounds, n), NULL);
