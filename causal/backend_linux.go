@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"xtop/causal/internal/ledger"
+	"xtop/internal/experiments"
 )
 
 // A backend holds back the threads that are in debt. The ledger's hooks run the debt up and count visits for all of them.
@@ -25,7 +26,7 @@ type backend interface {
 // With the portable back end each thread pays its own debt, in the ledger's hooks.
 type portable struct{}
 
-func (portable) name() string        { return Portable }
+func (portable) name() string        { return experiments.Portable }
 func (portable) take(*members) error { return nil }
 func (portable) release()            {}
 func (portable) close()              {}
@@ -49,7 +50,7 @@ func (portable) paused(books *ledger.Ledger) (sum time.Duration) {
 }
 
 func (s *study) chooseBackend() {
-	if s.plan.Backend == Portable {
+	if s.plan.Backend == experiments.Portable {
 		return
 	}
 	chosen, err := openScheduler(s.books)
@@ -65,20 +66,12 @@ func (s *study) fallBack(err error) error {
 	switch {
 	case errors.Is(err, errLapsed):
 		return nil
-	case errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || s.backend.name() == Portable:
+	case errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || s.backend.name() == experiments.Portable:
 		return err
 	}
 	s.backend.close()
 	s.backend, s.trust.fellBack = portable{}, err
+	s.chooser = newChooser(s.plan.Speedups, s.chooser.random) // what the other measured does not count
+	s.publish()
 	return nil
-}
-
-// needsTicks reports whether threads must be interrupted: to pay, or to find them in a region.
-func (s *study) needsTicks() bool {
-	for _, r := range s.regions {
-		if r.sampled() {
-			return true
-		}
-	}
-	return s.backend.name() == Portable
 }

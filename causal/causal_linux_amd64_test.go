@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"xtop/causal"
+	"xtop/internal/experiments"
 	"xtop/internal/session"
 	"xtop/internal/testenv"
 	"xtop/recorder/query"
@@ -19,7 +19,7 @@ type live struct {
 	recording *query.Session
 }
 
-func experiment(t *testing.T, pid int, plan causal.Plan) live {
+func experiment(t *testing.T, pid int, plan experiments.Plan) live {
 	t.Helper()
 	if plan.Window == 0 {
 		plan.Window = 20 * time.Millisecond
@@ -86,7 +86,7 @@ func startJob(t *testing.T, name string, flags ...string) int {
 func TestWhatIsMissingIsNamed(t *testing.T) {
 	t.Run("a point that is never reached", func(t *testing.T) {
 		t.Parallel()
-		l := experiment(t, startJob(t, "barrier"), causal.Plan{Progress: "hog"})
+		l := experiment(t, startJob(t, "barrier"), experiments.Plan{Progress: "hog"})
 		c := l.await(t, "a reason", func(c query.Causal) bool { return c.Study.Remedy != "" && len(c.Study.Suggestions) > 0 })
 		visited := regexp.MustCompile(`(barrier_\w+|slow|quick) \(\d+ a second`) // they tie, so any may be left out
 		if all := strings.Join(c.Study.Suggestions, "\n"); !strings.Contains(c.WhyEmpty(), "hog has not been reached") || !visited.MatchString(all) {
@@ -95,7 +95,7 @@ func TestWhatIsMissingIsNamed(t *testing.T) {
 	})
 	t.Run("no line table", func(t *testing.T) {
 		t.Parallel()
-		l := experiment(t, startJob(t, "io"), causal.Plan{Progress: "done", Regions: []string{"jobs.c:30", "absent"}})
+		l := experiment(t, startJob(t, "io"), experiments.Plan{Progress: "done", Regions: []string{"jobs.c:30", "absent"}})
 		l.await(t, "reasons", func(c query.Causal) bool {
 			notes := c.Study.RegionNotes
 			return len(notes) == 2 && strings.Contains(notes[0], "has no line table") && strings.Contains(notes[1], "no loaded file has a symbol")

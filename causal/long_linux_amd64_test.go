@@ -3,19 +3,19 @@
 package causal_test
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
-	"xtop/causal"
+	"xtop/internal/experiments"
 	"xtop/internal/session/command"
-	"xtop/internal/target"
 	"xtop/internal/testenv"
 	"xtop/recorder/query"
 )
@@ -30,6 +30,11 @@ func wantFirst(t *testing.T, l live, name string) {
 	if c.Regions[0].Name != name {
 		t.Errorf("%s is not first", name)
 	}
+}
+
+func wantLittleOfSecond(t *testing.T, l live) {
+	t.Helper()
+	l.await(t, "the second region to gain little", func(c query.Causal) bool { return math.Abs(c.Regions[1].Headline.Gain) < 0.25 })
 }
 
 func lineOf(t *testing.T, function string) string {
@@ -47,14 +52,14 @@ func TestLongLinesOfAnyDebugFormat(t *testing.T) {
 	for _, flag := range []string{"-g", "-gdwarf-4"} {
 		t.Run(flag, func(t *testing.T) {
 			line := lineOf(t, "serve")
-			plan := causal.Plan{Progress: "done", Regions: []string{"done", line}, Speedups: []int{90}}
+			plan := experiments.Plan{Progress: "done", Regions: []string{"done", line}, Speedups: []int{90}}
 			wantFirst(t, experiment(t, startJob(t, "serial", flag), plan), line)
 		})
 	}
 }
 
 func TestLongWaitsAndLatency(t *testing.T) {
-	plan := causal.Plan{Progress: "load", Until: "ret:load", Regions: []string{"done", "wait:load"}, Speedups: []int{90}}
+	plan := experiments.Plan{Progress: "load", Until: "ret:load", Regions: []string{"done", "wait:load"}, Speedups: []int{90}}
 	l := experiment(t, startJob(t, "io"), plan)
 	wantFirst(t, l, "wait:load")
 	if c := l.result(t); !c.Study.Latency || c.Regions[0].Headline.Gain >= 1 {
@@ -76,8 +81,16 @@ func TestLongPython(t *testing.T) {
 		t.Run(python, func(t *testing.T) {
 			t.Parallel()
 			program := testenv.Converse(t, exec.Command(python, testenv.Path(t, "testdata/causal/steps.py")))
-			plan := causal.Plan{Progress: "py:Worker.__call__", Regions: []string{"wait:disk", "py:fetch"}, Speedups: []int{90}}
+			plan := experiments.Plan{Progress: "py:Worker.__call__", Regions: []string{"wait:disk", "py:fetch"}, Speedups: []int{90}}
 			wantFirst(t, experiment(t, program.PID, plan), "py:fetch")
+		})
+		t.Run(python+" returns and own code", func(t *testing.T) {
+			t.Parallel()
+			program := testenv.Converse(t, exec.Command(python, testenv.Path(t, "testdata/causal/steps.py")))
+			plan := experiments.Plan{Progress: "ret:py:Worker.__call__", Regions: []string{"self:py:step", "self:py:fetch"}, Speedups: []int{90}}
+			l := experiment(t, program.PID, plan)
+			wantFirst(t, l, "self:py:fetch")
+			wantLittleOfSecond(t, l)
 		})
 	}
 }
@@ -87,7 +100,7 @@ func TestLongGPUBound(t *testing.T) {
 	testenv.OnEachDriver(t, func(t *testing.T, driver testenv.Driver) {
 		program := testenv.Converse(t, driver.Command())
 		program.Expect(t, "loop 100000", "done")
-		plan := causal.Plan{Progress: "launch_many", Regions: []string{"launch_many", "gpu:spin"}, Speedups: []int{75}}
+		plan := experiments.Plan{Progress: "launch_many", Regions: []string{"launch_many", "gpu:spin"}, Speedups: []int{75}}
 		l := experiment(t, program.PID, plan)
 		wantFirst(t, l, "gpu:spin")
 		if host := l.result(t).Regions[1].Headline; host.Low > 0.25 {
@@ -96,36 +109,60 @@ func TestLongGPUBound(t *testing.T) {
 	})
 }
 
-// The window never ends, so nothing but its own polls can notice the mask.
-func TestLongTicksEndWhenAThreadBeginsToMask(t *testing.T) {
+// The GPU waits for the loader.
+func TestLongLoaderBound(t *testing.T) {
+	testenv.OnEachDriver(t, func(t *testing.T, driver testenv.Driver) {
+		program := testenv.Converse(t, driver.Command())
+		program.Expect(t, "loop-fed 20000", "done")
+		plan := experiments.Plan{Progress: "gpu:spin", Regions: []string{"decode", "gpu:spin"}, Speedups: []int{75}}
+		l := experiment(t, program.PID, plan)
+		wantFirst(t, l, "decode")
+		wantLittleOfSecond(t, l)
+	})
+}
+
+func TestLongClassesOfWaits(t *testing.T) {
+	for job, wait := range map[string]string{"naps": "wait:sleep", "files": "wait:disk", "queue": "wait:lock"} {
+		t.Run(wait, func(t *testing.T) {
+			t.Parallel()
+			absent := map[string]string{"naps": "wait:lock", "files": "wait:sleep", "queue": "wait:disk"}[job]
+			l := experiment(t, startJob(t, job), experiments.Plan{Progress: "usdt:jobs:done", Regions: []string{wait, absent}, Speedups: []int{90}})
+			wantFirst(t, l, wait)
+		})
+	}
+}
+
+func TestLongTicksGiveWayToTheProgramsOwnSignals(t *testing.T) {
 	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "gcc", "causal/waiter.c", "-O2", "-pthread")))
-	process, err := target.Open(program.PID)
-	if err != nil {
-		t.Fatal(err)
-	}
-	count := func(request string) (units, interrupted int) {
-		if _, err := fmt.Sscan(program.Ask(t, request), &units, new(int), &interrupted); err != nil {
-			t.Fatal(err)
-		}
-		return units, interrupted
-	}
-	awaitCalm := func(request string) {
-		const stretch = 500 // units, in which each thread would have several ticks
-		from, seen := count(request)
-		testenv.Eventually(t, "work that is not interrupted", func() bool {
-			units, interrupted := count("count")
-			if interrupted != seen {
-				from, seen = units, interrupted
+	unharmedAfter := func(request string) {
+		t.Helper()
+		const stretch = 400 // units, in which each thread would have many ticks
+		var from, units, harm int
+		testenv.Eventually(t, "work", func() bool {
+			if _, err := fmt.Sscan(program.Ask(t, request), &units, new(int), &harm); err != nil || harm > 0 {
+				t.Fatalf("harmed %d times by %q (%v)", harm, request, err)
 			}
+			from = cmp.Or(from, units)
 			return units > from+stretch
 		})
 	}
-	awaitCalm("count")
-	experiment(t, program.PID, causal.Plan{Progress: "done", Regions: []string{"busy"}, Speedups: []int{0}, Window: time.Hour})
-	testenv.Eventually(t, "the handler of ticks", func() bool {
-		status, _ := process.Status(program.PID)
-		return status.Bits("SigCgt")&(1<<(syscall.SIGURG-1)) != 0
-	})
-	awaitCalm("count")
-	awaitCalm("mask")
+	refused := func(c query.Causal) bool {
+		return c.Study.Running && strings.Contains(strings.Join(c.Study.Warnings, " "), "its own use for SIGURG")
+	}
+	l := experiment(t, program.PID, experiments.Plan{Progress: "done", Regions: []string{"self:between"}, Speedups: []int{25}, Window: 100 * time.Millisecond})
+	l.await(t, "ticks", func(c query.Causal) bool { return c.Debt > 0 })
+	unharmedAfter("mask")
+	unharmedAfter("handle")
+	l.await(t, "a warning", refused)
+
+	// A later study has not seen the handler being set.
+	if err := l.Do(command.StopExperiments{}); err != nil {
+		t.Fatal(err)
+	}
+	l.await(t, "the end", func(c query.Causal) bool { return !c.Study.Running })
+	if err := l.Do(command.StartExperiments{}); err != nil {
+		t.Fatal(err)
+	}
+	l.await(t, "the warning again", refused)
+	unharmedAfter("count")
 }

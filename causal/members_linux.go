@@ -2,8 +2,6 @@ package causal
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -13,20 +11,19 @@ import (
 	"time"
 
 	"xtop/causal/internal/ledger"
-	"xtop/causal/internal/ticks"
 	"xtop/internal/target"
+	"xtop/recorder"
 )
 
-const (
-	maxClocks      = 512
-	maxDescriptors = 4096 // that are looked at in a process
-)
+const maxDescriptors = 4096 // that are looked at in a process
 
 // members are the job's processes and threads as last seen.
 type members struct {
 	processes map[*target.Process]*member
 	threads   map[int]*thread
-	armed     bool // since the last refresh
+	// tickable are the threads that can have ticks, once armed is set. A refresh unsets it.
+	tickable []*thread
+	armed    bool
 }
 
 type member struct {
@@ -36,6 +33,9 @@ type member struct {
 	program  string
 	// noTicks says why its threads get none. It is not tried again before the process has run exec.
 	noTicks error
+	// When the handler of ticks was seen to be xtop's, and the ledger's lapses by then.
+	verified recorder.Time
+	lapses   int
 }
 
 type thread struct {
@@ -45,7 +45,7 @@ type thread struct {
 	// Its time on a core and waiting for one: in all, and since the last refresh.
 	ran, waited       time.Duration
 	justRan, justWait time.Duration
-	clock             *ticks.Clock
+	hits, justHits    int64
 }
 
 func ownID(status target.Status, field string, fallback int) uint32 {
@@ -83,15 +83,12 @@ func (m *members) refresh(job *target.Job, books *ledger.Ledger) error {
 				t = &thread{process: known, tid: tid, id: ledger.ThreadID{PID: known.own, TID: ownID(status, "NSpid", tid)}}
 			}
 			t.readTimes()
+			hits := books.Account(t.id).Hits
+			t.hits, t.justHits = hits, max(0, hits-t.hits)
 			threads[tid] = t
 		}
 	}
-	for tid, t := range m.threads {
-		if threads[tid] != t {
-			t.disarm()
-		}
-	}
-	m.processes, m.threads, m.armed = processes, threads, false
+	m.processes, m.threads, m.tickable, m.armed = processes, threads, nil, false
 	return nil
 }
 
@@ -131,86 +128,6 @@ func (t *thread) readTimes() {
 	t.ran, t.waited = ran, waited
 }
 
-func (t *thread) disarm() {
-	if t.clock != nil {
-		t.clock.Close()
-		t.clock = nil
-	}
-}
-
-// busiest returns the threads that have run for more than a moment since the last refresh.
-func (m *members) busiest() []*thread {
-	threads := slices.DeleteFunc(slices.Collect(maps.Values(m.threads)), func(t *thread) bool { return t.justRan < 2*settlingTicks })
-	slices.SortFunc(threads, func(a, b *thread) int { return cmp.Compare(b.justRan, a.justRan) })
-	return threads
-}
-
-// arm gives clocks to the busy threads that can safely have ticks, and takes them from the others.
-func (m *members) arm(ctx context.Context, books *ledger.Ledger, wanted bool) {
-	if m.armed || !wanted {
-		return
-	}
-	m.armed = true
-	accounts, busiest := books.Accounts(), m.busiest()
-	keep, ready := map[*thread]bool{}, map[*member]bool{}
-	for _, t := range busiest[:min(len(busiest), maxClocks)] {
-		p := t.process
-		if _, asked := ready[p]; !asked {
-			ready[p] = p.takesTicks(ctx)
-		}
-		status, err := p.Status(t.tid)
-		if !ready[p] || err != nil || ticks.Blocks(status) || accounts[t.id].Masks {
-			continue
-		}
-		if keep[t] = true; t.clock == nil {
-			if t.clock, err = ticks.Open(t.tid); err != nil && !errors.Is(err, target.ErrGone) {
-				p.noTicks = err
-			}
-		}
-	}
-	for _, t := range m.threads {
-		if !keep[t] {
-			t.disarm()
-		}
-	}
-}
-
-// disarmMasked takes the clocks from threads that have begun to wait under masks of their own, since a pending tick
-// would end such a wait. The next arm may be minutes away.
-func (m *members) disarmMasked(books *ledger.Ledger) {
-	for _, t := range m.threads {
-		if t.clock != nil && books.Account(t.id).Masks {
-			t.disarm()
-		}
-	}
-}
-
-func (p *member) takesTicks(ctx context.Context) bool {
-	if p.noTicks != nil {
-		return false
-	}
-	if ticks.Installed(p.Process, p.mappings) {
-		return true
-	}
-	if err := ticks.Install(ctx, p.Process); err != nil && ctx.Err() == nil && !errors.Is(err, target.ErrGone) {
-		p.noTicks = err
-	}
-	return p.noTicks == nil && ctx.Err() == nil
-}
-
-// tick sets the period of all clocks, or stops them for 0.
-func (m *members) tick(period time.Duration) {
-	for _, t := range m.threads {
-		if t.clock != nil {
-			t.clock.Set(period)
-		}
-	}
-}
-
-func (m *members) ticking() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Values(m.threads)), func(t *thread) bool { return t.clock != nil })
-}
-
 func (m *members) sorted() []*member {
 	return slices.SortedFunc(maps.Values(m.processes), func(a, b *member) int { return cmp.Compare(a.PID, b.PID) })
 }
@@ -228,10 +145,4 @@ func (m *members) warnings() (warnings []string) {
 		owners[p.own] = p.PID
 	}
 	return warnings
-}
-
-func (m *members) close() {
-	for _, t := range m.threads {
-		t.disarm()
-	}
 }

@@ -132,7 +132,7 @@ func (s *study) locate(r *region) bool {
 		missing = r.why
 	case r.kind == gpuKernels && !s.gpu.runs(r.name):
 		missing = "no kernel with that in its name has been timed"
-	case r.sampled() && !s.members.ticking():
+	case r.sampled() && len(s.members.tickable) == 0:
 		missing = "it must be sampled, and no busy thread gets ticks"
 	case r.kind == pythonFunction || r.kind == pythonOwnCode:
 		if !s.findCodeObjects(r) {

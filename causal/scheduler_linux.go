@@ -9,6 +9,7 @@ import (
 
 	"xtop/causal/internal/ledger"
 	"xtop/causal/internal/schedext"
+	"xtop/internal/experiments"
 )
 
 const relayEvery = time.Millisecond
@@ -31,7 +32,7 @@ func openScheduler(books *ledger.Ledger) (backend, error) {
 	return &scheduler{Scheduler: loaded}, nil
 }
 
-func (*scheduler) name() string { return SchedExt }
+func (*scheduler) name() string { return experiments.SchedExt }
 func (s *scheduler) close()     { s.Close() }
 
 func (s *scheduler) take(m *members) error {

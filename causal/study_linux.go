@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"xtop/causal/internal/ledger"
+	"xtop/internal/experiments"
 	"xtop/internal/fault"
 	"xtop/internal/gain"
 	"xtop/recorder"
@@ -25,11 +26,12 @@ const surveying = "the job is being surveyed"
 
 // A study is the experiments of one plan.
 type study struct {
-	Config
-	plan    Plan
+	experiments.Config
+	plan    experiments.Plan
 	profile *profile
 	books   *ledger.Ledger
 	members members
+	clocks  clocks
 	backend backend
 	gpu     gpu
 	trust   trust
@@ -43,11 +45,11 @@ type study struct {
 	failed           bool
 }
 
-func newStudy(config Config, plan Plan) *study {
+func newStudy(config experiments.Config, plan experiments.Plan) *study {
 	return &study{
 		Config: config, plan: plan, profile: newProfile(), backend: portable{},
 		chooser: newChooser(plan.Speedups, rand.New(rand.NewPCG(rand.Uint64(), 0))),
-		state:   recorder.Study{Progress: plan.label(), Latency: plan.Until != "", Headline: plan.Speedups[0], Running: true},
+		state:   recorder.Study{Progress: plan.Label(), Latency: plan.Until != "", Headline: plan.Speedups[0], Running: true},
 	}
 }
 
@@ -80,7 +82,6 @@ func (s *study) run(ctx context.Context) (err error) {
 
 func (s *study) close() error {
 	s.backend.close()
-	s.members.close()
 	for _, w := range s.points {
 		if w.calls != nil {
 			w.calls.Close()
@@ -168,11 +169,13 @@ func (s *study) awaitProgress(ctx context.Context) error {
 func (s *study) chooseRegions(ctx context.Context) error {
 	automatic := len(s.plan.Regions) == 0 || s.plan.AlsoCandidates
 	v := survey{since: s.books.Read()}
+	end := s.profile.hooks.begin()
 	for v.Reading = v.since; !s.surveyed(v, automatic); {
 		if err := s.watch(ctx, &v); err != nil {
 			return err
 		}
 	}
+	end()
 	s.period = v.length() / time.Duration(max(1, v.visits()))
 	s.trust.survey(v)
 	s.trust.isGo = s.profile.has("runtime.goexit")
@@ -218,7 +221,7 @@ func (s *study) experiment(ctx context.Context) error {
 	if err := s.look(ctx); err != nil {
 		return err
 	}
-	s.members.arm(ctx, s.books, s.needsTicks())
+	s.arm(ctx)
 	var ready []int
 	for i, r := range s.regions {
 		if s.locate(r) {
@@ -235,7 +238,7 @@ func (s *study) experiment(ctx context.Context) error {
 	e, err := s.measurePair(ctx, r, t.speedup)
 	switch baseline, trial, ok := e.Costs(); {
 	case errors.Is(err, errStalled):
-		s.explain(fmt.Sprintf("%s is no longer being reached", s.plan.label()), "Keep the program under load")
+		s.explain(fmt.Sprintf("%s is no longer being reached", s.plan.Label()), "Keep the program under load")
 		return nil
 	case err != nil:
 		return s.fallBack(err)
@@ -256,7 +259,10 @@ func (s *study) explain(note, remedy string) {
 // publish emits the study's state, and the probe's, if they have changed.
 func (s *study) publish() {
 	state := s.state
-	state.Backend, state.Warnings = s.backend.name(), slices.Concat(s.trust.warnings(), s.members.warnings(), s.gpu.warnings())
+	if state.Backend = s.plan.Backend; s.trust.fellBack != nil {
+		state.Backend = experiments.Portable
+	}
+	state.Warnings = slices.Concat(s.trust.warnings(), s.members.warnings(), s.gpu.warnings(), overheadWarnings(s.profile.hooks.share()))
 	for _, r := range s.regions {
 		if r.named || r.ready {
 			state.Regions, state.RegionNotes = append(state.Regions, r.text), append(state.RegionNotes, r.note)

@@ -18,12 +18,6 @@ const (
 	longestPoll  = ledger.Lease / 4
 )
 
-// Ticks cost the target time, so they are frequent only where they tell when a thread is in the region.
-const (
-	settlingTicks = 4003 * time.Microsecond
-	samplingTicks = 1009 * time.Microsecond
-)
-
 var errStalled = errors.New("the progress point is not being reached")
 
 // A measurement is the part of a window that counts, from one visit to another.
@@ -34,12 +28,9 @@ type measurement struct {
 }
 
 func (s *study) measurePair(ctx context.Context, r *region, speedup int) (e recorder.Experiment, err error) {
-	plan, period := s.place(r), settlingTicks
-	if r.sampled() {
-		period = samplingTicks
-	}
-	s.members.tick(period)
-	defer s.members.tick(0)
+	plan := s.place(r)
+	s.startClocks(r)
+	defer s.clocks.stop(s.books)
 	defer s.backend.release() // a take that fails may have some of the threads
 	if err := s.backend.take(&s.members); err != nil {
 		return e, err
@@ -47,6 +38,7 @@ func (s *study) measurePair(ctx context.Context, r *region, speedup int) (e reco
 	defer s.books.End()
 
 	var baseline, trial measurement
+	hits := countHits(s.books)
 	for _, isTrial := range s.chooser.random.Perm(2) {
 		into := &baseline
 		if plan.Speedup = 0; isTrial == 1 {
@@ -56,10 +48,13 @@ func (s *study) measurePair(ctx context.Context, r *region, speedup int) (e reco
 			return e, err
 		}
 	}
+	if !s.state.Latency { // the hooks may all lie outside its two points
+		discountHooks(&baseline, &trial, s.profile.hooks.share(), float64(speedup)/100*countHits(s.books).shareInRegion(hits))
+	}
 	return recorder.Experiment{
 		Time: recorder.Now(), Progress: s.state.Progress, Region: r.text, Speedup: speedup,
 		BaselineUnits: baseline.units, BaselineTime: baseline.virtual, Units: trial.units, VirtualTime: trial.virtual,
-		Length: trial.length, Debt: trial.debt, Paused: trial.paused,
+		Length: trial.length, Debt: trial.debt, Paused: trial.paused, Backend: s.backend.name(),
 	}, nil
 }
 
@@ -67,7 +62,10 @@ func (s *study) measure(ctx context.Context, plan ledger.Plan) (m measurement, e
 	if err := s.backend.begin(s.books, plan); err != nil {
 		return m, err
 	}
-	first, err := s.await(ctx, ledger.Reading{}, time.Duration(warmShare*float64(s.plan.Window)), warmVisits)
+	if plan.Speedup == 0 {
+		defer s.profile.hooks.begin()()
+	}
+	first, err := s.warmUp(ctx)
 	if err != nil {
 		return m, err
 	}
@@ -85,6 +83,16 @@ func (s *study) measure(ctx context.Context, plan ledger.Plan) (m measurement, e
 	return m, nil
 }
 
+// Queues fill and drain in virtual time, so a warm-up is drawn out by its debt, within reason.
+func (s *study) warmUp(ctx context.Context) (ledger.Reading, error) {
+	least := time.Duration(warmShare * float64(s.plan.Window))
+	r, err := s.await(ctx, ledger.Reading{}, least, warmVisits)
+	if virtual := max(r.Elapsed-r.Debt, r.Elapsed/3); err == nil && virtual < least {
+		return s.await(ctx, r, time.Duration(float64(least-virtual)*float64(r.Elapsed)/float64(virtual)), 0)
+	}
+	return r, err
+}
+
 // await returns the first reading that is both some time and some visits after another. It wakes seldom, so as not to
 // disturb the job.
 func (s *study) await(ctx context.Context, from ledger.Reading, least time.Duration, visits int64) (ledger.Reading, error) {
@@ -95,10 +103,13 @@ func (s *study) await(ctx context.Context, from ledger.Reading, least time.Durat
 		if missing <= 0 && now.Elapsed >= from.Elapsed+least {
 			return now, nil
 		}
+		if len(s.clocks) > 0 {
+			wait = min(wait, tendEvery)
+		}
 		if err := s.backend.wait(ctx, s.books, min(max(wait, shortestPoll), longestPoll)); err != nil {
 			return now, err
 		}
-		s.members.disarmMasked(s.books)
+		s.clocks.tend(s.books)
 		before := now
 		switch now = s.books.Read(); {
 		case now.Elapsed-before.Elapsed > ledger.Lease: // xtop stood still, and the threads stopped keeping books

@@ -31,6 +31,7 @@ type Site struct {
 	// Library is a path, or a file's name with or without its version and "lib". Empty means every file.
 	Library string
 	// Name is a function, a marker as "provider:name" or "name", or a system call. Empty means every system call.
+	// So does a list with commas, but it spares the instructions that are known to make none of its calls.
 	Name string
 	// Offset moves an Entry to another instruction of the function.
 	Offset uint64
@@ -162,12 +163,20 @@ func (h Hook) request() (hook.Request, error) {
 	case s.Name == "" && !s.Kind.isSyscall():
 		return r, errors.New("a function or a marker needs a name")
 	case s.Name != "" && s.Kind.isSyscall():
-		var ok bool
-		if r.Number, ok = syscalls.Numbers()[s.Name]; ok {
-			break
+		for name := range strings.SplitSeq(s.Name, ",") {
+			number, ok := syscalls.Numbers()[name]
+			if !ok {
+				number, ok = syscalls.Numbers()[strings.TrimPrefix(name, "new")] // tracepoints say newstat for stat
+			}
+			if !ok {
+				return r, fmt.Errorf("there is no system call %q", name)
+			}
+			r.Among = append(r.Among, number)
 		}
-		if r.Number, ok = syscalls.Numbers()[strings.TrimPrefix(s.Name, "new")]; !ok { // tracepoints say newstat for stat
-			return r, fmt.Errorf("there is no system call %q", s.Name)
+		if len(r.Among) == 1 {
+			r.Number = r.Among[0]
+		} else {
+			r.Name = ""
 		}
 	}
 	return r, nil

@@ -46,7 +46,7 @@ type Experiment struct {
 	Speedup  int    `col:"4"` // the percentage of the region's time that was removed
 
 	// The units of work that were counted, and the virtual time that they took: in all for throughput, and each one's
-	// added up for latency.
+	// added up for latency. For throughput, the time of xtop's own hooks has been taken out.
 	BaselineUnits int64         `col:"5"`
 	BaselineTime  time.Duration `col:"6"`
 	Units         int64         `col:"7"`
@@ -57,6 +57,9 @@ type Experiment struct {
 	Length time.Duration `col:"9"`
 	Debt   time.Duration `col:"10"`
 	Paused time.Duration `col:"11"`
+
+	// Backend held them back. If it is not the study's, the study has given it up, and the experiment does not count.
+	Backend string `col:"12"`
 }
 
 // Costs returns the time that a unit of work took in the baseline and in the experiment, if both had any.

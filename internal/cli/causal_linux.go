@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"xtop/causal"
+	"xtop/internal/experiments"
 	"xtop/internal/fault"
 	"xtop/internal/format"
 	"xtop/internal/session"
@@ -22,7 +22,7 @@ import (
 )
 
 type causalFlags struct {
-	plan     causal.Plan
+	plan     experiments.Plan
 	collect  collectFlags
 	out      outputFlags
 	duration time.Duration
@@ -50,8 +50,8 @@ func causalCommand() *cobra.Command {
 	flags.StringVar(&f.plan.Progress, "progress", "", "the `POINT` that is reached once for each unit of work")
 	flags.StringVar(&f.plan.Until, "until", "", "measure the latency from --progress to this `POINT`, not throughput")
 	flags.StringArrayVar(&f.plan.Regions, "region", nil, "a `REGION` to try (repeatable; default: candidates from the profile)")
-	flags.Var(list(&f.plan.Speedups, between(0, causal.MaxSpeedup)), "speedup", "the percentages of a region's time to remove; the first ranks (default 50,25,75)")
-	choiceFlag(cmd, &f.plan.Backend, "backend", causal.Portable, "what holds threads back", []string{causal.Portable, causal.SchedExt})
+	flags.Var(list(&f.plan.Speedups, between(0, experiments.MaxSpeedup)), "speedup", "the percentages of a region's time to remove; the first ranks (default 50,25,75)")
+	choiceFlag(cmd, &f.plan.Backend, "backend", experiments.Portable, "what holds threads back", []string{experiments.Portable, experiments.SchedExt})
 	flags.Var(parsed(&f.plan.Window, "DURATION", "100ms", parseSpan), "window", "the least time to measure each experiment for")
 	flags.VarP(parsed(&f.duration, "DURATION", "", parseSpan), "duration", "d", "stop after this long, and end a started command")
 	flags.BoolVar(&f.asJSON, "json", false, "print the result as report --view causal --json does")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"os"
 	"os/exec"
 	"slices"
 	"strconv"
@@ -62,13 +63,44 @@ func TestLongCausalOnMemcached(t *testing.T) {
 	address := listener.Addr().String()
 	s.must(listener.Close())
 	shim := testenv.Compile(s, "gcc", "causal/planted.c", "-O2", "-shared", "-fPIC", "-pthread", "-DCALL=sendmsg")
-	pid := s.running(exec.Command("sh", "-c", `echo ready; LD_PRELOAD=$0 exec $1 -u root -t 1 -l $2`, shim, server, address))
-	s.running(exec.Command("sh", "-c", `echo ready; while :; do $0 -s $1 -T 1 -c 4 -t 1h -X 64 -w 1k >/dev/null 2>&1; sleep 0.1; done`, client, address))
-	r := s.start(s.command("causal", "--progress", "syscall:sendmsg", "--window", "10ms", "-F", "499", "-o", "m.xtop", pid))
-	s.awaitCausal("m.xtop", "experiments on the planted delay, and a warning", func(c query.Causal) bool {
-		return slices.ContainsFunc(c.Regions, func(r query.CausalRegion) bool { return r.Name == "planted_delay" && r.Headline.Experiments > 0 }) &&
-			strings.Contains(strings.Join(c.Study.Warnings, " "), "outside the target")
+	pid := s.running(exec.Command("sh", "-c", `taskset -cp 0 $$ >/dev/null; echo ready; LD_PRELOAD=$0 $1 -u root -t 1 -l $3 &
+		while :; do $2 -s $3 -T 1 -c 4 -t 1h -X 64 -w 1k >/dev/null 2>&1; sleep 0.1; done`, shim, server, client, address))
+	var outsider net.Conn
+	testenv.Eventually(t, "the server", func() bool {
+		outsider, err = net.Dial("tcp", address)
+		return err == nil
+	})
+	defer outsider.Close() //nolint:errcheck // it sent nothing
+	r := s.start(s.command("causal", "--progress", "syscall:sendmsg", "--speedup", "80", "--window", "20ms", "-F", "499", "-o", "m.xtop", pid))
+	// The delay is from a third to nine tenths of a request, whatever the processor. The benchmark has the exact sizes.
+	s.awaitCausal("m.xtop", "the planted delay to come first, and the decoy to gain little", func(c query.Causal) bool {
+		decoy := slices.IndexFunc(c.Regions, func(r query.CausalRegion) bool { return r.Name == "decoy" && r.Headline.Known })
+		if decoy < 0 || slices.ContainsFunc(c.Regions, func(r query.CausalRegion) bool { return !r.Headline.Known && r.Note == "" }) {
+			return false
+		}
+		first := c.Regions[0]
+		return first.Name == "planted_delay" && first.Headline.Low > 0.15 && first.Headline.Gain > 0.36 && first.Headline.Gain < 2.6 &&
+			c.Regions[decoy].Headline.Gain < 0.1 && strings.Contains(strings.Join(c.Study.Warnings, " "), "outside the target")
 	})
 	_ = r.Process.Signal(syscall.SIGINT)
 	s.contains(s.expect(r, 0).stderr.String(), "outside the target")
+}
+
+// The two members are not related, and only the one without the region is ever paused.
+func TestLongCausalOnACgroup(t *testing.T) {
+	s := newShell(t)
+	group, program := s.cgroup(), testenv.Compile(s, "gcc", "causal/jobs.c", "-O2", "-pthread")
+	earner, debtor, outsider := s.running(exec.Command(program, "serial")), s.running(exec.Command(program, "naps")), s.running(exec.Command(program, "naps"))
+	s.move(earner, group)
+	s.move(debtor, group+"/inner")
+	r := s.start(s.command("causal", "--cgroup", group, "--progress", "serve", "--region", "serve", "--speedup", "80", "--window", "20ms", "-o", "g.xtop"))
+	s.awaitCausal("g.xtop", "a gain, and pauses", func(c query.Causal) bool {
+		return len(c.Regions) > 0 && c.Regions[0].Headline.Low > 0.25 && c.Paused > c.Debt/2
+	})
+	mappings, err := os.ReadFile("/proc/" + outsider + "/maps")
+	if s.must(err); strings.Contains(string(mappings), "memfd:xtop") {
+		t.Error("a process outside the cgroup has been hooked")
+	}
+	_ = r.Process.Signal(syscall.SIGINT)
+	s.expect(r, 0)
 }

@@ -3,7 +3,8 @@ package session
 import (
 	"context"
 
-	"xtop/causal"
+	_ "xtop/causal" // it registers with package experiments
+	"xtop/internal/experiments"
 	"xtop/internal/fault"
 	"xtop/internal/session/command"
 	"xtop/recorder"
@@ -15,7 +16,7 @@ var causalCollector = collector{
 	name: recorder.CausalProbe, unlisted: true, injects: true,
 	askedFor: func(Options) bool { return true },
 	run: func(ctx context.Context, r run) error {
-		causal.Run(ctx, causal.Config{Job: r.job, Stacks: r.stacks, Sink: r.sink, Control: r.experiments})
+		r.experiments.Run(ctx, experiments.Config{Job: r.job, Stacks: r.stacks, Sink: r.sink})
 		return nil
 	},
 }

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"xtop/causal"
 	"xtop/gpu/cuda"
 	"xtop/gpu/warps"
+	"xtop/internal/experiments"
 	"xtop/internal/session/command"
 	"xtop/probes/funcs"
 	"xtop/probes/memory"
@@ -21,14 +21,14 @@ type inside struct {
 	gpuCountsOnly atomic.Bool
 	launcher      *cuda.Launcher // nil unless the command starts with the CUDA agent
 	functions     *funcs.Requests
-	experiments   *causal.Control
+	experiments   *experiments.Control
 	warps         *warps.Sampler
 	blocks        memory.Blocks // for the heat probe
 	noPatching    error         // why the warps of NVIDIA's libraries were asked for in vain
 }
 
 func (s *Session) prepareInside() {
-	s.functions, s.experiments = funcs.NewRequests(s.options.Funcs), causal.NewControl(s.options.Experiments)
+	s.functions, s.experiments = funcs.NewRequests(s.options.Funcs), experiments.NewControl(s.options.Experiments)
 	s.gpuFull.Store(s.options.GPUFull)
 	s.gpuCountsOnly.Store(s.options.GPUCountsOnly)
 }

@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"slices"
 
-	"xtop/causal"
+	"xtop/internal/experiments"
 	"xtop/probes/funcs"
 	"xtop/probes/spans"
 	"xtop/probes/watch"
@@ -36,7 +36,7 @@ type Options struct {
 	// Program is a user's eBPF object. With one, no probe runs by default.
 	Program *program
 	// Experiments, if set, are made from the start.
-	Experiments *causal.Plan
+	Experiments *experiments.Plan
 }
 
 // NamesProbes reports whether any option asks for a collector, besides those that Program needs.

@@ -56,7 +56,7 @@ func (s *state) applyCausal(studies []recorder.Study, experiments []recorder.Exp
 		s.studies = append(s.studies, study)
 	}
 	for _, e := range experiments {
-		escape(&e.Progress, &e.Region)
+		escape(&e.Progress, &e.Region, &e.Backend)
 		s.trials = append(s.trials, e)
 	}
 	s.studies = s.studies[max(0, len(s.studies)-maxListed):]
@@ -77,7 +77,8 @@ func (s *Session) Causal(f Filter) Causal {
 		for _, e := range in.state.trials {
 			at := in.shift(e.Time)
 			baseline, trial, ok := e.Costs()
-			if !ok || e.Progress != c.Study.Progress || !f.wantsHost(in) || at < f.From || f.To != 0 && at >= f.To {
+			belongs := e.Progress == c.Study.Progress && cmp.Or(e.Backend, c.Study.Backend) == c.Study.Backend
+			if !ok || !belongs || !f.wantsHost(in) || at < f.From || f.To != 0 && at >= f.To {
 				continue
 			}
 			if effects[e.Region] == nil {

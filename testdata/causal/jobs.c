@@ -1,8 +1,8 @@
 // Jobs with at most two busy threads, whose regions can really be shortened while they run.
 //
-//   jobs barrier|pipeline|lock|io|processes|rival|serial|apart [SECONDS]
+//   jobs barrier|pipeline|lock|io|processes|rival|serial|apart|naps|files|queue [SECONDS]
 //
-// Each unit of work calls done. Each region's loop is one line, for profilers that go by lines.
+// Each unit of work calls done, and passes its marker. Each region's loop is one line, for profilers that go by lines.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/sdt.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -48,6 +49,7 @@ REGION load(void) {
 
 REGION done(void) {
     COZ_PROGRESS;
+    DTRACE_PROBE(jobs, done);
     count_unit();
 }
 
@@ -93,7 +95,29 @@ static void victim(void) { think(), pthread_mutex_lock(&mutex), pthread_mutex_un
 static void rival(void) { rest(), pthread_mutex_lock(&mutex), hog(), pthread_mutex_unlock(&mutex); }
 
 static void alone(void) { serve(), done(); }
-static void aloof(void) { slow(); }
+static void napper(void) { load(), done(); }
+
+static void writer(void) {
+    static char block[1 << 18];
+    static FILE *file;
+    file = file ?: tmpfile();
+    if (pwrite(fileno(file), block, sizeof block, 0) < 0) {
+        _exit(1);
+    }
+    done();
+}
+
+static void holder(void) { pthread_mutex_lock(&mutex), load(), pthread_mutex_unlock(&mutex), usleep(1); }
+
+// An emulator runs its cores in turn, so these leave it to xtop until their policy is sched_ext's.
+static void doze(void) {
+    if (sched_getscheduler(0) == SCHED_OTHER) {
+        usleep(30000);
+    }
+}
+
+static void debtor(void) { doze(), serve(), done(); }
+static void aloof(void) { doze(), slow(); }
 static void absent_thread(void) { pause(); }
 
 static const struct job {
@@ -102,7 +126,9 @@ static const struct job {
 } jobs[] = {
     {"barrier", {barrier_first, barrier_second}}, {"pipeline", {producer, consumer}}, {"lock", {contender, contender}},
     {"io", {reader, counter}},                    {"processes", {client, server}},    {"rival", {victim, rival}},
-    {"serial", {alone, absent_thread}},          {"apart", {alone, aloof}},
+    {"serial", {alone, absent_thread}},          {"apart", {debtor, aloof}},
+    {"naps", {napper, absent_thread}}, {"files", {writer, absent_thread}},
+    {"queue", {victim, holder}},
 };
 
 // With two cores to choose from, each thread keeps to one, so that no gain depends on where the scheduler puts them.

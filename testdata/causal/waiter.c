@@ -1,6 +1,6 @@
 // Threads that work between waits of every kind, beside one that never makes a system call. "count" prints the units
-// done, the rounds of that thread, and the calls that were interrupted.
-// "mask" does too, and turns the sleeper to ppoll.
+// done, the rounds of that thread, and the harm: calls that were interrupted, and signals that the program never sent.
+// "mask" does too, and turns the sleeper to ppoll. "handle" sets a handler for SIGURG.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <poll.h>
@@ -46,6 +46,8 @@ static void *wait_in(void *how) {
     return NULL;
 }
 
+static void stray(int number) { __sync_fetch_and_add(&interrupted, number == SIGURG); }
+
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     open_dial();
@@ -61,6 +63,9 @@ int main(void) {
     puts("ready");
     for (char line[16]; fgets(line, sizeof line, stdin);) {
         masking |= line[0] == 'm';
+        if (line[0] == 'h') {
+            signal(SIGURG, stray);
+        }
         printf("%ld %ld %ld\n", dial->units, rounds, interrupted);
     }
     return 0;

@@ -4,6 +4,7 @@
 //   mix           a copy in, a memset, two streams' kernels        done
 //   replay N      the graph of GRAPH_NODES kernels, N times        done
 //   loop NS       starts a thread that launches for ever           done
+//   loop-fed NS   starts a loader, and one that launches ten for each of its batches    done
 //   loop-graph    starts a thread that replays for ever            done
 //   loop-capture  starts one that also makes the graph anew        done
 //   stay NS       a kernel on the other stream, with no wait       done
@@ -19,6 +20,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,8 +95,35 @@ static void mix(void) {
 
 static void capture(void);
 
+static sem_t room, batches;
+
+KEEP static void decode(void) {
+    for (uint64_t left = 4000000, x = left; left > 0; left--) {
+        x *= x;
+        __asm__ volatile("" : "+r"(x));
+    }
+}
+
+static void *load(void *unused) {
+    for (;;) {
+        sem_wait(&room), decode(), sem_post(&batches);
+    }
+    return unused;
+}
+
+static void feed(void) {
+    pthread_t loader;
+    CHECK(sem_init(&room, 0, 2) || sem_init(&batches, 0, 0) || pthread_create(&loader, NULL, load, NULL));
+    for (;;) {
+        sem_wait(&batches), sem_post(&room), launch_many(10, loop_ns);
+    }
+}
+
 static void *loop(void *kind) {
     CHECK(cuCtxSetCurrent(context));
+    if (strcmp(kind, "loop-fed") == 0) {
+        feed();
+    }
     for (;;) {
         pthread_mutex_lock(&turn);
         if (strcmp(kind, "loop-graph") == 0) {

@@ -5,12 +5,14 @@ import (
 	"time"
 
 	"xtop/probes/python"
+	"xtop/recorder"
 )
 
 // The sizes and layouts of src/books.h.
 const (
 	windowCount = 4
 	coreCount   = 512
+	coreSize    = 128
 	openBits    = 14
 	wholeSpeed  = 1024
 
@@ -87,15 +89,17 @@ func (m meter) read(worth time.Duration) time.Duration {
 }
 
 type thread struct {
-	Epoch, _                uint64
-	Settled, Earned, Paused time.Duration
-	Opened                  time.Duration
-	_                       [4]uint64
-	_                       [2]uint32
-	_, Masks, _, _          uint8
-	_                       uint32
-	_                       [Functions]uint64
-	Calls                   [Functions]int64
+	Epoch, _                  uint64
+	Settled, Earned, Paused   time.Duration
+	Opened                    time.Duration
+	_                         [4]uint64
+	_                         [2]uint32
+	_, Masks, _, _            uint8
+	_                         uint32
+	Hits, HitsInRegion, Ticks int64
+	Objected                  recorder.Time
+	_                         [Functions]uint64
+	Calls                     [Functions]int64
 }
 
 // A Range is addresses from Start up to End.

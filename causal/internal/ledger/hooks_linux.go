@@ -53,7 +53,7 @@ func (l *Ledger) hookAt(program string, kind engine.SiteKind, library, name stri
 // systemHooks come first in their links, which Unfollowed relies on.
 func (l *Ledger) systemHooks(file string) []engine.Hook {
 	return []engine.Hook{
-		l.hookAt("enter_system", engine.SyscallEnter, file, "", 0), l.hookAt("leave_system", engine.SyscallExit, file, "", 0),
+		l.hookAt("enter_system", engine.SyscallEnter, file, l.calls, 0), l.hookAt("leave_system", engine.SyscallExit, file, l.calls, 0),
 	}
 }
 

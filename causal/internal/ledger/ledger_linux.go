@@ -3,6 +3,7 @@ package ledger
 import (
 	_ "embed" // for the programs
 	"errors"
+	"strings"
 	"time"
 
 	"xtop/engine"
@@ -27,9 +28,12 @@ type Ledger struct {
 	instance *engine.Instance
 	programs map[string]*engine.Program
 	followed map[string]*engine.Link // by path
+	calls    string                  // the system calls that have traits, as a site names them
 
-	epoch uint64
-	plan  plan
+	epoch        uint64
+	plan         plan
+	deadline     recorder.Time
+	lateRenewals int
 }
 
 // Open prepares the books. Nothing in the job changes before Follow.
@@ -53,13 +57,16 @@ func Open(job *target.Job) (_ *Ledger, err error) {
 	for _, p := range l.instance.Programs() {
 		l.programs[p.Name()] = p
 	}
+	var calls []string
 	for bits, names := range traits {
 		for _, name := range names {
 			if number, known := syscalls.Numbers()[name]; known {
 				l.set("calls", uint32(number), call{Traits: bits})
+				calls = append(calls, name)
 			}
 		}
 	}
+	l.calls = strings.Join(calls, ",")
 	return l, nil
 }
 
@@ -90,14 +97,23 @@ func (l *Ledger) Begin(p Plan) {
 	l.epoch++
 	index := uint32(l.epoch % windowCount)
 	l.set("windows", index, window{})
-	l.set("cores", index, make([]byte, coreCount*64))
+	l.set("cores", index, make([]byte, coreCount*coreSize))
 	l.plan = plan{
 		Start: int64(recorder.Now()), Speedup: uint32(p.Speedup*wholeSpeed + 0.5), Region: p.Region, Which: p.Which,
 		Pauses: flag[p.Pauses], Survey: flag[p.Survey],
 	}
 	l.set("plans", index, l.plan)
-	l.set("switches", deadlineSwitch, recorder.Now().Add(Lease))
+	l.renew()
 	l.set("switches", epochSwitch, l.epoch)
+}
+
+func (l *Ledger) renew() {
+	now := recorder.Now()
+	if l.deadline != 0 && now > l.deadline {
+		l.lateRenewals++
+	}
+	l.deadline = now.Add(Lease)
+	l.set("switches", deadlineSwitch, l.deadline)
 }
 
 // End forgives what is owed, and leaves the hooks idle.
@@ -125,7 +141,7 @@ func (l *Ledger) saved(span time.Duration) time.Duration {
 
 // Read also renews the window's lease.
 func (l *Ledger) Read() Reading {
-	l.set("switches", deadlineSwitch, recorder.Now().Add(Lease))
+	l.renew()
 	values, _ := l.instance.Map("windows").Lookup(encode(uint32(l.epoch % windowCount))) // an array has every key
 	w, elapsed := decode[window](values[0]), l.elapsed()
 	return Reading{
@@ -143,7 +159,11 @@ type Account struct {
 	// In this window, Settled is what the thread has earned, been paused for, and been credited with.
 	Settled, Earned, Paused time.Duration
 	Masks                   bool // it has waited under a signal mask of its own
-	Calls                   [Functions]int64
+	// Objected is when it last began a call after which a tick could be left pending.
+	Objected recorder.Time
+	// Since the hooks went in: its hits, those in a region that holds them, its ticks, and its calls of hooked functions.
+	Hits, HitsInRegion, Ticks int64
+	Calls                     [Functions]int64
 }
 
 // Accounts returns those of the threads that the hooks have seen.
@@ -166,7 +186,7 @@ func (l *Ledger) Account(id ThreadID) Account {
 
 func (l *Ledger) account(value []byte) Account {
 	t := decode[thread](value)
-	a := Account{Masks: t.Masks != 0, Calls: t.Calls}
+	a := Account{Masks: t.Masks != 0, Objected: t.Objected, Hits: t.Hits, HitsInRegion: t.HitsInRegion, Ticks: t.Ticks, Calls: t.Calls}
 	if t.Epoch == l.epoch {
 		var open time.Duration
 		if t.Opened >= 0 {
@@ -176,6 +196,29 @@ func (l *Ledger) account(value []byte) Account {
 	}
 	return a
 }
+
+// Announce must come before a thread's clock starts, for the thread and for its process, whose TID is 0. From then
+// until Withdraw, their objections to ticks hold them. One that came earlier shows in Account or Claimed afterwards.
+func (l *Ledger) Announce(id ThreadID) {
+	l.renew()
+	l.set("clocked", id, uint8(1))
+}
+
+// Withdraw says that no tick can reach a thread or a process any more.
+func (l *Ledger) Withdraw(id ThreadID) { _ = l.instance.Map("clocked").Delete(encode(id)) } // it may be gone already
+
+// Claimed returns when a process last began to set a handler of its own for ticks, or 0.
+func (l *Ledger) Claimed(pid uint32) recorder.Time {
+	values, err := l.instance.Map("claims").Lookup(encode(pid))
+	if err != nil {
+		return 0
+	}
+	return decode[recorder.Time](values[0])
+}
+
+// Lapses counts the times that xtop stood still for so long that the hooks missed calls. The engine's count alone has
+// other gaps too, which spare the processes that are hooked already.
+func (l *Ledger) Lapses() int { return min(l.lateRenewals, l.job.Lapses()) }
 
 // SystemCalls returns how often surveys have seen each call that waits or wakes.
 func (l *Ledger) SystemCalls() map[string]int64 {

@@ -132,7 +132,7 @@ func TestLayouts(t *testing.T) {
 		t.Fatal(err)
 	}
 	for name, value := range map[string]any{
-		"plans": plan{}, "windows": window{}, "threads": thread{}, "places": place{}, "calls": call{}, "works": Work{}, "cores": [coreCount][64]byte{},
+		"plans": plan{}, "windows": window{}, "threads": thread{}, "places": place{}, "calls": call{}, "works": Work{}, "cores": [coreCount][coreSize]byte{},
 	} {
 		if got, want := binary.Size(value), int(instance.Map(name).Spec().ValueSize); got != want {
 			t.Errorf("a value of %s has %d bytes here and %d in C", name, got, want)

@@ -17,6 +17,9 @@ const (
 	masks
 	maskShift = 13
 	ticks     = 1 << 16
+	blocks    = 1 << 18
+	handles   = 1 << 19
+	executes  = 1 << 20
 )
 
 // traits has the system calls that the books care about. The time in any other counts as running.
@@ -42,6 +45,9 @@ var traits = map[uint64][]string{
 	opens:                      {"open", "openat", "openat2", "creat"},
 	yields:                     {"sched_yield"},
 	ticks:                      {"gettid"},
+	blocks:                     {"rt_sigprocmask"},
+	handles:                    {"rt_sigaction"},
+	executes:                   {"execve", "execveat"},
 }
 
 // maskIn marks a call that changes the signal mask if one of its arguments, counted from 0, is not null.

@@ -25,23 +25,24 @@ const (
 // ErrTaken says that a program has its own use for the signal.
 var ErrTaken = errors.New("it has its own use for SIGURG")
 
-// Installed reports whether a process has the handler, from this xtop or an earlier one.
-func Installed(p *target.Process, mappings []target.Mapping) bool {
+// Caught reports whether a process has any handler for the signal.
+func Caught(p *target.Process) bool {
 	status, _ := p.Status(p.PID)
-	return status.Bits("SigCgt")&signalBit != 0 &&
-		slices.ContainsFunc(mappings, func(m target.Mapping) bool { return strings.HasPrefix(m.Path, "/memfd:"+library) })
+	return status.Bits("SigCgt")&signalBit != 0
 }
 
-// Install gives a process the handler, unless its threads could have no clocks.
-func Install(ctx context.Context, p *target.Process) error {
-	if status, _ := p.Status(p.PID); (status.Bits("SigCgt")|status.Bits("SigIgn"))&signalBit != 0 {
+// Install gives a process the handler, unless its threads could have no clocks. If an earlier xtop has been there, it
+// makes sure that the handler is still that one's.
+func Install(ctx context.Context, p *target.Process, mappings []target.Mapping) error {
+	visited := slices.ContainsFunc(mappings, func(m target.Mapping) bool { return strings.HasPrefix(m.Path, "/memfd:"+library) })
+	if status, _ := p.Status(p.PID); status.Bits("SigIgn")&signalBit != 0 || status.Bits("SigCgt")&signalBit != 0 && !visited {
 		return ErrTaken
 	}
 	tids, err := p.Threads()
 	if err != nil || len(tids) == 0 {
 		return errors.Join(err, target.ErrGone)
 	}
-	trial, err := Open(tids[0])
+	trial, err := Open(tids[0], time.Second)
 	if err != nil {
 		return err
 	}
@@ -59,17 +60,17 @@ func Install(ctx context.Context, p *target.Process) error {
 // the next wait that lets it through.
 func Blocks(status target.Status) bool { return status.Bits("SigBlk")&signalBit != 0 }
 
+// Pending reports whether a thread is yet to take a tick that it has been sent.
+func Pending(status target.Status) bool { return status.Bits("SigPnd")&signalBit != 0 }
+
 // A Clock sends one thread its ticks.
-type Clock struct {
-	fd     int
-	period time.Duration // 0 while it is stopped
-}
+type Clock struct{ fd int }
 
 // Open returns a clock that is stopped.
-func Open(tid int) (*Clock, error) {
+func Open(tid int, period time.Duration) (*Clock, error) {
 	fd, err := unix.PerfEventOpen(&unix.PerfEventAttr{
 		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_TASK_CLOCK, Size: uint32(unsafe.Sizeof(unix.PerfEventAttr{})),
-		Sample: uint64(time.Second), Wakeup: 1, Bits: unix.PerfBitDisabled | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv,
+		Sample: uint64(period), Wakeup: 1, Bits: unix.PerfBitDisabled | unix.PerfBitExcludeKernel | unix.PerfBitExcludeHv,
 	}, tid, -1, -1, unix.PERF_FLAG_FD_CLOEXEC)
 	if errors.Is(err, unix.ESRCH) {
 		return nil, target.ErrGone
@@ -93,18 +94,16 @@ func Open(tid int) (*Clock, error) {
 	return &Clock{fd: fd}, nil
 }
 
-// Set starts the clock, changes its period, or stops it for 0. On the clock of a thread that has ended it does nothing.
-func (c *Clock) Set(period time.Duration) {
-	if period == c.period {
-		return
-	}
-	c.period = period
-	_ = unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_DISABLE, 0)
-	if period > 0 {
-		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(c.fd), unix.PERF_EVENT_IOC_PERIOD, uintptr(unsafe.Pointer(&period)))
-		_ = unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_ENABLE, 0)
+// Wind lets the clock send some more ticks. It stops by itself after those, so none go on for long without xtop.
+// On the clock of a thread that has ended it does nothing.
+func (c *Clock) Wind(ticks int) {
+	if ticks > 0 { // 0 would be no limit
+		_ = unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_REFRESH, ticks)
 	}
 }
 
 // Close stops the clock for good.
-func (c *Clock) Close() { _ = unix.Close(c.fd) }
+func (c *Clock) Close() {
+	_ = unix.IoctlSetInt(c.fd, unix.PERF_EVENT_IOC_DISABLE, 0) // a child that xtop is starting may still hold the descriptor
+	_ = unix.Close(c.fd)
+}

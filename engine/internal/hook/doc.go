@@ -55,7 +55,8 @@ type Request struct {
 	Kind          Kind
 	Library, Name string
 	Offset        uint64
-	Number        int // of a system call, or -1 for all
+	Number        int   // of a system call, or -1 for all
+	Among         []int // if set, a site that is known to make another call is left alone
 	Cookie        uint64
 	Blind         bool // the program can do without the target's memory
 	Replaces      bool // what the program returns is always the call's result

@@ -39,7 +39,9 @@ func (p *process) wishes() *wishes {
 				}
 				q := query{kind: r.Kind, name: r.Name, offset: r.Offset, number: r.Number, overrides: r.overrides()}
 				for _, f := range m.find(q, r.Library != "") {
-					w.all = append(w.all, p.newWish(f, m, l, i))
+					if r.Among == nil || f.steps == nil || f.known < 0 || slices.Contains(r.Among, f.known) {
+						w.all = append(w.all, p.newWish(f, m, l, i))
+					}
 				}
 			}
 			p.awaitLoader = p.awaitLoader || len(w.all) == before && !l.job.alone

@@ -101,6 +101,17 @@ func TestSystemCalls(t *testing.T) {
 	})
 }
 
+func TestAListOfSystemCallsSparesOtherSites(t *testing.T) {
+	t.Parallel()
+	s := start(t, "glibc")
+	r := attach(t, s.PID)
+	r.hook(t, r.at("system_call", engine.SyscallEnter, "getppid,chroot", 0), r.at("system_call", engine.SyscallExit, "getppid,chroot", 1))
+	s.do("syscall", 100)
+	// Not close, but getuid too: it goes through syscall(), whose site may make any call.
+	r.expect(t, 0, 300)
+	r.expect(t, 1, 300)
+}
+
 func TestSignalHandlersEnterAndLeave(t *testing.T) {
 	t.Parallel()
 	s := start(t, "glibc")

@@ -10,11 +10,17 @@
 
 #define MICROSECOND 1000L
 #define NEGLIGIBLE 300
+#define SHORTEST_PAUSE (4 * MICROSECOND)
 #define CORE_CHECK (200 * MICROSECOND)
-#define PREEMPTED (20 * MICROSECOND)
+#define OVERRUN (5 * MICROSECOND)
 #define OVERSLEEP (120 * MICROSECOND)
-#define LONGEST_SPIN (1500 * MICROSECOND)
+#define LONGEST_SPIN (20000 * MICROSECOND)
 #define LONGEST_CHASE (20000 * MICROSECOND)
+
+// How a thread pauses. One that was running spins: sleeping is coarse, lends the core to threads that should not have it,
+// and lets the core cool, so that the work after it is slower. One that a timer or a device has woken sleeps on, and
+// spins the last of it only if that takes the core from no other member.
+enum manner { SPIN, SLEEP_AND_SPIN, SLEEP };
 
 struct hit {
     const struct plan *plan;
@@ -23,7 +29,8 @@ struct hit {
     struct thread *thread;
     __u64 id, epoch;
     __s64 now;
-    __s64 sleep_above, give_up; // during a pause
+    __s64 due, give_up; // during a pause
+    enum manner manner;
 };
 
 INLINE __s64 least(__s64 a, __s64 b) { return a < b ? a : b; }
@@ -68,8 +75,20 @@ INLINE struct core *core_at(const struct hit *h, __u64 number) {
 INLINE struct core *own_core(const struct hit *h) { return core_at(h, h->thread->core); }
 INLINE __s64 removed_on_core(const struct hit *h) { return read_meter(&own_core(h)->removed, saved(h, h->now)); }
 
+INLINE int in_function(const struct hit *h) {
+    __u64 which = h->plan->which;
+    asm volatile("" : "+r"(which));
+    return h->thread->outermost[which % FUNCTIONS] != 0;
+}
+
+INLINE int in_region(const struct hit *h) {
+    return h->plan->region == IN_FUNCTION ? in_function(h) : h->thread->sampled;
+}
+
+INLINE int holds_calls(const struct hit *h) { return h->plan->region != AT_ADDRESSES && in_region(h); }
+
 // It reports whether a window is on, and the thread is not in one of these programs already, as under a signal.
-INLINE int begin(struct hit *h) {
+INLINE int find_books(struct hit *h) {
     h->epoch = read_switch(EPOCH);
     if (!h->epoch) {
         return 0;
@@ -83,6 +102,20 @@ INLINE int begin(struct hit *h) {
     if (!h->plan || !h->window || !h->cores || !t || t->busy == h->epoch) {
         return 0;
     }
+    t->hits++;
+    t->hits_in_region += holds_calls(h);
+    return 1;
+}
+
+// It tells without the clock, which is much of a hit's cost, that there is nothing to settle.
+INLINE int is_square(const struct hit *h) {
+    const struct thread *t = h->thread;
+    __s64 word = *(const volatile __s64 *)&h->window->debt;
+    return t->epoch == h->epoch && !(word & OPEN_MASK) && (word >> OPEN_BITS) - t->settled < SHORTEST_PAUSE;
+}
+
+INLINE int open_books(struct hit *h) {
+    struct thread *t = h->thread;
     *(volatile __u64 *)&t->busy = h->epoch;
     __u64 now = bpf_ktime_get_ns();
     if (now > read_switch(DEADLINE) || now < h->plan->start) {
@@ -100,6 +133,8 @@ INLINE int begin(struct hit *h) {
     }
     return 1;
 }
+
+INLINE int begin(struct hit *h) { return find_books(h) && open_books(h); }
 
 INLINE void end(struct hit *h) { *(volatile __u64 *)&h->thread->busy = 0; }
 
@@ -161,21 +196,30 @@ INLINE void credit(struct hit *h, __s64 amount) {
     }
 }
 
-// A short pause spins. Sleeping would be too coarse, and would lend the core to threads that should not have it.
+INLINE __s64 time_to_sleep(const struct hit *h, __s64 owed) {
+    if (h->manner == SLEEP) { // the debt grows meanwhile, and each sleep costs the core two switches
+        return owed > OVERSLEEP / 4 ? owed + owed * ((__u64)least(h->due, h->now) * 16 / ((__u64)h->now + 1)) / 16 : 0;
+    }
+    return owed > (h->manner == SPIN ? LONGEST_SPIN : 2 * OVERSLEEP) ? owed - OVERSLEEP : 0;
+}
+
 static long pause_step(__attribute__((unused)) __u64 round, struct hit *h) {
     struct thread *t = h->thread;
-    __s64 owed = debt(h) - t->settled;
+    if (h->due - t->settled < NEGLIGIBLE) { // each look takes the debt's cache line from those who earn
+        h->due = debt(h);
+    }
+    __s64 owed = h->due - t->settled;
     if (owed < NEGLIGIBLE || h->now > h->give_up || read_switch(EPOCH) != h->epoch ||
         h->plan->start + h->now > read_switch(DEADLINE)) {
         return 1;
     }
-    int sleeps = owed > h->sleep_above;
+    __s64 sleeps = time_to_sleep(h, owed);
     if (sleeps) {
-        xtop_sleep(owed - OVERSLEEP);
+        xtop_sleep(sleeps);
     }
     __s64 span = (__s64)(bpf_ktime_get_ns() - h->plan->start) - h->now;
     h->now += span;
-    if (!sleeps && span > PREEMPTED && own_core(h)->visitor != h->id) {
+    if (!sleeps && own_core(h)->visitor != h->id) {
         credit(h, displaced(h)); // another of the job's threads had the core, which is no pause
         return 0;
     }
@@ -191,39 +235,30 @@ static long pause_step(__attribute__((unused)) __u64 round, struct hit *h) {
 }
 
 // pay pauses until the thread's virtual time is the job's, so that what it does next happens in the right order.
-INLINE void pay(struct hit *h, __s64 sleep_above) {
+INLINE void pay(struct hit *h, enum manner manner) {
     struct thread *t = h->thread;
-    __s64 owed = debt(h) - t->settled;
-    if (owed < NEGLIGIBLE || !h->plan->pauses) {
+    h->due = debt(h);
+    __s64 owed = h->due - t->settled;
+    if (owed < SHORTEST_PAUSE || !h->plan->pauses) {
         return;
     }
-    h->sleep_above = sleep_above;
+    h->manner = manner;
     h->give_up = h->now + owed + LONGEST_CHASE;
     bpf_loop(1 << 23, pause_step, h, 0);
     // The others make up for a pause that ran long.
     __s64 surplus = t->settled - debt(h);
-    if (surplus > PREEMPTED / 4) {
+    if (surplus > OVERRUN) {
         add_to_meter(&h->window->debt, surplus, 0);
         t->paused -= surplus;
         t->earned += surplus;
     }
 }
 
-INLINE int in_function(const struct hit *h) {
-    __u64 which = h->plan->which;
-    asm volatile("" : "+r"(which));
-    return h->thread->outermost[which % FUNCTIONS] != 0;
-}
-
-INLINE int in_region(const struct hit *h) {
-    return h->plan->region == IN_FUNCTION ? in_function(h) : h->thread->sampled;
-}
-
 // Between settle and resume the thread is in neither the region nor debt.
 INLINE void settle(struct hit *h) {
     stop_earning(h);
     credit(h, displaced(h));
-    pay(h, LONGEST_SPIN);
+    pay(h, SPIN);
 }
 
 INLINE void resume(struct hit *h) {

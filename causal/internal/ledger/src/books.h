@@ -6,10 +6,10 @@
 #pragma once
 
 #include <linux/bpf.h>
-#include <linux/ptrace.h>
 
 #include <bpf/bpf_helpers.h>
 
+#include "../../../../engine/include/registers.h"
 #include "../../../../engine/include/xtop.h"
 
 #define PY_READ(dst, size, addr) bpf_probe_read_user(dst, size, (void *)(addr))
@@ -71,7 +71,7 @@ MAP(windows, ARRAY, WINDOWS, __u32, struct window);
 struct core {
     __u64 removed; // a meter
     __u64 visitor;
-    __u64 apart[6];
+    __u64 apart[14];
 };
 struct cores {
     struct core of[CORES];
@@ -97,10 +97,18 @@ struct thread {
     __u8 launches; // GPU work
     __u8 syncing;
     __u32 unused;
+    __u64 hits, hits_in_region, ticks; // ever
+    __u64 objected;             // to ticks, on the machine's clock
     __u64 outermost[FUNCTIONS]; // the call of each hooked function that it is in
     __u64 calls[FUNCTIONS];
 };
 MAP(threads, LRU_HASH, 8192, __u64, struct thread);
+
+// The threads that may have a clock running, and with thread 0 their processes. Only xtop writes it.
+MAP(clocked, LRU_HASH, 2048, __u64, __u8);
+
+// When a process last set a handler of its own for ticks.
+MAP(claims, LRU_HASH, 1024, __u32, __u64);
 
 // Where a sampled region lies in a process: ranges of code, or Python's code objects.
 struct place {
@@ -129,12 +137,22 @@ enum trait {
     MASK_SHIFT = 13,
     TICKS = 1 << 16,
     LOCKED = 1 << 17,
+    BLOCKS = 1 << 18,  // signals
+    HANDLES = 1 << 19, // a signal
+    EXECUTES = 1 << 20,
+    UNTIMED = TICKS | BLOCKS | HANDLES | EXECUTES,
 };
 
 struct call {
     __u64 traits, count;
 };
 MAP(calls, ARRAY, CALLS, __u32, struct call);
+
+struct call_context {
+    __u64 unused;
+    __s64 number;
+    __s64 arguments[6]; // after the call, the first is its result
+};
 
 // The descriptors that are files on a disk, as process << 32 | descriptor.
 MAP(files, LRU_HASH, 16384, __u64, __u8);

@@ -12,24 +12,12 @@
 #define PYTHON_MARK 0x6c6c616379706f78 // pycalls.Mark
 #define BRIEF (30 * MICROSECOND)     // a call that was no longer did not wait
 
-struct call_context {
-    __u64 unused;
-    __s64 number;
-    __s64 arguments[6]; // after the call, the first is its result
-};
-
 INLINE struct call *call_of(const struct call_context *ctx) {
     __u32 number = ctx->number;
     return bpf_map_lookup_elem(&calls, &number);
 }
 
 INLINE __u64 file_key(__u64 id, __s64 descriptor) { return id >> 32 << 32 | (__u32)descriptor; }
-
-INLINE int has_mask(const struct call_context *ctx, __u64 traits) {
-    __u64 argument = traits >> MASK_SHIFT & 7;
-    return !argument || (argument == 3 && ctx->arguments[3]) || (argument == 4 && ctx->arguments[4]) ||
-           (argument == 5 && ctx->arguments[5]);
-}
 
 // It returns the traits of this very call.
 INLINE __u32 refine(const struct hit *h, const struct call_context *ctx, __u32 traits) {
@@ -69,16 +57,19 @@ INLINE int waits_in_region(const struct hit *h, __u32 traits) {
                                                 : h->plan->region == WAITS_OF_CLASS && (__u32)wait_class(traits) == h->plan->which;
 }
 
-INLINE int holds_calls(const struct hit *h) { return h->plan->region != AT_ADDRESSES && in_region(h); }
-
-INLINE void tick(struct hit *h, __u64 address) {
-    if (h->thread->call_began || h->thread->syncing) {
-        end(h);
+INLINE void tick(__u64 address) {
+    struct thread *t = find_thread(bpf_get_current_pid_tgid());
+    struct hit h;
+    if (!t) {
         return;
     }
-    settle(h);
-    sample(h, address);
-    resume(h);
+    t->ticks++;
+    if (!t->call_began && !t->syncing && begin(&h)) {
+        t->hits--; // they tell whether it needs ticks
+        settle(&h);
+        sample(&h, address);
+        resume(&h);
+    }
 }
 
 INLINE void enter_call(struct hit *h, const struct call_context *ctx, __u32 traits) {
@@ -88,7 +79,7 @@ INLINE void enter_call(struct hit *h, const struct call_context *ctx, __u32 trai
     credit(h, displaced(h));
     // A pause just before a wait would widen the gap in which a program misses a signal.
     if (traits & (WAKES | YIELDS)) {
-        pay(h, LONGEST_SPIN);
+        pay(h, SPIN);
     }
     if (traits & WAKES && traits & (FUTEX | EXITS)) {
         note_wake(h, BY_FUTEX);
@@ -162,7 +153,8 @@ INLINE void leave_call(struct hit *h, __s64 result) {
         earn(h, saved(h, span), own_time && !by_device);
     }
     if (!t->syncing) {
-        pay(h, by_device ? 2 * OVERSLEEP : LONGEST_SPIN);
+        enum manner asleep = kept_core ? SLEEP_AND_SPIN : SLEEP;
+        pay(h, by_device ? asleep : SPIN);
     }
     resume(h);
 }

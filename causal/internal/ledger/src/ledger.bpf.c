@@ -3,12 +3,13 @@
 // The programs that keep a job's books during causal experiments. docs/causal.md has the method.
 #include "calls.h"
 #include "gpu.h"
+#include "signals.h"
 
 // Where a thread takes or gives up a lock without the kernel.
 SEC("uprobe")
 int checkpoint(__attribute__((unused)) void *ctx) {
     struct hit h;
-    if (begin(&h)) {
+    if (find_books(&h) && !is_square(&h) && open_books(&h)) {
         settle(&h);
         resume(&h);
     }
@@ -49,38 +50,35 @@ int visit_python(struct call_context *ctx) {
 
 // A call's id is its stack pointer. One that is no deeper than the outermost means that this has been left, by a return
 // or an exception.
-INLINE void cross(struct pt_regs *regs, int entering) {
+INLINE void cross(void *regs, int entering) {
     __u64 which = bpf_get_attach_cookie(regs) % FUNCTIONS;
     struct thread *t = find_thread(bpf_get_current_pid_tgid());
     if (!t) {
         return;
     }
     t->calls[which] += entering;
-    if (regs->orig_rax < t->outermost[which]) {
+    if (CALL_ID(regs) < t->outermost[which]) {
         return;
     }
-    t->outermost[which] = entering ? regs->orig_rax : 0;
-    // Every hooked function costs the same in a baseline as in its own experiment.
+    t->outermost[which] = entering ? CALL_ID(regs) : 0;
+    // A baseline has its experiment's region, so the function costs the same in both.
+    __u32 index = read_switch(EPOCH) % WINDOWS;
+    const struct plan *plan = bpf_map_lookup_elem(&plans, &index);
     struct hit h;
-    if (!begin(&h)) {
-        return;
-    }
-    if (h.plan->region == IN_FUNCTION && h.plan->which == which) {
+    if (plan && plan->region == IN_FUNCTION && plan->which == which && begin(&h)) {
         settle(&h);
         resume(&h);
-    } else {
-        end(&h);
     }
 }
 
 SEC("uprobe")
-int enter_function(struct pt_regs *regs) {
+int enter_function(void *regs) {
     cross(regs, 1);
     return 0;
 }
 
 SEC("uretprobe")
-int leave_function(struct pt_regs *regs) {
+int leave_function(void *regs) {
     cross(regs, 0);
     return 0;
 }
@@ -88,25 +86,20 @@ int leave_function(struct pt_regs *regs) {
 SEC("tracepoint/raw_syscalls/sys_enter")
 int enter_system(struct call_context *ctx) {
     struct call *call = call_of(ctx);
+    __u32 traits = call ? call->traits : 0;
     struct hit h;
-    if (!call || !call->traits || !begin(&h)) {
-        return 0;
+    if (traits & (MASKS | BLOCKS | HANDLES | EXECUTES)) {
+        guard_signals(ctx, traits);
     }
-    __u32 traits = call->traits;
     if (traits & TICKS && ctx->arguments[0] == TICK_MARK) {
-        tick(&h, ctx->arguments[1]);
-        return 0;
-    }
-    if (h.plan->survey) {
-        __sync_fetch_and_add(&call->count, 1);
-    }
-    if (traits & MASKS && has_mask(ctx, traits)) {
-        h.thread->masks = 1;
-    }
-    if (!(traits & TICKS)) {
+        tick(ctx->arguments[1]);
+    } else if (call && traits && !(traits & UNTIMED) && begin(&h)) {
+        if (h.plan->survey) {
+            __sync_fetch_and_add(&call->count, 1);
+        }
         enter_call(&h, ctx, traits);
+        end(&h);
     }
-    end(&h);
     return 0;
 }
 
@@ -114,7 +107,7 @@ SEC("tracepoint/raw_syscalls/sys_exit")
 int leave_system(struct call_context *ctx) {
     const struct call *call = call_of(ctx);
     struct hit h;
-    if (!call || !call->traits || call->traits & TICKS) {
+    if (!call || !call->traits || call->traits & UNTIMED) {
         return 0;
     }
     __s64 result = ctx->arguments[0];
@@ -139,13 +132,14 @@ int leave_system(struct call_context *ctx) {
 }
 
 SEC("uprobe")
-int launch(struct pt_regs *regs) {
+int launch(void *regs) {
     struct hit h;
     if (!begin(&h)) {
         return 0;
     }
     __u64 shape = bpf_get_attach_cookie(regs);
-    const struct handle key = {shape == KERNEL_SECOND ? regs->rsi : regs->rdi, h.id >> 32, shape == GRAPH_FIRST};
+    __u64 handle = shape == KERNEL_SECOND ? ARGUMENT(regs, 1) : ARGUMENT(regs, 0);
+    const struct handle key = {handle, h.id >> 32, shape == GRAPH_FIRST};
     count_launch(&key);
     h.thread->launches = 1;
     settle(&h);
@@ -189,7 +183,7 @@ int leave_sync(void *ctx) {
             await_queue(&h, q, began, bpf_get_attach_cookie(ctx));
         }
         displaced(&h);
-        pay(&h, LONGEST_SPIN);
+        pay(&h, SPIN);
         resume(&h);
     }
     return 0;

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"xtop/causal/internal/ledger"
+	"xtop/internal/experiments"
 	"xtop/internal/gain"
 	"xtop/recorder"
 )
@@ -46,7 +47,7 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestBadPlans(t *testing.T) {
-	for want, plan := range map[string]Plan{
+	for want, plan := range map[string]experiments.Plan{
 		`no system call named "wirte"`: {Progress: "syscall:wirte"},
 		"names nothing":                {Progress: "f", Regions: []string{"py:"}},
 		"no line of native code":       {Progress: "f", Regions: []string{"train.py:12"}},

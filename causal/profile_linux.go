@@ -23,6 +23,8 @@ const (
 
 // A profile is what the other collectors have seen while a study runs. It is safe for concurrent use.
 type profile struct {
+	hooks hookTime
+
 	mu      sync.Mutex
 	stacks  [][]recorder.Frame
 	leaves  []leaf // in the order of their first samples
@@ -49,6 +51,7 @@ func (k kernel) mean() time.Duration { return k.run / time.Duration(max(1, k.lau
 func newProfile() *profile { return &profile{known: map[leaf]bool{}, kernels: map[string]*kernel{}} }
 
 func (p *profile) addSample(s *recorder.Sample) {
+	p.hooks.add(s)
 	frames := s.Stack.Frames
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -141,7 +144,7 @@ func ownCalls(frames []recorder.Frame) (calls []function, isLeaf bool) {
 		case f.Module == nil && f.Symbol.Kind == recorder.FramePython:
 			isLeaf = isLeaf || len(scripts)+len(libraries) == 0
 			scripts = append(scripts, function{f.Symbol.Name, true})
-		case f.Module == nil && strings.HasPrefix(f.Symbol.Name, "[xtop"):
+		case isHook(f):
 			return nil, false
 		case f.Module == nil || f.Module.Kind != recorder.FrameNative || f.Module.Symbols == nil:
 		case systemLibrary.MatchString(path.Base(f.Module.Path)):

@@ -1,21 +1,19 @@
-package causal
+//go:build unix
+
+package experiments
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"xtop/internal/fault"
-	"xtop/internal/stacks"
-	"xtop/internal/target"
 	"xtop/recorder"
 )
 
 // A Control says which experiments are wanted, across runs of the collector. It is safe for concurrent use.
 type Control struct {
-	profile atomic.Pointer[profile] // nil unless a study runs
+	study   atomic.Pointer[Study] // nil unless one runs
 	changed chan struct{}
 
 	mu     sync.Mutex
@@ -78,58 +76,32 @@ func (c *Control) current() (Plan, bool) {
 	return c.plan.withDefaults(), true
 }
 
-// Emit takes the other collectors' events, from which candidates and the times of kernels come.
+// Emit passes the other collectors' events to the study, if one runs.
 func (c *Control) Emit(event recorder.Event) {
-	p := c.profile.Load()
-	if p == nil {
-		return
+	if study := c.study.Load(); study != nil {
+		(*study).Emit(event)
 	}
-	switch e := event.(type) {
-	case *recorder.Sample:
-		p.addSample(e)
-	case *recorder.Launch:
-		p.addLaunch(e)
-	}
-}
-
-// Config says what to experiment on.
-type Config struct {
-	Job     *target.Job
-	Stacks  *stacks.Resolver
-	Sink    recorder.Sink
-	Control *Control
 }
 
 // Run makes the experiments that are wanted, until ctx ends. It leaves the job alone while none are.
-func Run(ctx context.Context, config Config) {
+func (c *Control) Run(ctx context.Context, config Config) {
 	for ctx.Err() == nil {
-		plan, wanted := config.Control.current()
+		plan, wanted := c.current()
 		until, stop := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		if wanted {
-			running.Go(func() { conduct(until, config, plan) })
+			running.Go(func() {
+				study := collector.NewStudy(config, plan)
+				c.study.Store(&study)
+				defer c.study.Store(nil)
+				study.Conduct(until)
+			})
 		}
 		select {
 		case <-ctx.Done():
-		case <-config.Control.changed:
+		case <-c.changed:
 		}
 		stop()
 		running.Wait()
 	}
-}
-
-// conduct runs one study, and leaves its last state in the recording.
-func conduct(ctx context.Context, config Config, plan Plan) {
-	s := newStudy(config, plan)
-	config.Control.profile.Store(s.profile)
-	defer config.Control.profile.Store(nil)
-	err := errors.Join(s.run(ctx), s.close())
-	s.state.Running = false
-	if s.state.Note == surveying {
-		s.state.Note = ""
-	}
-	if s.failed = err != nil && ctx.Err() == nil && !errors.Is(err, target.ErrGone); s.failed {
-		s.state.Note, s.state.Remedy = fault.Split(err)
-	}
-	s.publish()
 }
