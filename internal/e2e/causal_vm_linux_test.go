@@ -5,11 +5,14 @@ package e2e
 import (
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"xtop/internal/target"
 	"xtop/internal/testenv"
@@ -33,71 +36,117 @@ func underScheduler(p *target.Process) (n int) {
 	return n
 }
 
-func (s shell) awaitWork(p *target.Process, what string) {
-	s.Helper()
+// workers returns the CPU times of the job's two busy threads.
+func workers(p *target.Process) (times [2]time.Duration) {
 	tids, _ := p.Threads()
-	for _, tid := range tids[1:] {
-		before, _ := p.Stat(tid)
-		testenv.Eventually(s, what, func() bool {
-			now, _ := p.Stat(tid)
-			return now.CPU > before.CPU+100*time.Millisecond
-		})
+	slices.Sort(tids)
+	for i, tid := range tids[1:3] {
+		stat, _ := p.Stat(tid)
+		times[i] = stat.CPU
 	}
+	return times
 }
 
-// One thread is always in the region and the other never waits, so the other owes the whole debt.
+func (s shell) awaitWork(p *target.Process, what string) {
+	s.Helper()
+	before := workers(p)
+	testenv.Eventually(s, what, func() bool {
+		now := workers(p)
+		return min(now[0]-before[0], now[1]-before[1]) > 100*time.Millisecond
+	})
+}
+
+// onCore keeps a command's threads to a core.
+func onCore(core string, cmd *exec.Cmd) *exec.Cmd {
+	pinned := exec.Command("taskset", append([]string{"-c", core, cmd.Path}, cmd.Args[1:]...)...)
+	cmd.Path, cmd.Args = pinned.Path, pinned.Args
+	return cmd
+}
+
+// One thread is always in the region and the other never waits, so the other owes the whole debt. They have the second
+// core to themselves: under emulation, xtop and this test are neighbours that would starve them.
 func TestSchedExt(t *testing.T) {
 	testenv.VM(t)
 	s := newShell(t)
-	pid := s.running(exec.Command(testenv.Compile(s, "gcc", "causal/jobs.c", "-O2", "-pthread"), "apart"))
+	pin := func(cores string) { s.must(exec.Command("taskset", "-acp", cores, strconv.Itoa(os.Getpid())).Run()) }
+	pin("0")
+	defer pin("0,1")
+	pid := s.running(onCore("1", exec.Command(testenv.Compile(s, "gcc", "causal/jobs.c", "-O2", "-pthread"), "apart")))
 	job, err := open(pid)
 	s.must(err)
 	bystander, err := open(s.sleeper())
 	s.must(err)
-	start := func(file string) *run {
+	start := func(file, window string) *run {
 		return s.start(s.command("causal", "--backend", "sched-ext", "--probes", "gpu", "--progress", "done", "--region", "slow",
-			"--speedup", "50", "--window", "1s", "-o", file, pid))
+			"--speedup", "50", "--window", window, "-o", file, pid))
 	}
-	taken := func() bool { return underScheduler(job) == 3 }
-
-	r := start("served.xtop")
 	var result query.Causal
+	await := func(file, what string, done func() bool) {
+		s.awaitCausal(file, what, func(c query.Causal) bool {
+			if result = c; done() {
+				return true
+			}
+			time.Sleep(time.Second) // reading the recording takes xtop's core
+			return false
+		})
+	}
+	awaitTaken := func(file string) {
+		await(file, "the threads to be taken", func() bool {
+			if result.Study.Backend == "portable" {
+				t.FailNow()
+			}
+			return underScheduler(job) == 3
+		})
+	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("%+v\n%s", result, &r.stderr)
+			t.Logf("%+v", result)
 		}
 	})
-	s.awaitCausal("served.xtop", "experiments", func(c query.Causal) bool {
-		result = c
-		time.Sleep(time.Second) // this test is a neighbour that the scheduler must yield to
-		return c.Experiments >= 1 || strings.Contains(strings.Join(c.Study.Warnings, " "), "in place of")
+
+	r := start("served.xtop", "2s")
+	awaitTaken("served.xtop")
+	before := workers(job)
+	// A window's last moments are not served, which matters less with each experiment.
+	await("served.xtop", "the debt to be served", func() bool {
+		return result.Debt > time.Second && (result.Debt-result.Paused).Abs() < result.Debt/20 || result.Study.Backend == "portable"
 	})
-	t.Logf("owed %v, served %v", result.Debt, result.Paused)
-	if result.Study.Backend != "sched-ext" || result.Debt < 200*time.Millisecond || (result.Debt-result.Paused).Abs() > result.Debt/20 {
-		t.Fatalf("%+v", result)
+	after := workers(job)
+	debtor, earner := after[0]-before[0], after[1]-before[1]
+	t.Logf("owed %v, served %v; the debtor ran for %v, the other for %v", result.Debt, result.Paused, debtor, earner)
+	if result.Study.Backend != "sched-ext" || earner-debtor < result.Paused/2 {
+		t.FailNow()
 	}
-	testenv.Eventually(t, "the threads to be taken", taken)
+	awaitTaken("served.xtop")
 	self, err := target.Open(os.Getpid())
 	s.must(err)
 	if n := underScheduler(bystander) + underScheduler(self); n > 0 {
 		t.Errorf("the scheduler has %d threads of other processes", n)
 	}
+
+	// Only threads of the normal scheduler get a share of a core beside a hog.
 	_ = r.Process.Kill()
 	r.wait()
 	testenv.Eventually(t, "the normal scheduler", func() bool { return schedulerState() == "disabled" && underScheduler(job) == 0 })
-	s.awaitWork(job, "work after kill -9")
-
-	r = start("starved.xtop")
-	testenv.Eventually(t, "the threads to be taken again", taken)
-	for cpu := range 2 {
-		s.running(exec.Command("taskset", "-c", strconv.Itoa(cpu), "sh", "-c", "echo ready; while :; do :; done"))
+	hog := func() *exec.Cmd {
+		cmd := onCore("1", exec.Command("sh", "-c", "echo ready; while :; do :; done"))
+		s.running(cmd)
+		return cmd
 	}
-	s.awaitWork(job, "work beside the hogs")
-	s.awaitCausal("starved.xtop", "the fall-back", func(c query.Causal) bool {
-		return c.Study.Backend == "portable" && strings.Contains(strings.Join(c.Study.Warnings, " "), "starved the target")
+	first := hog()
+	s.awaitWork(job, "work beside a hog after kill -9")
+	s.must(first.Process.Kill())
+	s.must(exec.Command("chrt", "--all-tasks", "--other", "--pid", "0", pid).Run())
+
+	r = start("starved.xtop", "100ms")
+	awaitTaken("starved.xtop")
+	hog()
+	await("starved.xtop", "the fall-back", func() bool {
+		return result.Study.Backend == "portable" && strings.Contains(strings.Join(result.Study.Warnings, " "), "starved the target")
 	})
-	if state := schedulerState(); state != "disabled" {
-		t.Errorf("the scheduler is %s", state)
+	s.awaitWork(job, "work beside the hog")
+	if attributes, err := unix.SchedGetAttr(job.PID, 0); err != nil || attributes.Policy != unix.SCHED_NORMAL || schedulerState() != "disabled" {
+		t.Errorf("the scheduler is %s, and the job has %+v (%v)", schedulerState(), attributes, err)
 	}
 	_ = r.Process.Signal(syscall.SIGINT)
 	r.wait()

@@ -13,8 +13,13 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
+struct cpumask {
+    unsigned long bits[1];
+};
+
 struct task_struct {
     int pid;
+    const struct cpumask *cpus_ptr;
 } __attribute__((preserve_access_index));
 
 // Only the members that are used. They are matched with the kernel's by name.
@@ -25,6 +30,7 @@ struct sched_ext_ops {
     void (*running)(struct task_struct *);
     void (*stopping)(struct task_struct *, bool);
     void (*quiescent)(struct task_struct *, __u64);
+    void (*cpu_release)(__s32, void *);
     __s32 (*init)(void);
     __u64 flags;
     __u32 timeout_ms;
@@ -35,10 +41,15 @@ __s32 scx_bpf_create_dsq(__u64 queue, __s32 node) __ksym;
 __s32 scx_bpf_select_cpu_dfl(struct task_struct *task, __s32 cpu, __u64 flags, bool *is_idle) __ksym;
 void scx_bpf_dsq_insert(struct task_struct *task, __u64 queue, __u64 slice, __u64 flags) __ksym;
 bool scx_bpf_dsq_move_to_local(__u64 queue) __ksym;
+__u32 scx_bpf_reenqueue_local(void) __ksym;
+__s32 scx_bpf_pick_idle_cpu(const struct cpumask *allowed, __u64 flags) __ksym;
+__u32 scx_bpf_nr_cpu_ids(void) __ksym;
 void scx_bpf_kick_cpu(__s32 cpu, __u64 flags) __ksym;
 __s32 scx_bpf_task_cpu(const struct task_struct *task) __ksym;
 
-enum { OPS_ENQ_LAST = 1 << 1, OPS_SWITCH_PARTIAL = 1 << 3, KICK_PREEMPT = 1 << 1, MONOTONIC = 1 };
+enum { OPS_ENQ_LAST = 1 << 1, OPS_SWITCH_PARTIAL = 1 << 3, KICK_IDLE = 1, KICK_PREEMPT = 1 << 1, MONOTONIC = 1 };
+
+#define ENQUEUED_AGAIN (1ULL << 40)
 
 #define SLOTS 512 // a slot's number is its queue's too
 #define SHARED SLOTS
@@ -46,6 +57,7 @@ enum { OPS_ENQ_LAST = 1 << 1, OPS_SWITCH_PARTIAL = 1 << 3, KICK_PREEMPT = 1 << 1
 #define LOOK_EVERY 500000
 #define LEAST_HOLD 200000
 #define STARVED_AFTER 600000000
+#define LONGEST_LOOK 20000000 // after a longer one the machine itself stood still, as a guest can
 
 // xtop writes these. Nobody is held once the lease has lapsed.
 volatile __u64 epoch, lease, relays;
@@ -54,16 +66,21 @@ volatile __s64 debt, earned[SLOTS];
 
 // It reads these.
 volatile __u32 starved;
-volatile __s64 paused; // in this epoch
+volatile __s64 paused; // in its epoch, with the holds that are under way
 volatile __u64 paused_epoch;
+
+__s64 released; // the holds that have ended
+__u64 released_epoch, looked_at;
+__u32 next_core;
 
 struct account {
     __u64 epoch;
     __s64 settled; // held and credited
-    __u64 held_at, queued_at, slept_at;
+    __u64 held_at, slept_at;
+    __s64 waited;     // for a core, since it last ran
     __s64 creditable; // what is left of its last wait
     __u64 woken_in;   // which relay
-    __u32 waker, runs;
+    __u32 waker, runs, queued;
     __s32 cpu;
 } accounts[SLOTS];
 
@@ -155,15 +172,21 @@ void BPF_PROG(enqueue, struct task_struct *task, __u64 flags) {
         struct account *a = account_at(slot);
         a->cpu = cpu;
         a->held_at = holds ? now : 0;
-        a->queued_at = holds ? 0 : now;
+        a->queued = !holds;
         queue = holds ? slot : SHARED;
     }
     scx_bpf_dsq_insert(task, queue, SLICE, flags);
-    scx_bpf_kick_cpu(cpu, 0);
+    __s32 idle = flags & ENQUEUED_AGAIN && queue == SHARED ? scx_bpf_pick_idle_cpu(task->cpus_ptr, 0) : -1;
+    scx_bpf_kick_cpu(idle >= 0 ? idle : cpu, 0);
 }
+
+// A thread that the normal scheduler preempts would wait for that very core, though others are idle, and without paying.
+SEC("struct_ops/cpu_release")
+void BPF_PROG(cpu_release, __s32 cpu, void *why) { scx_bpf_reenqueue_local(); }
 
 struct search {
     __u64 now;
+    __s64 gap, holding; // of a look
     bool found;
 };
 
@@ -174,13 +197,13 @@ static long release(__u64 slot, struct search *s) {
         return 0;
     }
     a->held_at = 0;
-    a->queued_at = s->now;
+    a->queued = 1;
     a->settled += held;
-    if (paused_epoch != epoch) {
-        paused_epoch = epoch;
-        paused = 0;
+    if (released_epoch != epoch) {
+        released_epoch = epoch;
+        released = 0;
     }
-    __sync_fetch_and_add(&paused, held);
+    __sync_fetch_and_add(&released, held);
     s->found = true;
     return 1;
 }
@@ -201,7 +224,8 @@ void BPF_PROG(running, struct task_struct *task) {
         struct account *a = account_at(slot);
         a->cpu = scx_bpf_task_cpu(task);
         a->runs = 1;
-        a->held_at = a->queued_at = 0;
+        a->waited = 0;
+        a->held_at = a->queued = 0;
     }
 }
 
@@ -211,7 +235,7 @@ void BPF_PROG(stopping, struct task_struct *task, bool runnable) {
     if (slot >= 0) {
         struct account *a = account_at(slot);
         a->runs = 0;
-        a->queued_at = runnable ? bpf_ktime_get_ns() : 0; // one that the normal scheduler preempts is not enqueued
+        a->queued = runnable;
     }
 }
 
@@ -220,7 +244,7 @@ void BPF_PROG(quiescent, struct task_struct *task, __u64 flags) {
     long slot = slot_of(task->pid);
     if (slot >= 0) {
         struct account *a = account_at(slot);
-        a->held_at = a->queued_at = 0;
+        a->held_at = a->queued = 0;
         a->slept_at = bpf_ktime_get_ns();
     }
 }
@@ -228,12 +252,19 @@ void BPF_PROG(quiescent, struct task_struct *task, __u64 flags) {
 // Every thread of the normal scheduler comes before these, so a busy one can keep them waiting for good.
 static long look_at(__u64 slot, struct search *s) {
     struct account *a = account_at(slot);
-    __u64 queued_at = a->queued_at;
-    __s64 late = a->held_at ? overdue(slot, a, s->now) : -1;
-    if (late >= 0 || (a->runs && owed(slot, s->now) > LEAST_HOLD)) {
+    __u64 held_at = a->held_at;
+    bool late = held_at && overdue(slot, a, s->now) >= 0;
+    if (held_at && held_at < s->now) {
+        s->holding += (__s64)(s->now - held_at);
+    }
+    if (late || (a->runs && owed(slot, s->now) > LEAST_HOLD)) {
         scx_bpf_kick_cpu(a->cpu, KICK_PREEMPT);
     }
-    if (late > STARVED_AFTER || (queued_at && (__s64)(s->now - queued_at) > STARVED_AFTER)) {
+    a->waited = late || a->queued ? a->waited + s->gap : 0;
+    if (a->waited > s->gap) { // its own core is taken
+        scx_bpf_kick_cpu((__s32)(next_core++ % scx_bpf_nr_cpu_ids()), KICK_IDLE);
+    }
+    if (a->waited > STARVED_AFTER) {
         starved = 1;
     }
     return 0;
@@ -241,7 +272,13 @@ static long look_at(__u64 slot, struct search *s) {
 
 static int look(void *map, __u32 *key, struct look *l) {
     struct search s = {.now = bpf_ktime_get_ns()};
+    __u64 in_epoch = epoch;
+    s.gap = (__s64)(s.now - looked_at < LONGEST_LOOK ? s.now - looked_at : LONGEST_LOOK);
+    s.holding = released_epoch == in_epoch ? released : 0;
+    looked_at = s.now;
     bpf_loop(used, look_at, &s, 0);
+    paused = s.holding;
+    paused_epoch = in_epoch;
     bpf_timer_start(&l->timer, s.now < lease ? LOOK_EVERY : 20 * LOOK_EVERY, 0);
     return 0;
 }
@@ -264,7 +301,7 @@ __s32 BPF_PROG(init) {
     return (__s32)bpf_timer_start(&l->timer, LOOK_EVERY, 0);
 }
 
-// The kernel's watchdog unloads the scheduler if a thread waits for over a second, as when xtop is suspended and cannot back out.
+// The kernel's watchdog unloads the scheduler if a thread waits for 3 s, as when xtop is suspended and cannot back out.
 SEC(".struct_ops.link")
 struct sched_ext_ops scheduler = {
     .select_cpu = (void *)select_cpu,
@@ -273,9 +310,10 @@ struct sched_ext_ops scheduler = {
     .running = (void *)running,
     .stopping = (void *)stopping,
     .quiescent = (void *)quiescent,
+    .cpu_release = (void *)cpu_release,
     .init = (void *)init,
     .flags = OPS_SWITCH_PARTIAL | OPS_ENQ_LAST,
-    .timeout_ms = 1200,
+    .timeout_ms = 3000,
     .name = "xtop_causal",
 };
 
