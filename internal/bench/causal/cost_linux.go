@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -15,10 +16,10 @@ import (
 	"xtop/internal/target"
 )
 
-// costs measures the CPU time that a unit of work takes during baselines, against a twin on the same core.
+// costs measures the CPU time that a unit of work takes under xtop, against a twin on the same core.
 func costs(xtop measure.Xtop, work string) (err error) {
 	for _, s := range subjects {
-		if slices.Contains([]string{"pipeline", "lock", "redis"}, s.name) {
+		if slices.Contains([]string{"pipeline", "lock", "redis"}, s.name) && installed("the cost of "+s.name, s.tools...) {
 			err = errors.Join(err, s.cost(xtop, work))
 		}
 	}
@@ -30,6 +31,8 @@ func (s subject) cost(xtop measure.Xtop, work string) error {
 	if s.group == servers {
 		s.regions, s.automatic = []string{"wait:lock"}, false // it has no planted delay here
 	}
+	idle := s
+	idle.regions = []string{"absent"} // the hooks are in, and no experiment can be made
 	var twins [2]*running
 	for i := range twins {
 		folder, err := os.MkdirTemp(work, "twin")
@@ -42,20 +45,30 @@ func (s subject) cost(xtop measure.Xtop, work string) error {
 		defer twins[i].stop()
 	}
 	control := compareTwins(twins)
-	file := filepath.Join(work, "cost.xtop")
-	cmd := xtop.Command(append(s.arguments(file, twins[0].Process.Pid), "--speedup", "0")...)
-	cmd.Stderr = os.Stderr
-	if err := cmd.Start(); err != nil {
+	between, err := idle.under(xtop, work, twins)
+	if err != nil {
 		return err
+	}
+	during, err := s.under(xtop, work, twins)
+	fmt.Printf("%-10s between experiments %s, during baselines %s\n", s.name, between.Minus(control).Percent(), during.Minus(control).Percent())
+	return err
+}
+
+// under compares the twins while xtop has the first, with no speed-up.
+func (s subject) under(xtop measure.Xtop, work string, twins [2]*running) (measure.Estimate, error) {
+	cmd := xtop.Command(append(s.arguments(filepath.Join(work, "cost.xtop"), twins[0].Process.Pid), "--speedup", "0")...)
+	var said strings.Builder
+	cmd.Stderr = &said
+	if err := cmd.Start(); err != nil {
+		return measure.Estimate{}, err
 	}
 	time.Sleep(1500 * time.Millisecond)
-	during := compareTwins(twins)
-	var made view
-	if err := errors.Join(cmd.Process.Signal(os.Interrupt), cmd.Wait(), xtop.Report(&made, file, "causal")); err != nil {
-		return err
+	cost := compareTwins(twins)
+	_ = cmd.Process.Signal(os.Interrupt) // Wait tells if it has ended
+	if err := cmd.Wait(); err != nil && !strings.Contains(said.String(), "no region can be tried") {
+		return cost, fmt.Errorf("%w: %s", err, &said)
 	}
-	fmt.Printf("%-10s during baselines %s, without xtop %s: %s\n", s.name, during.Percent(), control.Percent(), during.Minus(control).Percent())
-	return nil
+	return cost, nil
 }
 
 // compareTwins returns by what share the first's CPU time for a unit exceeds the second's.

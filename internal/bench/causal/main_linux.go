@@ -19,7 +19,7 @@ import (
 var (
 	only     = flag.String("only", "jobs,servers,cost", "the subjects, or their groups: jobs, servers, gpu, cost")
 	duration = flag.Duration("d", time.Minute, "how long each profiler experiments on each subject")
-	pairs    = flag.Int("pairs", 12, "the pairs of windows for each true gain")
+	truthFor = flag.Duration("truth", 24*time.Second, "how long each subject's true gains are measured")
 	speedups = flag.String("speedups", "", "in place of 50,25,75 for jobs, 50 for servers and 50,30 on the GPU")
 	backend  = flag.String("backend", "portable", "xtop's back end")
 	withCoz  = flag.Bool("coz", true, "also run Coz where it can")
@@ -89,7 +89,7 @@ func run(work string) error {
 	}
 	wanted := strings.Split(*only, ",")
 	for _, s := range subjects {
-		if slices.Contains(wanted, s.name) || slices.Contains(wanted, s.group) {
+		if (slices.Contains(wanted, s.name) || slices.Contains(wanted, s.group)) && installed(s.name, s.tools...) {
 			err = errors.Join(err, s.compare(xtop, work))
 		}
 	}
@@ -133,27 +133,14 @@ func (s subject) arguments(file string, pid int) []string {
 }
 
 func (s subject) compare(xtop measure.Xtop, work string) error {
-	r, err := s.start(work)
-	if err != nil {
-		return err
-	}
-	file := filepath.Join(*keep, s.name+".xtop")
-	cmd := xtop.Command(append(s.arguments(file, r.Process.Pid), "-d", duration.String(),
-		"--speedup", strings.ReplaceAll(strings.Trim(fmt.Sprint(s.speedups()), "[]"), " ", ","))...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	fmt.Printf("== %s\n", s.name)
-	var whole, early view
-	if !kept(file) {
-		err = cmd.Run()
+	out, err := readResult(*keep, s.name)
+	if err != nil {
+		if out, err = s.measure(xtop, work); err != nil {
+			return fmt.Errorf("%s: %w", s.name, err)
+		}
 	}
-	if err := errors.Join(err, xtop.Report(&whole, file, "causal"), xtop.Report(&early, file, "causal", "--to", min(*duration, 10*time.Second).String())); err != nil {
-		r.stop()
-		return fmt.Errorf("%s: %w", s.name, err)
-	}
-	out := result{Name: s.name, Group: s.group, Cells: s.truths(r, whole), First: whole.Rows[0].Name, Warnings: whole.Warnings}
-	r.stop()
-	out.EarlyRight = orderIsRight(out.Cells, early, s.speedups()[0])
-	if s.coz && *withCoz {
+	if s.coz && *withCoz && installed("Coz", "coz") {
 		err = s.runCoz(work, out.Cells)
 	}
 	out.print()
@@ -161,21 +148,44 @@ func (s subject) compare(xtop measure.Xtop, work string) error {
 	return errors.Join(err, os.WriteFile(filepath.Join(*keep, s.name+".json"), text, 0o600))
 }
 
-func (s subject) truths(r *running, predicted view) (cells []cell) {
-	window := 50 * time.Millisecond
-	if s.group == gpu {
-		window *= 2
+func readResult(folder, name string) (r result, _ error) {
+	text, err := os.ReadFile(filepath.Join(folder, name+".json"))
+	if err != nil {
+		return r, err
 	}
-	for _, region := range s.regions {
-		for _, speedup := range s.speedups() {
-			name := region
-			if region == largestKernel {
-				name = matrixProduct(predicted)
-			}
-			cells = append(cells, cell{row: predicted.find(name, speedup), Truth: r.truth(region, speedup, *pairs, window)})
+	err = json.Unmarshal(text, &r)
+	return r, err
+}
+
+func (s subject) measure(xtop measure.Xtop, work string) (out result, _ error) {
+	r, err := s.start(work)
+	if err != nil {
+		return out, err
+	}
+	defer r.stop()
+	file := filepath.Join(*keep, s.name+".xtop")
+	cmd := xtop.Command(append(s.arguments(file, r.Process.Pid),
+		"--speedup", strings.ReplaceAll(strings.Trim(fmt.Sprint(s.speedups()), "[]"), " ", ","))...)
+	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	truths, err := s.takeTurns(r, cmd)
+	if err != nil {
+		return out, err
+	}
+
+	var whole, early view
+	if err := errors.Join(xtop.Report(&whole, file, "causal"), xtop.Report(&early, file, "causal", "--to", min(*duration, turn).String())); err != nil {
+		return out, err
+	}
+	out = result{Name: s.name, Group: s.group, First: whole.Rows[0].Name, Warnings: whole.Warnings}
+	for _, t := range truths {
+		name := t.region
+		if name == largestKernel {
+			name = matrixProduct(whole)
 		}
+		out.Cells = append(out.Cells, cell{row: whole.find(name, t.speedup), Truth: t.estimate()})
 	}
-	return cells
+	out.EarlyRight = orderIsRight(out.Cells, early, s.speedups()[0])
+	return out, nil
 }
 
 func matrixProduct(v view) string {

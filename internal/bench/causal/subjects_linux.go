@@ -15,9 +15,6 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"xtop/internal/bench/measure"
-	"xtop/internal/gain"
 )
 
 const sources = "testdata/causal"
@@ -31,6 +28,7 @@ type subject struct {
 	regions     []string
 	automatic   bool // xtop has to find the regions
 	coz         bool
+	tools       []string // that it needs
 }
 
 const (
@@ -43,19 +41,22 @@ const (
 )
 
 func job(name string, coz bool, regions ...string) subject {
-	return subject{name: name, group: jobs, script: `exec "$JOBS" ` + name, progress: "done", regions: regions, coz: coz}
+	return subject{name: name, group: jobs, script: `exec "$JOBS" ` + name, progress: "done", regions: regions, coz: coz, tools: []string{"gcc"}}
 }
 
 // A server shares the first core with its load.
 func server(name, call, progress, serve, load string) subject {
 	script := fmt.Sprintf(`taskset -cp 0 $$; LD_PRELOAD="$SHIM" %s & while :; do %s; sleep 0.1; done`, serve, load)
-	return subject{name: name, group: servers, script: script, call: call, progress: progress, regions: []string{"planted_delay", "decoy"}, automatic: true}
+	return subject{
+		name: name, group: servers, script: script, call: call, progress: progress, regions: []string{"planted_delay", "decoy"}, automatic: true,
+		tools: []string{"gcc", strings.Fields(serve)[0], strings.Fields(load)[0]},
+	}
 }
 
 func training(name, arguments string) subject {
 	return subject{
 		name: name, group: gpu, script: "exec python3 " + sources + "/train.py " + arguments, progress: "py:train_step",
-		regions: []string{"py:decode", largestKernel}, automatic: true,
+		regions: []string{"py:decode", largestKernel}, automatic: true, tools: []string{"nvidia-smi"},
 	}
 }
 
@@ -76,12 +77,24 @@ var subjects = []subject{
 		`wrk -t 1 -c 4 -d 1h http://127.0.0.1:$PORT/`),
 	{
 		name: "sqlite", group: servers, call: "pwrite64", progress: "sqlite3_finalize", regions: []string{"planted_delay", "decoy"}, automatic: true,
+		tools: []string{"gcc", "sqlite3"},
 		script: `taskset -cp 0 $$; cd "$WORK"; yes 'replace into t values (1, random());' | head -n 10000 >writes.sql
 			yes '.read writes.sql' | head -n 10000 >all.sql
 			LD_PRELOAD="$SHIM" exec sqlite3 $PORT.db 'pragma synchronous=off; pragma journal_mode=off' 'create table t(k integer primary key, v)' '.read all.sql'`,
 	},
 	training("loader-bound", "8 18"),
 	training("gpu-bound", "2 24"),
+}
+
+// installed says what is skipped for want of a tool.
+func installed(what string, tools ...string) bool {
+	for _, tool := range tools {
+		if _, err := exec.LookPath(tool); err != nil {
+			fmt.Printf("%s is skipped: it needs %s\n", what, tool)
+			return false
+		}
+	}
+	return true
 }
 
 // A dial is the file of dial.h.
@@ -154,29 +167,4 @@ func (s subject) start(work string, environment ...string) (*running, error) {
 func (r *running) stop() {
 	_ = syscall.Kill(-r.Process.Pid, syscall.SIGKILL) // it may have ended
 	_ = r.Wait()
-}
-
-// period returns the time for a unit of work, with a part of the dial's region removed.
-func (r *running) period(removed int, window time.Duration) float64 {
-	r.dial.removed.Store(int64(removed))
-	time.Sleep(window / 2)
-	units, began := r.dial.units.Load(), r.dial.doneAt.Load()
-	time.Sleep(window)
-	return float64(r.dial.doneAt.Load()-began) / float64(max(1, r.dial.units.Load()-units))
-}
-
-// truth returns the gain from really shortening a region, over pairs of windows in alternating order.
-func (r *running) truth(region string, speedup, pairs int, window time.Duration) measure.Estimate {
-	copy(r.dial.region[:], strings.TrimPrefix(region, "py:"))
-	defer r.dial.removed.Store(0)
-	var ratios []float64
-	for pair := range pairs {
-		var periods [2]float64
-		for _, shortened := range []int{pair % 2, 1 - pair%2} {
-			periods[shortened] = r.period(shortened*speedup, window)
-		}
-		ratios = append(ratios, periods[0]/max(1, periods[1]))
-	}
-	mean, margin := gain.TrimmedMean(ratios)
-	return measure.Estimate{Value: mean - 1, Margin: margin}
 }

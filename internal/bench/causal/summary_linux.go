@@ -1,11 +1,8 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
-	"os"
-	"path/filepath"
 
 	"xtop/internal/bench/measure"
 )
@@ -60,8 +57,8 @@ func summarise(folder string) {
 	fmt.Printf("%-13s %10s %6s %11s %12s\n", "POINTS", "MEAN ERROR", "COZ'S", "COVERED", "MEDIAN WIDTH")
 	var all score
 	for _, s := range subjects {
-		var r result
-		if text, err := os.ReadFile(filepath.Join(folder, s.name+".json")); err != nil || json.Unmarshal(text, &r) != nil {
+		r, err := readResult(folder, s.name)
+		if err != nil {
 			continue
 		}
 		var own score
