@@ -101,7 +101,7 @@ static void writer(void) {
     static char block[1 << 18];
     static FILE *file;
     file = file ?: tmpfile();
-    if (pwrite(fileno(file), block, sizeof block, 0) < 0) {
+    if (!file || pwrite(fileno(file), block, sizeof block, 0) < 0) {
         _exit(1);
     }
     done();

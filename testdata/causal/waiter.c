@@ -46,7 +46,7 @@ static void *wait_in(void *how) {
     return NULL;
 }
 
-static void stray(int number) { __sync_fetch_and_add(&interrupted, number == SIGURG); }
+static void stray(int number) { interrupted |= number == SIGURG; }
 
 int main(void) {
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -198,7 +198,8 @@ INLINE void credit(struct hit *h, __s64 amount) {
 
 INLINE __s64 time_to_sleep(const struct hit *h, __s64 owed) {
     if (h->manner == SLEEP) { // the debt grows meanwhile, and each sleep costs the core two switches
-        return owed > OVERSLEEP / 4 ? owed + owed * ((__u64)least(h->due, h->now) * 16 / ((__u64)h->now + 1)) / 16 : 0;
+        __u64 sixteenths = (__u64)least(h->due, h->now) * 16 / ((__u64)h->now + 1);
+        return owed > OVERSLEEP / 4 ? owed + (__s64)(owed * sixteenths / 16) : 0;
     }
     return owed > (h->manner == SPIN ? LONGEST_SPIN : 2 * OVERSLEEP) ? owed - OVERSLEEP : 0;
 }

@@ -57,10 +57,11 @@ INLINE void cross(void *regs, int entering) {
         return;
     }
     t->calls[which] += entering;
-    if (CALL_ID(regs) < t->outermost[which]) {
+    __u64 call = CALL_ID(regs);
+    if (call < t->outermost[which]) {
         return;
     }
-    t->outermost[which] = entering ? CALL_ID(regs) : 0;
+    t->outermost[which] = entering ? call : 0;
     // A baseline has its experiment's region, so the function costs the same in both.
     __u32 index = read_switch(EPOCH) % WINDOWS;
     const struct plan *plan = bpf_map_lookup_elem(&plans, &index);
