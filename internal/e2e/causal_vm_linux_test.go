@@ -104,10 +104,10 @@ func TestSchedExt(t *testing.T) {
 		}
 	})
 
-	r := start("served.xtop", "2s")
+	r := start("served.xtop", "4s")
 	awaitTaken("served.xtop")
 	before := workers(job)
-	// A window's last moments are not served, which matters less with each experiment.
+	// The last moments of a window are not served, which matters little in a long one.
 	await("served.xtop", "the debt to be served", func() bool {
 		return result.Debt > time.Second && (result.Debt-result.Paused).Abs() < result.Debt/20 || result.Study.Backend == "portable"
 	})
