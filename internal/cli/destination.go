@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"xtop/internal/cluster"
+	"xtop/internal/format"
 	"xtop/internal/publish"
 	"xtop/recorder"
 )
@@ -159,5 +160,5 @@ func (d *destination) howToSee() string {
 	if d.series == nil && !isRegular(d.path) {
 		return ""
 	}
-	return " See it with: xtop replay " + shellWord(d.path)
+	return " See it with: xtop replay " + format.ShellWord(d.path)
 }

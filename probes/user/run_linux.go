@@ -259,7 +259,7 @@ func (r *running) swap() error {
 	}
 	v.needsKernel = r.needsKernel
 	instance, err := r.instantiate(v)
-	if errors.Is(err, engine.ErrLayoutChanged) {
+	if _, advised := errors.AsType[*fault.Error](err); !advised && errors.Is(err, engine.ErrLayoutChanged) {
 		err = fault.New("Rename the map, or start xtop again", "%w", err)
 	}
 	if err != nil {

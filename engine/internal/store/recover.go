@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"xtop/internal/fault"
+	"xtop/internal/format"
 )
 
 const fromBackup = "Put the folder back from a backup, or start anew in another"
@@ -96,7 +97,7 @@ func (s *Store) readLog(generation uint64) (reading, error) {
 	}
 	s.log, s.generation, s.length = f, generation, r.sound
 	if name := nameOf(generation, logKind); r.damaged {
-		remedy := fmt.Sprintf("Put it back from a backup, or give up its later changes with: truncate -s %d %s", r.sound, name)
+		remedy := fmt.Sprintf("Put it back from a backup, or give up its later changes with: truncate -s %d %s", r.sound, format.ShellWord(filepath.Join(s.path, name)))
 		return r, s.refuse(name, remedy, fmt.Sprintf("is damaged at byte %d", r.sound))
 	}
 	// What a killed process wrote may still be in memory only.

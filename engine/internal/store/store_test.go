@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
+
+	"xtop/internal/format"
 )
 
 var small = sizes{record: 60, shortLog: 300}
@@ -193,6 +196,8 @@ func TestALogCutOrDamagedAtAnyByte(t *testing.T) {
 			between("damaged", must(s, err))
 		case err == nil || !strings.Contains(err.Error(), "is damaged at byte") || !reflect.DeepEqual(m.files(), files):
 			t.Fatalf("damaged at %d: %v", at, err)
+		case !strings.HasSuffix(err.Error(), " "+format.ShellWord(filepath.Join("dir", name))):
+			t.Fatalf("the command is not for that file: %v", err)
 		}
 	}
 }
