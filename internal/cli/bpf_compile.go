@@ -55,6 +55,12 @@ func isMadeHeader(path string) bool {
 	return len(text) == 0 || bytes.HasPrefix(text, []byte("// Made by xtop bpf compile"))
 }
 
+func samePath(a, b string) bool {
+	a, errA := filepath.Abs(a)
+	b, errB := filepath.Abs(b)
+	return errA == nil && errB == nil && a == b
+}
+
 func (f *compileFlags) check(cmd *cobra.Command, input string) error {
 	switch {
 	case f.Arch == "":
@@ -65,7 +71,7 @@ func (f *compileFlags) check(cmd *cobra.Command, input string) error {
 		return notAnInput(f.out.path, []string{input})
 	case notInCName.MatchString(f.Name):
 		return usagef("--name takes an identifier of C, not %q", f.Name)
-	case f.header == "-" || f.header != "" && filepath.Clean(f.header) == filepath.Clean(f.out.path):
+	case f.header == "-" || f.header != "" && samePath(f.header, f.out.path):
 		return usagef("--header needs a file of its own")
 	case cmp.Or(f.out.path, "-") == "-" && term.IsTerminal(os.Stdout.Fd()):
 		return usagef("machine code is not for a terminal: add -o FILE.o")

@@ -37,6 +37,7 @@ func TestTheCompiledExample(t *testing.T) {
 	s.write("limit.h", "struct mine;\n")
 	s.refuses(s.command(append(compile, "--force")...), 1, "xtop did not make it", "--header")
 	s.refuses(s.command(append(compile, "--header", "new.h")...), 1, "limit.o already exists")
+	s.refuses(s.command(append(compile, "--force", "--header", s.path("limit.o"))...), 2, "a file of its own")
 	s.refuses(s.command(append(compile, "--name", "9 lives")...), 2, "identifier")
 	if s.read("limit.h") != "struct mine;\n" || len(s.files("new.h")) > 0 {
 		t.Error("a refusal has changed the headers")

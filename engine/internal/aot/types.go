@@ -34,8 +34,10 @@ func newTypes(prefix string) *types {
 var notInIdentifier = regexp.MustCompile(`^[0-9]|[^0-9A-Za-z_]`)
 
 // reserved are words that a member may be called in C, but not in C++ or after the usual headers.
-var reserved = strings.Fields(`and bool catch class concept default delete errno explicit export false friend linux mutable namespace new not
-	operator or private protected public requires stderr stdin stdout template this throw true try typename unix using virtual xor`)
+var reserved = strings.Fields(`alignas alignof and and_eq bitand bitor bool catch char8_t char16_t char32_t class co_await co_return co_yield compl
+	concept const_cast consteval constexpr constinit decltype default delete dynamic_cast errno explicit export false friend linux mutable
+	namespace new noexcept not not_eq nullptr operator or or_eq private protected public reinterpret_cast requires static_assert static_cast
+	stderr stdin stdout template this thread_local throw true try typeid typename unix using virtual wchar_t xor xor_eq`)
 
 func identifier(name string) string {
 	if slices.Contains(reserved, name) {
@@ -92,6 +94,10 @@ func (ts *types) convert(t btf.Type, name string, depth int) cType {
 				return cType{"char", "", 1, 1}
 			}
 			return number(t.Size, t.Encoding == btf.Signed)
+		case *btf.Float:
+			if name := map[uint32]string{4: "float", 8: "double"}[t.Size]; name != "" {
+				return cType{name, "", int(t.Size), int(t.Size)}
+			}
 		case *btf.Enum:
 			return number(t.Size, t.Signed)
 		case *btf.Pointer:
