@@ -43,8 +43,10 @@ func parseVariables(flag string, texts []string) (specs []watch.Spec, err error)
 		if err != nil {
 			return nil, usagef("invalid --%s %q: %w", flag, text, err)
 		}
-		if !slices.Contains(specs, spec) {
+		if i := slices.IndexFunc(specs, spec.Repeats); i < 0 {
 			specs = append(specs, spec)
+		} else if specs[i] != spec {
+			return nil, usagef("--%s %q names a variable a second time; give it once", flag, text)
 		}
 	}
 	return specs, nil

@@ -35,5 +35,7 @@ func TestWatchpointsOfTheOwnerGoWithXtop(t *testing.T) {
 	s.contains(s.ok("report", "a.xtop", "--json"), `"name":"counter","access":"writes","hits":30,"share":0.75,"estimated":false`, `"name":"stats.load","type":"float"`, `"last":2.25`)
 
 	s.refuses(s.command(append([]string{"record", "--watch", "spare[3]", pid}, four...)...), 2, "only 4 watchpoints", "--poll")
+	s.refuses(s.command("record", "--watch", "counter", "--watch", "counter,w", pid), 2, "a second time")
+	s.refuses(s.command("record", "--poll", "counter,i32", "--poll", "counter,i64", pid), 2, "a second time")
 	s.contains(s.expect(s.start(s.command("record", "-o", "b.xtop", "-d", "10ms", "--probes", "cpu", "--poll", "stats.lod", pid)), 1).stderr.String(), "stats has no field lod")
 }

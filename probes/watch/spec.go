@@ -93,6 +93,11 @@ func (s *Spec) set(option string) error {
 // Traps reports whether the spec says which accesses to trap, which means nothing to Poll.
 func (s Spec) Traps() bool { return s.access != 0 }
 
+// Repeats reports whether the hits or values of two specs would go under one name.
+func (s Spec) Repeats(other Spec) bool {
+	return s.name == other.name && cmp.Or(s.access, writes) == cmp.Or(other.access, writes)
+}
+
 // shape applies the spec's length or type to a variable.
 func (s Spec) shape(v symbols.Variable) symbols.Variable {
 	if s.size == 0 || s.size == v.Size && s.kind == "" {
