@@ -50,16 +50,16 @@ type place struct {
 }
 
 // locate follows the pointers that lead to the variable, and returns 0 if one is null or cannot be read.
-func (at *place) locate(p *target.Process) uint64 {
-	addr := at.Addr
+func (at *place) locate(p *target.Process) (addr uint64, readable bool) {
+	addr = at.Addr
 	for _, offset := range at.Behind {
 		var pointer [8]byte
 		if _, err := p.ReadMemory(pointer[:], addr); err != nil || pointer == [8]byte{} {
-			return 0
+			return 0, err == nil
 		}
 		addr = binary.NativeEndian.Uint64(pointer[:]) + offset
 	}
-	return addr
+	return addr, true
 }
 
 // A search is what is known of the variables in one process's present program.

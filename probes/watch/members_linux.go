@@ -98,8 +98,8 @@ func (c *trapper) equip(p *target.Process, m *member) (ok bool) {
 		if at == nil {
 			continue
 		}
-		addr := at.locate(p)
-		if g := m.groups[i]; g != nil && addr != 0 && g.addr != addr {
+		addr, readable := at.locate(p) // one that has ended keeps its group, for its last hits
+		if g := m.groups[i]; g != nil && readable && g.addr != addr {
 			c.release(i, g)
 		}
 		if m.groups[i] != nil || addr == 0 {

@@ -148,7 +148,8 @@ func (c *poller) read(p *target.Process, s *subject) bool {
 		if len(own) == 0 {
 			continue
 		}
-		for j, base := 0, s.places[i].locate(p); j < len(own) && base != 0; j++ {
+		base, _ := s.places[i].locate(p)
+		for j := 0; j < len(own) && base != 0; j++ {
 			c.want(base+own[j].Offset, own[j].Size)
 			numbers, specs = append(numbers, &own[j]), append(specs, i)
 		}

@@ -106,6 +106,7 @@ func TestVariables(t *testing.T) {
 	program := testenv.Compile(t, "gcc", "watch/variables.c", "-O2", "-g", "-pthread")
 	for name, test := range map[string]func(rig){
 		"every hit of new threads and children": everyHit, "reads, at an address": readsAtAnAddress, "after an exec": afterAnExec,
+		"a null pointer":       nullPointer,
 		"a pointer that moves": movingPointer, "a fifth register": fifthRegister, "a hot variable": hotVariable, "polled": polledValues,
 	} {
 		t.Run(name, func(t *testing.T) { test(newRig(t, program)) })
@@ -154,6 +155,27 @@ func movingPointer(r rig) {
 			return len(testenv.EventsOf[*recorder.Amount](r.events)) > before+10
 		})
 	}
+}
+
+// The block that a pointer has left may be freed, and its next owner's writes are not the variable's.
+func nullPointer(r rig) {
+	r.Ask(r, "move 5")
+	r.run(Trap, 0, "stats.queue->length", "counter")
+	var rounds int64
+	pushTraps := func() bool {
+		before := len(testenv.EventsOf[*recorder.Amount](r.events))
+		r.Ask(r, "push")
+		r.Ask(r, "write 1") // its four hits come after that of the push
+		rounds++
+		testenv.Eventually(r, "the writes", func() bool {
+			hits := r.hits()
+			return hits["[writes of counter] often"] == 3*rounds && hits["[writes of counter] seldom"] == rounds
+		})
+		return len(testenv.EventsOf[*recorder.Amount](r.events)) > before+4
+	}
+	testenv.Eventually(r, "a hit in the queue", pushTraps)
+	r.Ask(r, "drop")
+	testenv.Eventually(r, "the watchpoint to go", func() bool { return !pushTraps() })
 }
 
 func fifthRegister(r rig) {

@@ -8,6 +8,7 @@
 //	time N      the nanoseconds that N rounds take, with NS of work from the last "work NS"
 //	twenty N    the same for N changes of each of twenty
 //	move N      a new queue of that length; "push" adds one to it
+//	drop        sets the pointer to the queue to null; "push" still finds it
 //	where       the address of counter; "writes" is how often it has been written
 //	load PATH   dlopen
 //	exec        starts afresh, at another address
@@ -48,6 +49,7 @@ struct {
 volatile long twenty[20];
 __thread int own;
 
+static struct queue *fresh;
 static long steps; // of work after each write
 static double steps_per_ns;
 
@@ -163,11 +165,13 @@ static long obey(const char *verb, const char *rest, char **argv) {
         count_twenty(n);
         return now() - began;
     } else if (!strcmp(verb, "move")) {
-        struct queue *fresh = calloc(1, sizeof *fresh);
+        fresh = calloc(1, sizeof *fresh);
         fresh->length = (int)n;
         stats.queue = fresh;
     } else if (!strcmp(verb, "push")) {
-        stats.queue->length++;
+        fresh->length++;
+    } else if (!strcmp(verb, "drop")) {
+        stats.queue = NULL;
     } else if (!strcmp(verb, "writes")) {
         return by_often + by_seldom;
     } else if (!strcmp(verb, "where")) {
