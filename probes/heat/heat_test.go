@@ -88,6 +88,7 @@ func TestBlocksTakeTheHeatOfTheirCells(t *testing.T) {
 	markers{}.divide(&h, func(_ int, yield func(uint64, int64, bool, *recorder.Stack)) {
 		yield(1990, 200, true, small)
 		yield(1100, 200, true, small)
+		yield(1500, 200, false, large) // it may be all hot, or all cold
 		yield(4500, 2500, false, large)
 		yield(9000, 100, false, large)
 	})
@@ -95,7 +96,7 @@ func TestBlocksTakeTheHeatOfTheirCells(t *testing.T) {
 	for _, s := range h.Stacks {
 		got[s.Stack.Frames[len(s.Stack.Frames)-1].Symbol.Name+s.Stack.Frames[0].Symbol.Name] = [2]int64{s.Hot, s.Cold}
 	}
-	want := map[string][2]int64{"[heap]small": {100, 300}, "[heap][heap]": {150, 450}, "[anonymous]large": {500, 500}, "[anonymous][anonymous]": {500, 1000}}
+	want := map[string][2]int64{"[heap]small": {0, 150}, "[heap][heap]": {250, 600}, "[anonymous]large": {500, 500}, "[anonymous][anonymous]": {500, 1000}}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v", got)
 	}

@@ -74,6 +74,16 @@ func claims(h *recorder.Heat, blocks Blocks) (all []*claim) {
 	return all[:min(len(all), maxStacks)]
 }
 
+// heat returns a claim's hot and cold bytes. Totals do not say which blocks of a mapping are hot, so there it has only
+// what does not fit in the mapping's other kind.
+func (c *claim) heat(m *recorder.HeatMapping) (hot, cold int64) {
+	if m.Cells != nil {
+		return int64(c.hot), int64(c.resident - c.hot)
+	}
+	resident := min(int64(c.resident), m.Resident)
+	return max(0, resident-(m.Resident-m.Hot)), max(0, resident-m.Hot)
+}
+
 // divide fills in h.Stacks, so that they add up to its mappings.
 func (all markers) divide(h *recorder.Heat, blocks Blocks) {
 	left := make([]recorder.HeatStack, len(h.Mappings))
@@ -82,7 +92,11 @@ func (all markers) divide(h *recorder.Heat, blocks Blocks) {
 	}
 	for _, c := range claims(h, blocks) {
 		from := &left[c.mapping]
-		own := recorder.HeatStack{Hot: min(from.Hot, int64(c.hot)), Cold: min(from.Cold, int64(c.resident-c.hot)), Estimated: true, Stack: *c.stack}
+		hot, cold := c.heat(&h.Mappings[c.mapping])
+		if hot+cold == 0 {
+			continue
+		}
+		own := recorder.HeatStack{Hot: min(from.Hot, hot), Cold: min(from.Cold, cold), Estimated: true, Stack: *c.stack}
 		own.Stack.Frames = append(slices.Clip(own.Stack.Frames), all.of(&h.Mappings[c.mapping]))
 		from.Hot, from.Cold, h.Stacks = from.Hot-own.Hot, from.Cold-own.Cold, append(h.Stacks, own)
 	}
