@@ -3,10 +3,12 @@ package heat
 import (
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
 
+	"xtop/internal/format"
 	"xtop/internal/target"
 	"xtop/recorder"
 )
@@ -16,6 +18,8 @@ const (
 	usualCells, maxCells = 2048, 8192
 	smallestCell         = 256 << 10
 	samplesInCell        = 4
+	// A survey reads an entry for each absent page too, and a sanitizer's shadow has billions.
+	mostAbsent = 256 << 30
 
 	// An entry of /proc/PID/pagemap describes a page. Only root sees its frame.
 	pagePresent, pageFrame = 1 << 63, 1<<55 - 1
@@ -38,15 +42,18 @@ type layout struct {
 
 // survey lays the process out anew.
 func (l *layout) survey(p *target.Process, mappings []recorder.HeatMapping) error {
+	var resident, span uint64
+	for _, m := range mappings {
+		resident, span = resident+uint64(m.Resident), span+m.End-m.Start
+	}
+	if span > resident+mostAbsent {
+		return fmt.Errorf("%s of memory are spread over %s of addresses", format.Bytes(int64(resident)), format.Bytes(int64(span)))
+	}
 	pagemap, err := os.Open(p.Path("pagemap"))
 	if err != nil {
 		return err
 	}
 	defer pagemap.Close()
-	var resident uint64
-	for _, m := range mappings {
-		resident += uint64(m.Resident)
-	}
 	for l.cellSize = max(l.cellSize, smallestCell); l.cellSize*usualCells < resident; {
 		l.cellSize *= 2
 	}

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -114,6 +115,13 @@ func TestReferencedBitsSizeTheHotSet(t *testing.T) {
 		if pages*int64(pageSize) != 64*run {
 			t.Errorf("the nodes hold %d pages", pages)
 		}
+	}
+}
+
+func TestAVastMappingIsNotSurveyed(t *testing.T) {
+	err := new(layout).survey(nil, []recorder.HeatMapping{{HeatRange: span(1<<30, 14<<40, run, 0)}})
+	if err == nil || !strings.Contains(err.Error(), "2.0 MiB of memory are spread over") {
+		t.Errorf("got %v", err)
 	}
 }
 
