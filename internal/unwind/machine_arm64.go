@@ -42,8 +42,11 @@ const (
 // start contextOffset bytes in.
 const contextOffset, maskOffset, contextSize = 312, 168, contextOffset + (regPC+1)*wordSize
 
-// The kernel's struct pt_regs, with which a hit starts too: its size, and what its words hold.
-const KernelWords, hitWords, kernelPC, kernelSP = 34, 35, regPC, regSP
+// KernelWords is the size of the kernel's struct pt_regs.
+const KernelWords = 34
+
+// A hit starts with it too: its size there, and what its words hold.
+const hitWords, kernelPC, kernelSP = 35, regPC, regSP
 
 var (
 	contextRegs = func() (all [regPC + 1]uint8) {

@@ -45,8 +45,11 @@ const contextOffset, maskOffset, contextSize = 40, 296, 304
 
 var contextRegs = [...]uint8{8, 9, 10, 11, 12, 13, 14, 15, 5, 4, regFP, regBX, 1, 0, 2, regSP, regPC}
 
-// The kernel's struct pt_regs, with which a hit starts too: its size, and what its words hold.
-const KernelWords, hitWords, kernelPC, kernelSP = 21, 21, 16, 19
+// KernelWords is the size of the kernel's struct pt_regs.
+const KernelWords = 21
+
+// A hit starts with it too: its size there, and what its words hold.
+const hitWords, kernelPC, kernelSP = 21, 16, 19
 
 var hitRegs = [...]uint8{15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5}
 
@@ -234,7 +237,7 @@ func relativeAt(read cfi.Reader, addr uint64, opcode byte) (uint64, bool) {
 }
 
 // A call leaves its return address on the stack, so a walk has no link register to keep track of.
-type linkage struct{}
+type linkage struct{} //nolint:unused // arm64 has fields here
 
 // saveReturn reports whether a flat rule can have its return address at an offset from the CFA.
 func (r *rule) saveReturn(offset int64) bool { return offset == -wordSize }

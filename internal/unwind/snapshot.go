@@ -10,7 +10,12 @@ type Regs struct {
 }
 
 // The places in Regs.R of the stack pointer, the frame pointer, and a call's first two arguments.
-const SP, FP, First, Second = regSP, regFP, regFirst, regSecond
+const (
+	SP     = regSP
+	FP     = regFP
+	First  = regFirst
+	Second = regSecond
+)
 
 // KernelRegs takes the words of Linux's struct pt_regs.
 func KernelRegs(words []uint64) (regs Regs) {

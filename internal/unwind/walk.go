@@ -52,7 +52,7 @@ type progress struct {
 	growing  bool   // the last step left morestack
 	goCall   uint64 // the stack pointer of the call into C that a callback came from
 	released bool   // the thread has let go of its goroutine
-	linkage
+	linkage         //nolint:unused // only on x86-64
 
 	chain   []uint64 // the snapshot's, until it has been tried
 	firstFP uint64

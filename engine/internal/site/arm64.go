@@ -6,6 +6,7 @@ import (
 
 	"xtop/engine/internal/site/x86"
 	"xtop/internal/a64"
+	"xtop/internal/elffile"
 	"xtop/internal/gotab"
 )
 
@@ -108,6 +109,23 @@ func (l *listing) setsX0(i int) bool {
 
 // arm64's numbers.
 const arm64Unmap, arm64SignalReturn, arm64Exit = 215, 139, 93
+
+func (f *File) syscallsARM64() (found []Syscall, missed []uint64) {
+	for _, p := range f.elf.Progs {
+		if !isExecutable(p) {
+			continue
+		}
+		for offset := range f.elf.Search(elffile.Span{Offset: p.Off, Size: p.Filesz}, a64.Append(nil, a64.Syscall)) {
+			addr := p.Vaddr + offset
+			if s, ok := f.syscallARM64(addr); ok {
+				found = append(found, s)
+			} else if addr%a64.Size == 0 && f.likelySyscallARM64(addr) >= 0 {
+				missed = append(missed, addr)
+			}
+		}
+	}
+	return found, missed
+}
 
 func (f *File) syscallARM64(addr uint64) (s Syscall, ok bool) {
 	l, i, err := f.locate(addr)

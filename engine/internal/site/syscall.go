@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"xtop/engine/internal/site/x86"
-	"xtop/internal/a64"
 	"xtop/internal/elffile"
 )
 
@@ -23,24 +22,15 @@ func (f *File) Syscalls() (found []Syscall, missed []uint64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var g *graph
-	instruction := []byte{0x0f, 0x05}
 	if f.isARM64() {
-		instruction = a64.Append(nil, a64.Syscall)
+		return f.syscallsARM64()
 	}
 	for _, p := range f.elf.Progs {
 		if !isExecutable(p) {
 			continue
 		}
-		for offset := range f.elf.Search(elffile.Span{Offset: p.Off, Size: p.Filesz}, instruction) {
+		for offset := range f.elf.Search(elffile.Span{Offset: p.Off, Size: p.Filesz}, []byte{0x0f, 0x05}) {
 			addr := p.Vaddr + offset
-			if f.isARM64() {
-				if s, ok := f.syscallARM64(addr); ok {
-					found = append(found, s)
-				} else if addr%a64.Size == 0 && f.likelySyscallARM64(addr) >= 0 {
-					missed = append(missed, addr)
-				}
-				continue
-			}
 			l, err := f.listing(addr)
 			if err != nil {
 				if f.followsNumber(addr) {
