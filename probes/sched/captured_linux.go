@@ -19,6 +19,7 @@ type openWait struct {
 	waker, holder recorder.Actor
 	traits        traits
 	woken         bool
+	byNamesake    bool // a thread of its own name preempted it
 }
 
 // A kernelFunction is what its name says of an address in the kernel.
@@ -75,7 +76,10 @@ func (in *interpreter) begin(c *capture.Capture, note *began) *openWait {
 	w.stack = in.collector.Stack(c.Process, &c.Input)
 	w.stack.Frames = slices.Clone(w.stack.Frames)
 	if note.Wait.Preempted != 0 {
-		w.holder = note.Holder.actor()
+		if w.holder = note.Holder.actor(); c.Process.Target != nil && w.holder.TID != 0 {
+			own, _ := c.Process.Target.Stat(c.Input.TID)
+			w.byNamesake = own.Name == w.holder.Name
+		}
 		return w
 	}
 	w.reason = reasonOf(best, w.call, w.stack.Frames)
@@ -115,7 +119,8 @@ func (w *openWait) last(e *ended) recorder.Wait {
 	if e.Time < w.read { // it was another wait that was read
 		w.place = place{}
 	}
-	if w.holder == (recorder.Actor{}) {
+	// A helper that it has just woken runs briefly, and leaves the core to whoever else wants it. If it does not, it is the last holder too.
+	if w.holder == (recorder.Actor{}) || w.byNamesake && e.Holder.TID != 0 {
 		w.holder = e.Holder.actor()
 	}
 	return w.piece(e.ID, e.Wait, max(e.Time, w.emitted))
