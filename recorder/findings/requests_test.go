@@ -11,18 +11,18 @@ import (
 	"xtop/recorder/query"
 )
 
-// An agent sends requests of 100 ms, one after another.
+// An agent sends requests of 100 ms and its length, one after another.
 type agent struct {
 	*rectest.Recording
-	now time.Duration
+	now, length time.Duration
 }
 
 func (a *agent) send(digest any, status, tokens int, pause time.Duration) {
-	a.Emit(&recorder.Span{Kind: recorder.SpanRequest, Name: "POST h/", PID: 7, Start: a.At(a.now), End: a.At(a.now + 100*milli), Attributes: []recorder.Attribute{
+	a.Emit(&recorder.Span{Kind: recorder.SpanRequest, Name: "POST h/", PID: 7, Start: a.At(a.now), End: a.At(a.now + 100*milli + a.length), Attributes: []recorder.Attribute{
 		{Key: recorder.RequestRole, Value: recorder.RoleClient}, {Key: recorder.RequestDigest, Value: fmt.Sprint(digest)},
 		{Key: recorder.RequestStatus, Value: fmt.Sprint(status)}, {Key: recorder.RequestInputTokens, Value: fmt.Sprint(tokens)},
 	}})
-	a.now += 100*milli + pause
+	a.now += 100*milli + a.length + pause
 }
 
 func (a *agent) reads(path string) {
@@ -44,9 +44,13 @@ func TestFindingsInRequests(t *testing.T) {
 		"one tool call":           {func(a *agent, i int) { a.send(i, 200, 9, 0); a.send("x", 404, 0, 0) }, "agent-loop", 2100 * milli},
 		"a conversation":          {func(a *agent, i int) { a.send(i, 200, 100<<i, 0); a.send(-1-i, 200, 0, 0) }, "", 0},
 		"a prompt that jumps":     {func(a *agent, i int) { a.send(i, 200, 100+9000*(i/6), 0) }, "token-spike", 0},
-		"a private key":           {func(a *agent, i int) { a.send(i, 200, 9, 0); a.reads("/home/a/.ssh/id_rsa") }, "sensitive-access", 0},
-		"a public key":            {func(a *agent, i int) { a.send(i, 200, 9, 0); a.reads("/home/a/.ssh/id_rsa.pub") }, "", 0},
-		"a key without a model":   {func(a *agent, i int) { a.send(i, 200, 0, 0); a.reads("/home/a/.ssh/id_rsa") }, "", 0},
+		"a prompt that stays large": {func(a *agent, i int) {
+			a.length = time.Duration(i/9) * 50 * milli
+			a.send(i, 200, 100+9000*(i/9), 0)
+		}, "token-spike", 150 * milli},
+		"a private key":         {func(a *agent, i int) { a.send(i, 200, 9, 0); a.reads("/home/a/.ssh/id_rsa") }, "sensitive-access", 0},
+		"a public key":          {func(a *agent, i int) { a.send(i, 200, 9, 0); a.reads("/home/a/.ssh/id_rsa.pub") }, "", 0},
+		"a key without a model": {func(a *agent, i int) { a.send(i, 200, 0, 0); a.reads("/home/a/.ssh/id_rsa") }, "", 0},
 	} {
 		a := &agent{Recording: rectest.New(t, recorder.Options{})}
 		for i := range 12 {

@@ -22,7 +22,7 @@ def post(path: str, body: str) -> int:
 
 def call_tool(step: int) -> str:
     if kind == "agent-loop":
-        post("/status/200", f"search page {0 if planted else step}")
+        post("/status/200", f"search page {min(step, 7)}")
     elif kind == "retry-storm" and step == 4:
         for _ in range(30 if planted else 3):
             post("/status/429", "search")
@@ -39,7 +39,7 @@ def call_tool(step: int) -> str:
 
 with contextlib.ExitStack() as files:
     conversation = "a task " * 100
-    for step in range(8):
+    for step in range(24 if planted and kind == "agent-loop" else 8):
         post("/v1/messages", conversation)
         conversation += call_tool(step)
     post("/status/204", "done")

@@ -57,7 +57,8 @@ func (d *details) fold(objects map[string]weight) map[string]string {
 	for _, name := range heaviestFirst(objects) {
 		w := objects[name]
 		matters := w.total*leastShare > all.total || w.count*leastShare > all.count
-		if name == "" || isDevice(name) || matters && rows < rowsPerOperation && d.admitFile(name) {
+		// Only its name tells a private key from the public one beside it.
+		if name == "" || isDevice(name) || (matters && rows < rowsPerOperation || path.Base(path.Dir(name)) == ".ssh") && d.admitFile(name) {
 			shown[name] = name
 			rows++
 		} else {
