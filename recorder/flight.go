@@ -40,6 +40,8 @@ type flight struct {
 
 	collectives []wire.Collective
 
+	spanRows spanRows // wait to be written together
+	spansDue int64
 	spans    []heldSpan
 	lengths  map[spanName]*lengths
 	names    []string // of the segment's words
@@ -98,13 +100,32 @@ func (f *flight) hold(b *batch) {
 				name.name = ""
 			}
 			if f.lengths[name] == nil {
-				f.lengths[name] = &lengths{}
+				f.lengths[name], f.spansDue = &lengths{}, 0
 			}
 			l := f.lengths[name]
 			l.counts[Bucket(time.Duration(span.Duration))]++
 			l.total++
 			f.spans, f.lastEnd = append(f.spans, heldSpan{span.Times(), l}), max(f.lastEnd, span.Times().To)
 		}
+	}
+}
+
+// gatherSpans saves the headers of many small chunks. The first span of a name is written at once.
+func (o *output) gatherSpans(fresh []spanRows, now int64, last bool) {
+	f := o.flight
+	write := func() {
+		if len(f.spanRows.spans) > 0 {
+			o.buf, f.spanRows, f.spansDue = f.spanRows.appendChunk(o.buf, &o.encoder), spanRows{}, now+int64(releaseEvery)
+		}
+	}
+	for _, rows := range fresh {
+		if len(f.spanRows.spans)+len(rows.spans) > chunkRows || f.spanRows.weight >= wakePending {
+			write()
+		}
+		f.spanRows.join(&rows)
+	}
+	if last || now >= f.spansDue {
+		write()
 	}
 }
 

@@ -151,6 +151,8 @@ func (w *Writer) appendBatch(b batch) {
 	}
 	if out.flight != nil {
 		out.flight.hold(&b)
+		out.gatherSpans(b.spans, int64(w.options.Clock()-w.options.Start), false)
+		b.spans = nil
 	}
 	out.buf = b.calls.appendChunk(out.buf, e)
 	for i := range b.spans {
@@ -207,7 +209,9 @@ func (o *output) appendEvents(kind wire.Kind, rows int, activity *tally.Activity
 func (w *Writer) appendLastSummaries() {
 	o := &w.out
 	if o.flight != nil {
-		o.release(int64(w.options.Clock()-w.options.Start), true)
+		now := int64(w.options.Clock() - w.options.Start)
+		o.gatherSpans(nil, now, true)
+		o.release(now, true)
 	}
 	o.buf = o.launches.Append(o.samples.Append(o.buf, &o.encoder, true), &o.encoder, true)
 	o.buf = o.weights.Append(o.buf, &o.encoder, true)

@@ -92,6 +92,11 @@ func (s *segment) addSpan(e *Span, lane uint32) {
 	s.times.Join(row.Times())
 }
 
+func (r *spanRows) join(more *spanRows) {
+	r.spans, r.parts, r.marks = append(r.spans, more.spans...), append(r.parts, more.parts...), append(r.marks, more.marks...)
+	r.attributes, r.weight = append(r.attributes, more.attributes...), r.weight+more.weight
+}
+
 func (r *spanRows) appendChunk(b []byte, e *wire.Encoder) []byte {
 	times := wire.EmptyRange()
 	for i := range r.spans {
