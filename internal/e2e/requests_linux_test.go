@@ -195,6 +195,7 @@ func (s shell) agreesWithClients(cmd *exec.Cmd, http2 bool) {
 	}
 	running.Wait()
 	var shortfalls []float64
+	var before, after time.Duration
 	for _, span := range stop(len(seen)) {
 		own := &seen[span.Name[len("GET /")]-'a']
 		if span.Start < own.start || span.End > own.end || span.Duration() < slept || span.PID != server.PID ||
@@ -202,10 +203,12 @@ func (s shell) agreesWithClients(cmd *exec.Cmd, http2 bool) {
 			s.Errorf("its client saw %v: %+v", *own, span)
 		}
 		shortfalls = append(shortfalls, 100-100*float64(span.Duration())/float64(own.end.Sub(own.start)))
+		before, after = max(before, span.Start.Sub(own.start)), max(after, own.end.Sub(span.End))
 		*own = servedRequest{} // a second span of it would not fit
 	}
 	slices.Sort(shortfalls)
-	s.Logf("spans are shorter than the clients' latencies by %.2f%% (median) and %.2f%% at most", shortfalls[len(seen)/2], shortfalls[len(seen)-1])
+	s.Logf("spans are shorter than the clients' latencies by %.2f%% (median) and %.2f%% at most: up to %v before the server's read, and %v after its last write",
+		shortfalls[len(seen)/2], shortfalls[len(seen)-1], before, after)
 }
 
 func TestRequestsOfAPythonServer(t *testing.T) {

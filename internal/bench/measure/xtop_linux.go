@@ -61,6 +61,7 @@ type Recorder struct {
 
 // Record starts recording pid.
 func (x Xtop) Record(file string, pid int, flags ...string) (*Recorder, error) {
+	_ = os.Remove(file) // AwaitProbe must not take an earlier recording for this one
 	args := append([]string{"record", "--force", "-o", file, strconv.Itoa(pid)}, flags...)
 	r := &Recorder{Cmd: x.Command(args...), File: file, started: time.Now()}
 	r.Stderr = &r.stderr
@@ -70,7 +71,7 @@ func (x Xtop) Record(file string, pid int, flags ...string) (*Recorder, error) {
 // AwaitProbe waits until the recording shows that probe at work.
 func (r *Recorder) AwaitProbe(name string) error {
 	cause := "it never reported"
-	for limit := time.Now().Add(30 * time.Second); time.Now().Before(limit); time.Sleep(20 * time.Millisecond) {
+	for limit := time.Now().Add(2 * time.Minute); time.Now().Before(limit); time.Sleep(20 * time.Millisecond) {
 		recorded, err := query.Open(r.File)
 		if err != nil {
 			continue

@@ -1,0 +1,279 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"xtop/internal/bench/measure"
+	"xtop/recorder"
+)
+
+const (
+	clients      = 4
+	serverProbes = "cpu,python,syscalls,faults,io,net,counters,gpu,cuda,offcpu,sched,http"
+)
+
+// A server streams tokens on the machine's last core.
+type server struct {
+	*measure.Program
+	url    string
+	tokens int // of a request
+	client http.Client
+	sent   atomic.Int64
+}
+
+// A request is one as its client saw it. Its body's size is its own.
+type request struct {
+	start, end recorder.Time
+	size       int
+}
+
+func onLastCore(command ...string) *exec.Cmd {
+	return exec.Command("taskset", append([]string{"-c", strconv.Itoa(runtime.NumCPU() - 1)}, command...)...)
+}
+
+// startServer waits for a command to print its address.
+func startServer(tokens int, command ...string) (*server, error) {
+	p, err := measure.Launch(onLastCore(append([]string{"sh", "-c", `exec "$@" 2>&1`, "sh"}, command...)...))
+	if err != nil {
+		return nil, err
+	}
+	// llama-server closes a connection after a stream without saying so.
+	s := &server{Program: p, tokens: tokens, client: http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: time.Minute}}
+	for last := ""; s.url == ""; {
+		line, err := p.Line()
+		if err != nil {
+			p.Kill()
+			return nil, fmt.Errorf("%w after: %s", err, last)
+		}
+		if last = line; strings.Contains(line, "listening on") {
+			s.url = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(line)
+		}
+	}
+	go func() {
+		for err := error(nil); err == nil; _, err = p.Line() {
+		}
+	}()
+	return s, nil
+}
+
+func (s *server) ask() (request, error) {
+	body := fmt.Sprintf(`{"prompt":"ab cd","n_predict":%d,"stream":true,"temperature":0,"ignore_eos":true%s}`, s.tokens, strings.Repeat(" ", int(s.sent.Add(1))))
+	start := recorder.Now()
+	response, err := s.client.Post(s.url+"/completion", "application/json", strings.NewReader(body))
+	if err != nil {
+		return request{}, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err == nil && strings.Count(string(text), "data: ") < s.tokens/2 {
+		err = fmt.Errorf("the server answered %.300q", text)
+	}
+	return request{start, recorder.Now(), len(body)}, err
+}
+
+// load has each client send requests for so long, and at least one.
+func (s *server) load(length time.Duration) (all []request, took time.Duration, err error) {
+	var mu sync.Mutex
+	var running sync.WaitGroup
+	start := time.Now()
+	for range clients {
+		running.Go(func() {
+			for more := true; more; {
+				r, failure := s.ask()
+				mu.Lock()
+				all, err = append(all, r), errors.Join(err, failure)
+				more = err == nil && time.Since(start) < length
+				mu.Unlock()
+			}
+		})
+	}
+	running.Wait()
+	return all, time.Since(start), err
+}
+
+func (b *bench) llamaServer() error {
+	if !have(b.llama) {
+		return nil
+	}
+	model := filepath.Join(b.dir, "random.gguf")
+	if err := writeModel(model); err != nil {
+		return err
+	}
+	return b.serve("llama", 64, []string{"--span", "llama.cpp"}, b.llama, "-m", model, "--host", "127.0.0.1", "--port", "0", "-t", "1", "-np", strconv.Itoa(clients), "-c", "2048")
+}
+
+func (b *bench) transformersServer() error {
+	text, err := exec.Command(b.python, "-c", "import torch, transformers; print(torch.cuda.is_available())").Output()
+	if err != nil {
+		fmt.Println("Skipped for want of PyTorch and transformers.")
+		return nil
+	}
+	if !strings.Contains(string(text), "True") {
+		fmt.Println("Skipped for want of a GPU: the real model. This is a rehearsal with a tiny one.")
+	}
+	return b.serve("transformers", 16, nil, b.python, "-B", "testdata/requests/transformers_server.py")
+}
+
+// serve starts two like servers, of which xtop touches only the second.
+func (b *bench) serve(name string, tokens int, flags []string, command ...string) error {
+	if err := leaveLastCore(); err != nil {
+		return err
+	}
+	defer setCores(runtime.NumCPU()) //nolint:errcheck // it has worked once
+	var pair []*server
+	for range 1 + min(1, b.rounds) {
+		s, err := startServer(tokens, command...)
+		if err != nil {
+			return err
+		}
+		defer s.Kill()
+		if _, _, err := s.load(0); err != nil {
+			return err
+		}
+		pair = append(pair, s)
+	}
+	if b.rounds > 0 {
+		if err := b.overhead(name, pair); err != nil {
+			return err
+		}
+	}
+	return b.findAndBlame(name, pair[len(pair)-1], flags)
+}
+
+// leaveLastCore keeps the clients, and the xtop that they start, off the servers' core.
+func leaveLastCore() error { return setCores(max(1, runtime.NumCPU()-1)) }
+
+func setCores(n int) error {
+	var cores unix.CPUSet
+	for core := range n {
+		cores.Set(core)
+	}
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		tid, _ := strconv.Atoi(thread.Name())
+		if failure := unix.SchedSetaffinity(tid, &cores); !errors.Is(failure, unix.ESRCH) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// recording runs during while xtop records a server.
+func (b *bench) recording(name string, s *server, during func() error, flags ...string) (file string, err error) {
+	r, err := b.xtop.Record(filepath.Join(b.dir, name+".xtop"), s.PID, append(flags, "--probes", serverProbes)...)
+	if err != nil {
+		return "", err
+	}
+	if err = r.AwaitProbe("http"); err == nil {
+		err = during()
+	}
+	_, stopErr := r.Stop()
+	return r.File, errors.Join(err, stopErr)
+}
+
+// overhead has the servers take turns, each of one request from every client.
+func (b *bench) overhead(name string, pair []*server) error {
+	added := func(turns int) (throughput, latency measure.Estimate, err error) {
+		var times, latencies [2][]float64
+		for turn := 0; turn < 2*turns && err == nil; turn++ {
+			i := (turn + turn/2) % 2 // each goes first in every other pair
+			all, took, failure := pair[i].load(0)
+			var sum time.Duration
+			for _, r := range all {
+				sum += r.end.Sub(r.start)
+			}
+			times[i], latencies[i], err = append(times[i], float64(took)), append(latencies[i], float64(sum)), failure
+		}
+		if err != nil {
+			return throughput, latency, err
+		}
+		return measure.Added(times[1], times[0]), measure.Added(latencies[1], latencies[0]), nil
+	}
+	idleThroughput, idleLatency, err := added(b.rounds)
+	if err != nil {
+		return err
+	}
+	// A server runs half the time, so half the default budget is the same share of its own time.
+	_, err = b.recording(name+"-overhead", pair[1], func() error {
+		throughput, latency, err := added(2 * b.rounds)
+		fmt.Printf("xtop adds %s to the time a token (goal: 3%%) and %s to the latency (goal: 5%%), less a control of %s\n",
+			throughput.Minus(idleThroughput).Percent(), latency.Minus(idleLatency).Percent(), idleThroughput.Percent())
+		return err
+	}, "--budget", "1.5")
+	return err
+}
+
+func (b *bench) findAndBlame(name string, s *server, flags []string) error {
+	var each time.Duration // of a request, without the hog
+	for _, scene := range []string{"alone", "hog"} {
+		var all []request
+		var took time.Duration
+		file, err := b.recording(name+"-"+scene, s, func() (err error) {
+			if scene == "hog" {
+				hog, err := measure.Launch(onLastCore("sha256sum", "/dev/zero"))
+				if err != nil {
+					return err
+				}
+				defer hog.Kill()
+			}
+			all, took, err = s.load(b.length)
+			return err
+		}, flags...)
+		if err != nil {
+			return err
+		}
+		if err := compare(scene, file, all); err != nil {
+			return err
+		}
+		found, err := b.first(file)
+		if err != nil {
+			return err
+		}
+		if scene == "alone" {
+			each = took / time.Duration(len(all))
+			fmt.Printf("  first finding: %s %s\n", found.Kind, found.Evidence)
+		} else {
+			fmt.Printf("  first finding: %s, at %.2f of the slowdown. %s\n", found.Kind, float64(found.Cost)/float64(took-each*time.Duration(len(all))), found.Evidence)
+		}
+	}
+	return nil
+}
+
+// compare sets each request's span beside its client's own times.
+func compare(scene, file string, all []request) error {
+	spans, err := spansOf(file, recorder.SpanRequest)
+	calls, callsErr := spansOf(file, recorder.SpanFunction)
+	var shortfalls, latencies []float64
+	var before, after time.Duration
+	for _, r := range all {
+		i := slices.IndexFunc(spans, func(s recorder.Span) bool {
+			return s.Attribute(recorder.RequestBytes) == strconv.Itoa(r.size) && s.Attribute(recorder.RequestError) == ""
+		})
+		if latency := r.end.Sub(r.start); i >= 0 {
+			shortfalls, latencies = append(shortfalls, 100*float64((latency-spans[i].Duration()).Abs())/float64(latency)), append(latencies, float64(latency))
+			before, after = max(before, spans[i].Start.Sub(r.start)), max(after, r.end.Sub(spans[i].End))
+		}
+	}
+	fmt.Printf("%s: %d of %d requests, in %d spans; %d spans of functions\n", scene, len(shortfalls), len(all), len(spans), len(calls))
+	if len(shortfalls) > 0 {
+		fmt.Printf("  latencies of %v are off by %.2f%% (median) and %.2f%% at most: up to %v before the server's read, and %v after its last write\n",
+			time.Duration(measure.Median(latencies)).Round(time.Millisecond), measure.Median(shortfalls), slices.Max(shortfalls), before.Round(10*time.Microsecond), after.Round(10*time.Microsecond))
+	}
+	return errors.Join(err, callsErr)
+}
