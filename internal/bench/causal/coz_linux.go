@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -56,8 +55,7 @@ func (s subject) logCoz(program, log string) error {
 		return err
 	}
 	r := running{Cmd: exec.Command("coz", "run", "-o", log, "---", program, s.name)}
-	r.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := r.Start(); err != nil {
+	if err := r.launch(); err != nil {
 		return err
 	}
 	time.Sleep(*duration)

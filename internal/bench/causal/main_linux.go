@@ -70,6 +70,7 @@ func (v view) find(region string, speedup int) row {
 func main() {
 	flag.Parse()
 	log.SetFlags(0)
+	endSubjectsOnSignal()
 	work, err := os.MkdirTemp("", "xtop-bench")
 	if err == nil {
 		err = errors.Join(run(work), os.RemoveAll(work))

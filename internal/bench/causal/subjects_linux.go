@@ -3,12 +3,15 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log"
 	"net"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -150,8 +153,8 @@ func (s subject) start(work string, environment ...string) (*running, error) {
 	r := &running{exec.Command("sh", "-c", s.script), (*dial)(unsafe.Pointer(&memory[0]))}
 	r.Env = append(os.Environ(), append(environment, "DIAL="+file.Name(), "JOBS="+program, "SHIM="+program, "WORK="+work, "PORT="+strconv.Itoa(port))...)
 	var said strings.Builder
-	r.SysProcAttr, r.Stderr = &syscall.SysProcAttr{Setpgid: true}, &said
-	if err := r.Start(); err != nil {
+	r.Stderr = &said
+	if err := r.launch(); err != nil {
 		return nil, err
 	}
 	const warmUnits = 200
@@ -164,7 +167,32 @@ func (s subject) start(work string, environment ...string) (*running, error) {
 	return r, nil
 }
 
+// groups has the process groups of the subjects that run. Ctrl-C does not reach them, and they never end by themselves.
+var groups sync.Map
+
+func (r *running) launch() error {
+	r.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	err := r.Start()
+	if err == nil {
+		groups.Store(r.Process.Pid, nil)
+	}
+	return err
+}
+
 func (r *running) stop() {
 	_ = syscall.Kill(-r.Process.Pid, syscall.SIGKILL) // it may have ended
+	groups.Delete(r.Process.Pid)
 	_ = r.Wait()
+}
+
+func endSubjectsOnSignal() {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	go func() {
+		cause := <-signals
+		for group := range groups.Range {
+			_ = syscall.Kill(-group.(int), syscall.SIGKILL) // it may have ended
+		}
+		log.Fatal(cause)
+	}()
 }
