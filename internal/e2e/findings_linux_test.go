@@ -22,7 +22,7 @@ func (s shell) awaitFinding(program *testenv.Dialogue, work, kind string, env ..
 	cmd := s.command("record", "-o", "r.xtop", strconv.Itoa(program.PID))
 	cmd.Env = append(cmd.Environ(), env...)
 	r := s.start(cmd)
-	s.awaitProbe("r.xtop", "cpu", "ok")
+	s.awaitProbe("cpu")
 	testenv.Eventually(s, "a finding of "+kind, func() (found bool) {
 		program.Ask(s, work)
 		s.query("r.xtop", func(q *query.Session) {

@@ -128,9 +128,10 @@ func (s shell) waiting(program string, scenes ...string) (pid string, proceed fu
 	return s.running(cmd), func() { _, _ = io.WriteString(input, "\n") }
 }
 
-// awaitProbe waits until a recording that is being written says that a probe is in a state.
-func (s shell) awaitProbe(file, name, state string) {
+// awaitProbe waits until r.xtop, which is being written, says that a probe is ok.
+func (s shell) awaitProbe(name string) {
 	s.Helper()
+	const file, state = "r.xtop", "ok"
 	testenv.Eventually(s, name+" to be "+state, func() bool {
 		time.Sleep(50 * time.Millisecond)
 		info, err := os.Stat(s.path(file))
@@ -148,7 +149,7 @@ func TestFuncOnARunningProcess(t *testing.T) {
 	s.contains(s.ok("doctor", pid), "funcs           ok")
 
 	r := s.start(testenv.AsNobody(s.command("record", "-o", "r.xtop", "--func", "tick", pid)))
-	s.awaitProbe("r.xtop", "funcs", "ok")
+	s.awaitProbe("funcs")
 	proceed()
 	if s.expect(r, 0); s.timed("r.xtop")["tick"].Count != 1000 {
 		t.Errorf("got %+v, want 1,000 calls", s.timed("r.xtop"))

@@ -14,7 +14,7 @@ func TestLongAFunctionTooHotToCountGoesToWindows(t *testing.T) {
 	s := newShell(t)
 	pid, proceed := s.waiting(s.caller(), "hot")
 	r := s.start(s.command("record", "-o", "r.xtop", "--probes", "funcs", "--func", "tick", pid))
-	s.awaitProbe("r.xtop", "funcs", "ok")
+	s.awaitProbe("funcs")
 	proceed()
 	testenv.Eventually(t, "an estimate", func() bool {
 		time.Sleep(500 * time.Millisecond)

@@ -24,7 +24,7 @@ func TestLongALateAttachFindsAHungRankAndThenMatchesCollectives(t *testing.T) {
 	job := testenv.Converse(t, cmd)
 	job.Ask(t, "collective-hang 0.1")
 	r := s.start(s.command("record", "-o", "r.xtop", "--probes", "python,offcpu,nccl", "--gpu-detail", "full", strconv.Itoa(job.PID)))
-	s.awaitProbe("r.xtop", "nccl", "ok")
+	s.awaitProbe("nccl")
 	testenv.Eventually(t, "the hang, with its stack", func() (found bool) {
 		s.query("r.xtop", func(q *query.Session) {
 			found = slices.ContainsFunc(findings.New(q).Find(query.Filter{}), func(f findings.Finding) bool {

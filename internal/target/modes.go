@@ -39,7 +39,7 @@ func openByModes(uid int, resolved string) (fd int, err error) {
 	const read, search = 4, 1
 	grants := func(right uint32) func(*unix.Stat_t) bool {
 		return func(stat *unix.Stat_t) bool {
-			mode := uint32(stat.Mode) //nolint:unconvert // it is narrower off Linux
+			mode := uint32(stat.Mode) //nolint:unconvert,nolintlint // it is narrower off Linux
 			if int(stat.Uid) == uid {
 				return mode>>6&right != 0
 			}
@@ -72,7 +72,7 @@ func openStep(dir int, name string, kind uint32, allowed func(*unix.Stat_t) bool
 		switch {
 		case err != nil:
 			return err
-		case uint32(stat.Mode)&unix.S_IFMT != kind: //nolint:unconvert // as above
+		case uint32(stat.Mode)&unix.S_IFMT != kind: //nolint:unconvert,nolintlint // as above
 			return errNotRegular
 		case !allowed(&stat):
 			return fs.ErrPermission

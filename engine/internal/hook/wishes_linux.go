@@ -31,20 +31,10 @@ func (p *process) wishes() *wishes {
 	w, links := new(wishes), p.links()
 	followed := false
 	for _, l := range links {
-		for i, r := range l.requests {
-			before := len(w.all)
-			for _, m := range p.modules {
-				if !m.is(r.Library) {
-					continue
-				}
-				q := query{kind: r.Kind, name: r.Name, offset: r.Offset, number: r.Number, overrides: r.overrides()}
-				for _, f := range m.find(q, r.Library != "") {
-					if r.Among == nil || f.steps == nil || f.known < 0 || slices.Contains(r.Among, f.known) {
-						w.all = append(w.all, p.newWish(f, m, l, i))
-					}
-				}
-			}
-			p.awaitLoader = p.awaitLoader || len(w.all) == before && !l.job.alone
+		for i := range l.requests {
+			found := p.wishesOf(l, i)
+			w.all = append(w.all, found...)
+			p.awaitLoader = p.awaitLoader || len(found) == 0 && !l.job.alone
 		}
 		// A process that has nothing wanted is left alone, unless it is the one that the user named.
 		followed = followed || !l.job.alone && (p.hub != nil || p.caught || l.job.members.Root.PID == p.target.PID)
@@ -57,6 +47,23 @@ func (p *process) wishes() *wishes {
 		w.awaitAt(p, "execve", announceExec)
 	}
 	return w
+}
+
+// wishesOf returns a wish for each place that one request of a link names.
+func (p *process) wishesOf(l *Link, index int) (found []*wish) {
+	r := l.requests[index]
+	for _, m := range p.modules {
+		if !m.is(r.Library) {
+			continue
+		}
+		q := query{kind: r.Kind, name: r.Name, offset: r.Offset, number: r.Number, overrides: r.overrides()}
+		for _, f := range m.find(q, r.Library != "") {
+			if r.Among == nil || f.steps == nil || f.known < 0 || slices.Contains(r.Among, f.known) {
+				found = append(found, p.newWish(f, m, l, index))
+			}
+		}
+	}
+	return found
 }
 
 func (p *process) newWish(f finding, m *module, l *Link, index int) *wish {

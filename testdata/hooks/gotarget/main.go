@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -47,7 +48,7 @@ func obey(command string, n, m int) int {
 		}
 	case "chdir": // the sum of the errors
 		for range n {
-			errno, _ := syscall.Chdir("/").(syscall.Errno)
+			errno, _ := errors.AsType[syscall.Errno](syscall.Chdir("/"))
 			m += int(errno)
 		}
 		return m

@@ -34,11 +34,12 @@ func noun(p *query.Profile) string {
 func ProfileSummary(s *data.Snapshot) string {
 	p := s.Profile
 	amount := Amount(p, p.Total) + " of " + noun(p)
-	if p.IsSamples() {
+	switch {
+	case p.IsSamples():
 		amount = format.Plural(p.Total, "sample")
-	} else if p.Weight == query.Hits {
+	case p.Weight == query.Hits:
 		amount = Estimate(p.Estimated, format.Plural(p.Total, "hit"))
-	} else if p.Total == 0 {
+	case p.Total == 0:
 		amount = "no " + noun(p)
 	}
 	return s.Time.Describe() + ", " + amount
