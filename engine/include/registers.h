@@ -7,6 +7,7 @@
 const volatile unsigned xtop_arm64 = 0;
 
 // The asm keeps the compiler from choosing between two addresses, which the verifiers forbid.
+// NOLINTBEGIN(bugprone-assignment-in-if-condition): its assignments are to its own variable
 #define REGISTER(regs, x86, arm64)                                                                                     \
     ({                                                                                                                 \
         unsigned long word_;                                                                                           \
@@ -19,6 +20,7 @@ const volatile unsigned xtop_arm64 = 0;
         }                                                                                                              \
         word_;                                                                                                         \
     })
+// NOLINTEND(bugprone-assignment-in-if-condition)
 
 // n counts from 0 to 5, and is a constant.
 #define ARGUMENT(regs, n) REGISTER(regs, (n) < 4 ? 14 - (n) : 13 - (n), n)

@@ -49,7 +49,7 @@ func TestWrongUsage(t *testing.T) {
 		"report a --from 5 --to 2":             "after --from",
 		"report a --rank one":                  "whole number",
 		"export a":                             "--format",
-		"export a --format folded --weight kg": "gpu-live, live, offcpu",
+		"export a --format folded --weight kg": "live, offcpu, wall",
 		"replay a --color mauve":               "truecolor",
 		"completion tcsh":                      "bash",
 		"version 2":                            "no arguments",
