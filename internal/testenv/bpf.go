@@ -16,7 +16,8 @@ func BPFObject(tb testing.TB, name string, flags ...string) (string, []byte) {
 	if runtime.GOARCH == "arm64" {
 		machine, triple = "arm64", "aarch64"
 	}
-	flags = append([]string{"--target=bpf", "-O2", "-g", "-c", "-D__TARGET_ARCH_" + machine, "-I/usr/include/" + triple + "-linux-gnu"}, flags...)
+	flags = append([]string{"--target=bpf", "-O2", "-g", "-c", "-D__TARGET_ARCH_" + machine, "-I/usr/include/" + triple + "-linux-gnu",
+		"-idirafter", "/usr/" + triple + "-linux-gnu/include"}, flags...) // where an emulated test finds that processor's headers
 	path := Compile(tb, "clang-19", "bpf/"+name+".bpf.c", flags...)
 	data, err := os.ReadFile(path)
 	if err != nil {
