@@ -36,7 +36,11 @@ func (b *bench) startAPI(paced bool) (*api, error) {
 	a.Server = httptest.NewUnstartedServer(a)
 	a.TLS, a.EnableHTTP2 = &tls.Config{NextProtos: []string{"h2", "http/1.1"}}, true
 	a.StartTLS()
-	return a, os.WriteFile(a.certificate, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Certificate().Raw}), 0o600)
+	if err := os.WriteFile(a.certificate, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: a.Certificate().Raw}), 0o600); err != nil {
+		a.Close()
+		return nil, err
+	}
+	return a, nil
 }
 
 func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -88,10 +92,10 @@ func (b *bench) recorded(file, probes string, command []string) []string {
 func (b *bench) clients() error {
 	const requests = 1000
 	a, err := b.startAPI(false)
-	defer a.Close()
 	if err != nil {
 		return err
 	}
+	defer a.Close()
 	count, goClient, file := strconv.Itoa(requests), filepath.Join(b.dir, "client"), filepath.Join(b.dir, "client.xtop")
 	if _, err := os.Stat(goClient); err != nil && have("go") {
 		if _, err := measure.Timed(exec.Command("go", "build", "-o", goClient, "testdata/requests/client.go")); err != nil {
@@ -133,10 +137,10 @@ func (b *bench) clients() error {
 // agents prints, for each run of a fault, its cost over its slowdown, or what ranked first in its place.
 func (b *bench) agents() error {
 	a, err := b.startAPI(true)
-	defer a.Close()
 	if err != nil {
 		return err
 	}
+	defer a.Close()
 	script, err := filepath.Abs("testdata/findings/agent.py")
 	if err != nil {
 		return err

@@ -65,8 +65,11 @@ func startServer(tokens int, command ...string) (*server, error) {
 			s.url = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(line)
 		}
 	}
-	go func() {
-		for err := error(nil); err == nil; _, err = p.Line() {
+	go func() { // or its log would fill the pipe
+		for {
+			if _, err := p.Line(); err != nil {
+				return
+			}
 		}
 	}()
 	return s, nil
