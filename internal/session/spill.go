@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"xtop/internal/fault"
+	"xtop/internal/nameless"
 )
 
 // spillRoom is the free space that a directory needs to be preferred.
@@ -62,10 +63,9 @@ func (s *Spill) Create() (_ *os.File, err error) {
 		return file, nil
 	}
 	// Not every file system has O_TMPFILE.
-	if file, err = os.CreateTemp(s.Dir, "xtop-*"); err != nil {
+	if file, err = nameless.Create(s.Dir); err != nil {
 		return nil, fault.New("Give --spill-dir a directory that you can write to",
 			"cannot keep the session in %s: %w", s.Dir, errors.Unwrap(err))
 	}
-	_ = os.Remove(file.Name())
 	return file, nil
 }

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"xtop/internal/elffile"
+	"xtop/internal/nameless"
 	"xtop/internal/symbols/internal/debuginfo"
 	"xtop/recorder"
 )
@@ -121,14 +122,11 @@ func expand(f *elffile.File, s *elf.Section) (*os.File, error) {
 		return nil, err
 	}
 	defer r.Close()
-	file, err := os.CreateTemp("", "xtop-dwarf-")
+	file, err := nameless.Create("")
 	if err != nil {
 		return nil, err
 	}
-	if err = os.Remove(file.Name()); err == nil {
-		_, err = io.CopyN(file, r, int64(s.Size))
-	}
-	if err != nil {
+	if _, err := io.CopyN(file, r, int64(s.Size)); err != nil {
 		file.Close()
 		return nil, err
 	}

@@ -30,19 +30,6 @@ type path struct {
 	stored, loaded [regSP]slot
 }
 
-type slot struct {
-	offset int64
-	used   bool
-}
-
-type follower struct {
-	read   cfi.Reader
-	budget int
-	code   [512]byte
-	addr   uint64 // of code
-	size   int
-}
-
 func (f *follower) fetch(pc uint64) a64.Inst {
 	if start := pc &^ uint64(len(f.code)-1); start != f.addr || f.size == 0 {
 		f.addr, f.size = start, f.read(f.code[:], start)

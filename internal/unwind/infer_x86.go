@@ -45,19 +45,6 @@ type path struct {
 	pushed, popped [regPC]slot // where each register was first pushed, and last popped from
 }
 
-type slot struct {
-	offset int64
-	used   bool
-}
-
-type follower struct {
-	read   cfi.Reader
-	budget int
-	code   [512]byte
-	addr   uint64 // of code
-	size   int
-}
-
 func (f *follower) fetch(pc uint64) (x86asm.Inst, bool) {
 	const longest = 15
 	if pc-f.addr >= uint64(f.size) || pc-f.addr+longest > uint64(len(f.code)) {
