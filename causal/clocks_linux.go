@@ -23,6 +23,12 @@ func (t *thread) objects(a ledger.Account) bool {
 	return a.Masks || a.Objected != 0 && recorder.Now().Sub(a.Objected) < objectionLasts
 }
 
+// checkFit reports whether the thread can have a tick just now.
+func (t *thread) checkFit(a ledger.Account) bool {
+	t.setFit(!t.objects(a) && !ticks.Blocks(t.status()))
+	return t.fit
+}
+
 func (t *thread) status() target.Status {
 	status, _ := t.process.Status(t.tid) // one that has ended has no signals
 	return status
@@ -32,11 +38,10 @@ func (t *thread) whyNoClock() error { return ticks.Refusal(t.tid) }
 
 // tickable returns those of the threads that can have ticks, and gives their processes the handler.
 func (s *study) tickable(ctx context.Context, threads []*thread) []*thread {
+	// All are judged first, since loading the handler makes one of them object.
+	threads = slices.DeleteFunc(threads, func(t *thread) bool { return !t.checkFit(s.books.Account(t.id)) })
 	ready := map[*member]bool{}
 	return slices.DeleteFunc(threads, func(t *thread) bool {
-		if t.objects(s.books.Account(t.id)) || ticks.Blocks(t.status()) {
-			return true
-		}
 		if _, asked := ready[t.process]; !asked {
 			ready[t.process] = t.process.takesTicks(ctx, s.books)
 		}
@@ -72,7 +77,7 @@ func (p *member) objects(books *ledger.Ledger) bool {
 // lostTicks reports whether a thread that was found fit for ticks has had to go without since.
 func (s *study) lostTicks() bool {
 	return slices.ContainsFunc(s.members.tickable, func(t *thread) bool {
-		return t.process.objects(s.books) || t.objects(s.books.Account(t.id))
+		return !t.fit || t.process.objects(s.books) || t.objects(s.books.Account(t.id))
 	})
 }
 
@@ -106,7 +111,7 @@ func (all clocks) start(books *ledger.Ledger, t *thread, period time.Duration) {
 	running := all[p]
 	all[p] = running // so that it is withdrawn
 	account := books.Account(t.id)
-	if p.objects(books) || t.objects(account) || ticks.Blocks(t.status()) {
+	if p.objects(books) || !t.checkFit(account) {
 		books.Withdraw(t.id)
 		return
 	}
@@ -131,6 +136,7 @@ func (all clocks) tend(books *ledger.Ledger) {
 		all[p] = slices.DeleteFunc(running, func(c *clock) bool {
 			account := books.Account(c.id)
 			if c.objects(account) {
+				c.setFit(false)
 				c.stop(books)
 				return true
 			}

@@ -170,6 +170,25 @@ func TestLongTicksGiveWayToTheProgramsOwnSignals(t *testing.T) {
 	unharmedAfter("count")
 }
 
+// pthread_create blocks all signals for a moment, which costs its thread the ticks for over a second.
+func TestLongNoExperimentIsBlindToAThreadThatStartedAnother(t *testing.T) {
+	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "gcc", "causal/waiter.c", "-O2", "-pthread")))
+	l := experiment(t, program.PID, experiments.Plan{Progress: "done", Regions: []string{"self:busy"}, Speedups: []int{25}})
+	seen := l.await(t, "ticks", func(c query.Causal) bool { return c.Debt > 0 })
+	program.Ask(t, "spawn")
+	const inARow, afterwards = 5, 30 // experiments; a starved thread can miss a few
+	until := seen.Experiments + afterwards
+	l.await(t, "more experiments", func(c query.Causal) bool {
+		if c.Debt > seen.Debt {
+			seen = c
+		}
+		if c.Experiments >= seen.Experiments+inARow || c.Study.Remedy != "" {
+			t.Fatalf("%d experiments found no time in the region; %q", c.Experiments-seen.Experiments, c.Study.Remedy)
+		}
+		return c.Experiments > until
+	})
+}
+
 // startOfCode reads how a process's C library begins a function that the ledger hooks.
 func startOfCode(t *testing.T, pid int, function string) (code [5]byte) {
 	t.Helper()

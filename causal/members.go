@@ -22,6 +22,7 @@ type members struct {
 	// Once armed is set, these are the threads that can have ticks, and those that are sampled by stops. A refresh unsets it.
 	tickable, stoppable []*thread
 	armed               bool
+	awaitsTicks         bool // a thread has lost them, and may soon have them again
 }
 
 type member struct {
@@ -48,6 +49,9 @@ type thread struct {
 	justRan, justWait time.Duration
 	knowsWaits        bool
 	hits, justHits    int64
+	// Whether it was last found fit for ticks, or else since when it has not been. That is zero if it never was.
+	fit        bool
+	unfitSince time.Time
 }
 
 func (m *members) refresh(job *target.Job, books *ledger.Ledger) error {

@@ -31,11 +31,12 @@ type region struct {
 	code   code           // of a sampled native region
 	// objects are a Python function's code objects.
 	objects map[*member][]uint64
-	located time.Time
+	located bool // since the threads were last armed
 	ready   bool
 	note    string
 	why     string // it is sampled, though it was asked for whole
 	idle    int    // experiments in a row in which it never ran
+	dropped int    // those in a row in which a thread lost its ticks
 	// It has run in some experiment, and when it was last tried.
 	hasRun bool
 	tried  time.Time
@@ -125,10 +126,10 @@ func (s *study) unhook(r *region, why string) {
 
 // locate reports whether a region can be tried, and notes why not.
 func (s *study) locate(r *region) bool {
-	if r.located.After(s.looked) {
+	if r.located {
 		return r.ready
 	}
-	r.located = time.Now()
+	r.located = true
 	var missing string
 	switch {
 	case r.setAside():
@@ -150,6 +151,8 @@ func (s *study) locate(r *region) bool {
 	}
 	r.ready, r.note = missing == "", missing
 	switch {
+	case r.ready && r.dropped >= 3:
+		r.note = "its latest experiments were dropped, as a thread kept blocking signals; starting a thread or a process does that"
 	case r.ready && r.idle >= 2:
 		r.note = "it hardly ran during the latest experiments"
 	case r.ready && r.why != "":
@@ -160,7 +163,7 @@ func (s *study) locate(r *region) bool {
 
 func (r *region) noteDebt(e *recorder.Experiment) {
 	ran := e.Debt > e.Length/1000
-	r.hasRun, r.tried = r.hasRun || ran, time.Now()
+	r.hasRun, r.tried, r.dropped = r.hasRun || ran, time.Now(), 0
 	if r.idle++; ran || e.Speedup == 0 {
 		r.idle = 0
 	}

@@ -28,6 +28,8 @@ const (
 	maxSampled = 512 // threads
 	// tendEvery is how long a thread that objects to ticks may have to wait.
 	tendEvery = 20 * time.Millisecond
+	// ticksReturnWithin is how long sampled regions wait for a thread that has lost its ticks. Without it they may seem not to run.
+	ticksReturnWithin = 3 * time.Second
 )
 
 // settlesSeldom reports whether the thread needs ticks to pay in good time. The others are better off without: a clock
@@ -50,7 +52,7 @@ func (s *study) arm(ctx context.Context) {
 	})
 	slices.SortFunc(busy, func(a, b *thread) int { return cmp.Compare(b.justRan, a.justRan) })
 	var clocked []*thread
-	m.armed, m.stoppable = true, nil
+	m.stoppable = nil
 	for _, t := range busy[:min(len(busy), maxSampled)] {
 		if t.tryClock(); !t.process.clockless {
 			clocked = append(clocked, t)
@@ -59,6 +61,20 @@ func (s *study) arm(ctx context.Context) {
 		}
 	}
 	m.tickable = s.tickable(ctx, clocked)
+	m.awaitsTicks = slices.ContainsFunc(busy, func(t *thread) bool { return time.Since(t.unfitSince) < ticksReturnWithin })
+	m.armed = !m.awaitsTicks
+	for _, r := range s.regions {
+		r.located = false
+	}
+}
+
+func (t *thread) setFit(fit bool) {
+	if fit {
+		t.unfitSince = time.Time{}
+	} else if t.fit {
+		t.unfitSince = time.Now()
+	}
+	t.fit = fit
 }
 
 func (t *thread) tryClock() {

@@ -278,14 +278,13 @@ func (s *study) experiment(ctx context.Context) error {
 		return err
 	}
 	s.arm(ctx)
-	var ready []int
-	for i, r := range s.regions {
-		if s.locate(r) {
-			ready = append(ready, i)
-		}
-	}
+	ready, putOff := s.readyRegions()
 	if len(ready) == 0 {
-		s.explain("no region can be tried", "Name another with --region")
+		if putOff {
+			s.explain("a thread cannot be sampled just now", "")
+		} else {
+			s.explain("no region can be tried", "Name another with --region")
+		}
 		s.idle()
 		sleep(ctx, lookEvery/4)
 		s.gpu.update(s, nil) // a kernel may have been timed by now
@@ -310,6 +309,18 @@ func (s *study) experiment(ctx context.Context) error {
 	}
 	s.explain("", "")
 	return nil
+}
+
+// readyRegions returns those that can be tried now, and whether any has to wait for ticks.
+func (s *study) readyRegions() (ready []int, putOff bool) {
+	for i, r := range s.regions {
+		if r.sampled() && s.members.awaitsTicks {
+			putOff = true
+		} else if s.locate(r) {
+			ready = append(ready, i)
+		}
+	}
+	return ready, putOff
 }
 
 func (s *study) explain(note, remedy string) {

@@ -52,6 +52,7 @@ func (s *study) measurePair(ctx context.Context, r *region, speedup int) (e reco
 		}
 		if r.sampled() && s.lostTicks() { // the region would seem not to have run
 			s.members.armed = false
+			r.dropped++
 			return e, errLapsed
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os/exec"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -54,12 +55,17 @@ func TestAnExperimentWithoutItsTicksDoesNotCount(t *testing.T) {
 	s.members.tickable, s.members.armed = slices.Collect(maps.Values(s.members.threads)), true
 	s.members.sorted()[0].lapses-- // as if xtop had stood still since it chose them
 	s.addRegion("self:serve", true)
-	testenv.Eventually(t, "a window", func() bool {
-		_, err = s.measurePair(t.Context(), s.regions[0], 50)
-		return err == nil || !s.members.armed
+	r := s.regions[0]
+	r.code.ranges = map[*recorder.Module][]ledger.Range{{}: nil} // as if a sample had fallen in it
+	testenv.Eventually(t, "some windows", func() bool {
+		_, err = s.measurePair(t.Context(), r, 50)
+		return err == nil || r.dropped == 3
 	})
-	if !errors.Is(err, errLapsed) {
-		t.Errorf("the error is %v", err)
+	if !errors.Is(err, errLapsed) || s.members.armed {
+		t.Errorf("the error is %v, and the threads are still armed: %v", err, s.members.armed)
+	}
+	if !s.locate(r) || !strings.Contains(r.note, "dropped") {
+		t.Errorf("the region's note is %q", r.note)
 	}
 }
 

@@ -1,7 +1,7 @@
 // Threads that work between waits of every kind, beside one that never makes a system call. "count" prints the units
 // done, the rounds of that thread, and the harm: calls that were interrupted, and signals that the program never sent.
 // "mask" does too, and turns the sleeper to ppoll. "handle" sets a handler for SIGURG. "quiet" stops or resumes
-// the calls of done.
+// the calls of done. "spawn" has the thread without system calls start another.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <poll.h>
@@ -14,7 +14,7 @@
 
 #include "dial.h"
 
-static volatile long rounds, interrupted, masking, quiet;
+static volatile long rounds, interrupted, masking, quiet, spawning;
 static int sockets[2], poller;
 static sigset_t none, all;
 
@@ -22,9 +22,15 @@ REGION busy(void) { WORK(2000); }
 REGION between(void) { WORK(300); }
 REGION done(void) { count_unit(); }
 
+static void *nothing(void *unused) { return unused; }
+
 static void *spin(void *unused) {
-    for (;; rounds++) {
+    for (pthread_t child;; rounds++) {
         busy();
+        if (spawning) {
+            spawning = 0;
+            pthread_create(&child, NULL, nothing, NULL);
+        }
     }
     return unused;
 }
@@ -67,6 +73,7 @@ int main(void) {
     for (char line[16]; fgets(line, sizeof line, stdin);) {
         masking |= line[0] == 'm';
         quiet ^= line[0] == 'q';
+        spawning |= line[0] == 's';
         if (line[0] == 'h') {
             signal(SIGURG, stray);
         }
