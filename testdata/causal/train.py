@@ -3,11 +3,16 @@
 train.py LOADER_MS PRODUCTS: a worker takes LOADER_MS for each batch, and a step has PRODUCTS large matrix products.
 """
 
+import itertools
 import os
+import statistics
 import sys
 
 import torch
 from loading import amount, count, decode, size_for
+
+DEPTH = 5120
+TILE = 64
 
 
 class Batches(torch.utils.data.IterableDataset):  # type: ignore[misc]
@@ -24,16 +29,31 @@ class Batches(torch.utils.data.IterableDataset):  # type: ignore[misc]
 class Trainer:
     def __init__(self, products: int) -> None:
         self.products = products
-        self.features = torch.full((5120, 5120), 1 / 4096, device="cuda", dtype=torch.bfloat16)
+        self.features = torch.full((DEPTH, DEPTH), 1 / 4096, device="cuda", dtype=torch.bfloat16)
         self.table = torch.ones(32 << 20, device="cuda")
         self.weights = torch.ones(4096, device="cuda", requires_grad=True)
         self.optimizer = torch.optim.SGD([self.weights], lr=1e-4)
+        # Half the depth takes more than half the time. This much would have to go for a product to take none.
+        whole, half = self.time_at(DEPTH), self.time_at(DEPTH // 2)
+        self.reach = int(DEPTH / 2 * whole / (whole - half))
 
-    def train_step(self, label: int) -> float:
-        depth = amount(b"gpu", 5120)
+    def multiply(self, depth: int) -> torch.Tensor:
         left, right = self.features[:4096, :depth], self.features[:depth, :4096]
         for _ in range(self.products):
             x = left @ right
+        return x
+
+    def time_at(self, depth: int) -> float:
+        marks = [torch.cuda.Event(enable_timing=True) for _ in range(100)]
+        for mark in marks:
+            self.multiply(depth)
+            mark.record()
+        torch.cuda.synchronize()
+        return float(statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(marks)))
+
+    def train_step(self, label: int) -> float:
+        removed = self.reach - amount(b"gpu", self.reach)
+        x = self.multiply(DEPTH - TILE * round(removed / TILE))
         for _ in range(16):
             self.table.mul_(1.0)
         loss = (x[0].float() * self.weights).sum() - label
