@@ -70,8 +70,11 @@ func (c *chooser) worth(t trial) float64 {
 			spread, count = spread+c.spread(effects), count+1
 		}
 	}
-	const leastSpread = 0.01
+	const leastSpread, unknownSpread = 0.01, 0.1
 	spread = max(leastSpread, spread/max(1, count))
+	if count == 0 { // its first rounds were dropped
+		spread = unknownSpread
+	}
 	if effects := c.effects[t]; len(effects) >= gain.Fewest {
 		spread = max(spread/2, c.spread(effects))
 	}

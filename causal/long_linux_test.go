@@ -171,21 +171,32 @@ func TestLongTicksGiveWayToTheProgramsOwnSignals(t *testing.T) {
 }
 
 // pthread_create blocks all signals for a moment, which costs its thread the ticks for over a second.
-func TestLongNoExperimentIsBlindToAThreadThatStartedAnother(t *testing.T) {
+func TestLongNoExperimentIsBlindToAThreadThatStartsOthers(t *testing.T) {
 	program := testenv.Converse(t, exec.Command(testenv.Compile(t, "gcc", "causal/waiter.c", "-O2", "-pthread")))
 	l := experiment(t, program.PID, experiments.Plan{Progress: "done", Regions: []string{"self:busy"}, Speedups: []int{25}})
 	seen := l.await(t, "ticks", func(c query.Causal) bool { return c.Debt > 0 })
-	program.Ask(t, "spawn")
-	const inARow, afterwards = 5, 30 // experiments; a starved thread can miss a few
-	until := seen.Experiments + afterwards
-	l.await(t, "more experiments", func(c query.Causal) bool {
+	notes := func(c query.Causal) string {
+		const inARow = 5 // a starved thread can miss a few
 		if c.Debt > seen.Debt {
 			seen = c
+		} else if c.Experiments >= seen.Experiments+inARow {
+			t.Fatalf("%d experiments found no time in the region", c.Experiments-seen.Experiments)
 		}
-		if c.Experiments >= seen.Experiments+inARow || c.Study.Remedy != "" {
-			t.Fatalf("%d experiments found no time in the region; %q", c.Experiments-seen.Experiments, c.Study.Remedy)
+		return c.Study.Remedy + strings.Join(c.Study.RegionNotes, "")
+	}
+
+	program.Ask(t, "spawn")
+	until := seen.Experiments + 30
+	l.await(t, "more experiments", func(c query.Causal) bool {
+		if said := notes(c); said != "" {
+			t.Fatalf("the experiments did not wait for the ticks: %s", said)
 		}
 		return c.Experiments > until
+	})
+
+	program.Ask(t, "always")
+	l.await(t, "a note and a warning", func(c query.Causal) bool {
+		return strings.Contains(notes(c), "dropped") && strings.Contains(strings.Join(c.Study.Warnings, ""), "cannot be sampled")
 	})
 }
 

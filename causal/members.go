@@ -30,6 +30,8 @@ type member struct {
 	own      uint32 // its id in its own namespace
 	mappings []target.Mapping
 	program  string
+	// Its CPU time, with that of threads that have ended: in all, and since the last refresh.
+	ran, justRan time.Duration
 	// noTicks says why its threads get none. It is not tried again before the process has run exec.
 	noTicks error
 	// clockless is set if that is for want of clocks, so that stops stand in. noStops says why those cannot.
@@ -72,6 +74,7 @@ func (m *members) refresh(job *target.Job, books *ledger.Ledger) error {
 		}
 		known.mappings, processes[p] = mappings, known
 		tids, _ := p.Threads()
+		var living time.Duration
 		for _, tid := range tids {
 			t := m.threads[tid]
 			if t == nil || t.process != known {
@@ -80,11 +83,21 @@ func (m *members) refresh(job *target.Job, books *ledger.Ledger) error {
 			t.readTimes()
 			hits := books.Account(t.id).Hits
 			t.hits, t.justHits = hits, max(0, hits-t.hits)
-			threads[tid] = t
+			threads[tid], living = t, living+t.justRan
 		}
+		known.readTime(living)
 	}
 	m.processes, m.threads, m.armed = processes, threads, false
 	return nil
+}
+
+// readTime goes by the living threads' time at first, when the rest may be long past.
+func (p *member) readTime(living time.Duration) {
+	totals, _ := p.Totals() // one that has ended has used none
+	if p.justRan = max(0, totals.CPU-p.ran); p.ran == 0 {
+		p.justRan = living
+	}
+	p.ran = totals.CPU
 }
 
 func (t *thread) readTimes() {

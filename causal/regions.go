@@ -36,7 +36,7 @@ type region struct {
 	note    string
 	why     string // it is sampled, though it was asked for whole
 	idle    int    // experiments in a row in which it never ran
-	dropped int    // those in a row in which a thread lost its ticks
+	dropped int    // those in a row that may have missed it, for want of samples
 	// It has run in some experiment, and when it was last tried.
 	hasRun bool
 	tried  time.Time
@@ -151,8 +151,8 @@ func (s *study) locate(r *region) bool {
 	}
 	r.ready, r.note = missing == "", missing
 	switch {
-	case r.ready && r.dropped >= 3:
-		r.note = "its latest experiments were dropped, as a thread kept blocking signals; starting a thread or a process does that"
+	case r.ready && r.keepsBeingDropped():
+		r.note = "its latest experiments were dropped, as some busy threads could not be sampled"
 	case r.ready && r.idle >= 2:
 		r.note = "it hardly ran during the latest experiments"
 	case r.ready && r.why != "":
@@ -161,13 +161,17 @@ func (s *study) locate(r *region) bool {
 	return r.ready
 }
 
+func regionRan(e *recorder.Experiment) bool { return e.Debt > e.Length/1000 }
+
 func (r *region) noteDebt(e *recorder.Experiment) {
-	ran := e.Debt > e.Length/1000
+	ran := regionRan(e)
 	r.hasRun, r.tried, r.dropped = r.hasRun || ran, time.Now(), 0
 	if r.idle++; ran || e.Speedup == 0 {
 		r.idle = 0
 	}
 }
+
+func (r *region) keepsBeingDropped() bool { return r.dropped >= 3 }
 
 // setAside reports a candidate that does not run. One that has run is tried again, since jobs have phases.
 func (r *region) setAside() bool {

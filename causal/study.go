@@ -46,6 +46,7 @@ type study struct {
 	// idleSince is zero while experiments are being made.
 	idleSince time.Time
 	hookShare float64 // of a unit of work
+	coverage  coverage
 
 	state, published recorder.Study
 	failed           bool
@@ -280,12 +281,10 @@ func (s *study) experiment(ctx context.Context) error {
 	s.arm(ctx)
 	ready, putOff := s.readyRegions()
 	if len(ready) == 0 {
-		if putOff {
-			s.explain("a thread cannot be sampled just now", "")
-		} else {
+		if !putOff { // which is soon over, and needs the hooks to see the next objection
 			s.explain("no region can be tried", "Name another with --region")
+			s.idle()
 		}
-		s.idle()
 		sleep(ctx, lookEvery/4)
 		s.gpu.update(s, nil) // a kernel may have been timed by now
 		return ctx.Err()
@@ -301,7 +300,10 @@ func (s *study) experiment(ctx context.Context) error {
 	case errors.Is(err, errStalled):
 		return s.awaitVisits(ctx)
 	case err != nil:
+		s.publish() // a region may have a new note
 		return s.fallBack(err)
+	case ok && r.sampled() && !s.coverage.admit(regionRan(&e), s.members.unsampledShare()):
+		r.dropped, r.tried = r.dropped+1, time.Now()
 	case ok:
 		s.chooser.effects[t] = append(s.chooser.effects[t], gain.Effect(baseline, trial))
 		r.noteDebt(&e)
@@ -311,10 +313,10 @@ func (s *study) experiment(ctx context.Context) error {
 	return nil
 }
 
-// readyRegions returns those that can be tried now, and whether any has to wait for ticks.
+// readyRegions returns those that can be tried now, and whether any has to wait for a better chance of samples.
 func (s *study) readyRegions() (ready []int, putOff bool) {
 	for i, r := range s.regions {
-		if r.sampled() && s.members.awaitsTicks {
+		if r.sampled() && s.members.awaitsTicks || r.keepsBeingDropped() && time.Since(r.tried) < lookEvery {
 			putOff = true
 		} else if s.locate(r) {
 			ready = append(ready, i)
@@ -335,9 +337,9 @@ func (s *study) publish() {
 		state.Backend = experiments.Portable
 	}
 	state.Crowded = s.trust.load.crowded()
-	state.Warnings = slices.Concat(s.trust.warnings(), s.members.warnings(), s.gpu.warnings(), overheadWarnings(s.hookShare))
+	state.Warnings = slices.Concat(s.trust.warnings(), s.members.warnings(), s.coverage.warnings(), s.gpu.warnings(), overheadWarnings(s.hookShare))
 	for _, r := range s.regions {
-		if r.named || r.ready {
+		if r.named || r.ready || !r.tried.IsZero() {
 			state.Regions, state.RegionNotes = append(state.Regions, r.text), append(state.RegionNotes, r.note)
 		}
 	}

@@ -53,13 +53,16 @@ func TestAnExperimentWithoutItsTicksDoesNotCount(t *testing.T) {
 		t.Fatal(err)
 	}
 	s.members.tickable, s.members.armed = slices.Collect(maps.Values(s.members.threads)), true
+	for _, thread := range s.members.tickable {
+		thread.setFit(true)
+	}
 	s.members.sorted()[0].lapses-- // as if xtop had stood still since it chose them
 	s.addRegion("self:serve", true)
 	r := s.regions[0]
 	r.code.ranges = map[*recorder.Module][]ledger.Range{{}: nil} // as if a sample had fallen in it
 	testenv.Eventually(t, "some windows", func() bool {
 		_, err = s.measurePair(t.Context(), r, 50)
-		return err == nil || r.dropped == 3
+		return err == nil || r.keepsBeingDropped()
 	})
 	if !errors.Is(err, errLapsed) || s.members.armed {
 		t.Errorf("the error is %v, and the threads are still armed: %v", err, s.members.armed)

@@ -154,6 +154,8 @@ func (f *causalFlags) print(news *studyNews) error {
 		return fault.New(c.Study.Remedy, "%s", c.Study.Note)
 	case news.gaveUp():
 		return fault.New("See: xtop doctor", "%s", c.Study.Note)
+	case strings.Join(c.Study.RegionNotes, "") != "":
+		return fault.New("Name another region with --region", "no experiment was completed")
 	}
 	return fault.New("Let it run for longer", "no experiment was completed")
 }

@@ -1,7 +1,7 @@
 // Threads that work between waits of every kind, beside one that never makes a system call. "count" prints the units
 // done, the rounds of that thread, and the harm: calls that were interrupted, and signals that the program never sent.
 // "mask" does too, and turns the sleeper to ppoll. "handle" sets a handler for SIGURG. "quiet" stops or resumes
-// the calls of done. "spawn" has the thread without system calls start another.
+// the calls of done. "spawn" has the thread without system calls start another, and "always" one in each round.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <poll.h>
@@ -14,7 +14,7 @@
 
 #include "dial.h"
 
-static volatile long rounds, interrupted, masking, quiet, spawning;
+static volatile long rounds, interrupted, masking, quiet, spawning, always;
 static int sockets[2], poller;
 static sigset_t none, all;
 
@@ -27,9 +27,10 @@ static void *nothing(void *unused) { return unused; }
 static void *spin(void *unused) {
     for (pthread_t child;; rounds++) {
         busy();
-        if (spawning) {
+        if (spawning || always) {
             spawning = 0;
             pthread_create(&child, NULL, nothing, NULL);
+            pthread_join(child, NULL);
         }
     }
     return unused;
@@ -74,6 +75,7 @@ int main(void) {
         masking |= line[0] == 'm';
         quiet ^= line[0] == 'q';
         spawning |= line[0] == 's';
+        always |= line[0] == 'a';
         if (line[0] == 'h') {
             signal(SIGURG, stray);
         }
