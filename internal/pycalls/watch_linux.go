@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -31,8 +32,13 @@ const (
 )
 
 type request struct {
+	requestHead
+	Name [256]byte
+}
+
+type requestHead struct {
 	ID, Lease, Found int64
-	Name             [256]byte
+	Self             uint64
 }
 
 // ErrNotFound says that no process of the job has a function of the name yet.
@@ -58,7 +64,7 @@ type Watch struct {
 
 // Start watches the functions whose qualified name is name, or ends in a dot and name.
 func Start(job *target.Job, resolver *stacks.Resolver, name string) (*Watch, error) {
-	w := &Watch{job: job, stacks: resolver, request: request{ID: 1 + rand.Int64N(1<<40), Found: -1}, err: ErrNotFound}
+	w := &Watch{job: job, stacks: resolver, request: request{requestHead: requestHead{ID: 1 + rand.Int64N(1<<40), Found: -1}}, err: ErrNotFound}
 	if len(name) >= len(w.request.Name) || strings.ContainsRune(name, 0) {
 		return nil, fmt.Errorf("a Python function's name has at most %d bytes, and no zero", len(w.request.Name)-1)
 	}
@@ -133,14 +139,12 @@ func (w *Watch) renew(p *target.Process, until int64) (found int64, has bool) {
 	}
 	defer memory.Close()
 	for _, at := range w.copies {
-		var head [3 * 8]byte
-		if _, err := memory.ReadAt(head[:], int64(at)); err == nil && int64(binary.LittleEndian.Uint64(head[:])) == w.request.ID {
-			// A wrapper whose lease has lapsed may be gone, so that calls for a new one.
-			if int64(binary.LittleEndian.Uint64(head[8:])) < time.Now().Unix() {
-				continue
-			}
+		var head requestHead
+		err := binary.Read(io.NewSectionReader(memory, int64(at), int64(binary.Size(head))), binary.LittleEndian, &head)
+		// A wrapper whose lease has lapsed may be gone, so that calls for a new one.
+		if err == nil && head.ID == w.request.ID && head.Self == at && head.Lease >= time.Now().Unix() {
 			_, err = memory.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(until)), int64(at)+8)
-			return int64(binary.LittleEndian.Uint64(head[16:])), err == nil
+			return head.Found, err == nil
 		}
 	}
 	return 0, false

@@ -3,6 +3,7 @@ package pycalls
 import (
 	"encoding/binary"
 	"os/exec"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -68,6 +69,31 @@ func counter(t *testing.T, pid int, w *Watch) func(event uint64) uint64 {
 		values, err := instance.Map(".bss").Lookup(make([]byte, 4))
 		check(err)
 		return binary.LittleEndian.Uint64(values[0][8*(event-w.Entry):])
+	}
+}
+
+// The loader maps the request's page of the file more than once, and one process's copy can lie where another has such an echo.
+func TestOnlyTheRequestInUseIsRenewed(t *testing.T) {
+	program := testenv.Converse(t, exec.Command(testenv.Pythons(t)[0], "-c", script))
+	job, err := target.NewJob(program.PID)
+	if err != nil {
+		t.Fatal(err)
+	}
+	resolver := stacks.NewResolver()
+	defer resolver.Close()
+	w := &Watch{job: job, stacks: resolver, request: request{requestHead{ID: 1, Found: -1}, [256]byte{'s', 't', 'e', 'p'}}}
+	testenv.Eventually(t, "the wrapper", func() bool {
+		w.serve(t.Context())
+		_, err = w.State()
+		return err == nil
+	})
+	own := w.copies[0]
+	w.renew(job.Root, lease()+60)
+	for page := range uint64(64) {
+		w.copies = slices.Insert(w.copies, 0, own-page<<12)
+	}
+	if found, has := w.renew(job.Root, 0); !has || found != 1 {
+		t.Fatalf("the request that was renewed has found %d functions (%v)", found, has)
 	}
 }
 

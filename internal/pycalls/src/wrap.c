@@ -50,6 +50,8 @@ EXPORT volatile struct {
     long id;
     long lease; // the time of day at which it lapses
     long found; // how many functions are wrapped; -1 before the first search
+    // Its own address while it is in use. The loader also maps this part of the file elsewhere, with the same id.
+    volatile void *self;
     char name[256];
 } xtop_request = {.found = -1};
 
@@ -62,7 +64,13 @@ static struct {
 
 static __thread int depth;
 
-static int leased(void) { return time(NULL) <= xtop_request.lease; }
+// A lapse is for good, since a wrapper may be gone by the time of a late renewal.
+static int leased(void) {
+    if (time(NULL) > xtop_request.lease) {
+        xtop_request.self = NULL;
+    }
+    return xtop_request.self != NULL;
+}
 
 static vectorcall *slot_of(object *function) { return (vectorcall *)((char *)function + PyFunction_Type.vectorcall_offset); }
 
@@ -214,5 +222,6 @@ static void *seek(void *unused) {
 
 EXPORT int xtop_wrap(void) {
     pthread_t thread;
+    xtop_request.self = &xtop_request;
     return pthread_create(&thread, NULL, seek, NULL) || pthread_detach(thread);
 }
