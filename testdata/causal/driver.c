@@ -3,6 +3,7 @@
 //   launch  launches a kernel
 //   copy    waits 2 ms for the GPU, as for a copy
 //   decode  runs the region
+//   contend waits as copy does, and for a lock of the driver's that another thread holds through the region
 //   wait    starts a thread that runs the region for ever, and waits for the GPU until the next line. Meanwhile it does
 //           all that a thread is otherwise paused at: it takes a lock, wakes, sleeps and reaches the progress point
 #include <poll.h>
@@ -31,8 +32,18 @@ static void *load(void *unused) {
     return unused;
 }
 
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t holding;
+
+static void *hold(void *unused) {
+    pthread_mutex_lock(&lock);
+    pthread_barrier_wait(&holding);
+    decode();
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
 static void take_a_lock(void) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&lock);
     pthread_mutex_unlock(&lock);
 }
@@ -55,6 +66,7 @@ static int say(const char *line) { return puts(line) >= 0 && fflush(stdout) == 0
 int main(void) {
     char line[16];
     pthread_t loader;
+    pthread_barrier_init(&holding, NULL, 2);
     for (int heard = say("ready"); heard && fgets(line, sizeof line, stdin);) {
         if (strcmp(line, "wait\n") == 0) {
             heard = pthread_create(&loader, NULL, load, NULL) == 0 && say("done");
@@ -67,6 +79,10 @@ int main(void) {
             cuStreamSynchronize(-1);
         } else if (strcmp(line, "decode\n") == 0) {
             decode();
+        } else if (strcmp(line, "contend\n") == 0 && pthread_create(&loader, NULL, hold, NULL) == 0) {
+            pthread_barrier_wait(&holding);
+            cuStreamSynchronize(-1);
+            pthread_join(loader, NULL);
         }
         heard = say("done");
     }

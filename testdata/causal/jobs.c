@@ -1,11 +1,12 @@
 // Jobs with at most two busy threads, whose regions can really be shortened while they run.
 //
-//   jobs barrier|pipeline|lock|io|processes|shadow|rival|serial|naps|files|queue [SECONDS]
+//   jobs barrier|pipeline|lock|io|processes|shadow|rival|serial|naps|files|queue|timer|impatient [SECONDS]
 //
 // Each unit of work calls done, and passes its marker. Each region's loop is one line, for profilers that go by lines.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,6 +120,26 @@ static void writer(void) {
 
 static void holder(void) { pthread_mutex_lock(&mutex), load(), pthread_mutex_unlock(&mutex), usleep(1); }
 
+REGION doze(void) { usleep(60000); }
+
+static void ticker(void) { usleep(50000), done(); }
+
+static sem_t asked, answered;
+
+static void dozer(void) { sem_wait(&asked), doze(), sem_post(&answered); }
+
+// Each of its waits times out once before the answer comes, as one for Python's lock can.
+static void impatient(void) {
+    struct timespec until;
+    sem_post(&asked);
+    do {
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_nsec += 40000000;
+        until = (struct timespec){until.tv_sec + (until.tv_nsec / 1000000000), until.tv_nsec % 1000000000};
+    } while (sem_timedwait(&answered, &until) != 0);
+    done();
+}
+
 static void absent_thread(void) { pause(); }
 
 static const struct job {
@@ -130,6 +151,7 @@ static const struct job {
     {"serial", {alone, absent_thread}},
     {"naps", {napper, absent_thread}}, {"files", {writer, absent_thread}},
     {"queue", {victim, holder}}, {"shadow", {producer, juggler}},
+    {"timer", {ticker, doze}}, {"impatient", {impatient, dozer}},
 };
 
 // With two cores to choose from, each thread keeps to one, so that no gain depends on where the scheduler puts them.
@@ -165,6 +187,8 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     open_dial();
     pthread_barrier_init(&barrier, NULL, 2);
+    sem_init(&asked, 0, 0);
+    sem_init(&answered, 0, 0);
     int forks = job->steps[1] == server;
     if (forks && fork() == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -1,6 +1,7 @@
 """A PyTorch loop whose loader and largest kernel can really be shortened, through the dial of dial.h.
 
-train.py LOADER_MS PRODUCTS: a worker takes LOADER_MS for each batch, and a step has PRODUCTS large matrix products.
+train.py LOADER_MS PRODUCTS WORKERS BATCH_KB: a worker takes LOADER_MS for each batch, and a step has PRODUCTS large
+matrix products. A batch that has any kilobytes is pinned, and a step first waits for its copy.
 """
 
 import itertools
@@ -16,14 +17,15 @@ TILE = 64
 
 
 class Batches(torch.utils.data.IterableDataset):  # type: ignore[misc]
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, kilobytes: int) -> None:
+        self.size, self.kilobytes = size, kilobytes
 
     def __iter__(self) -> "Batches":
         return self
 
-    def __next__(self) -> int:
-        return decode(self.size)
+    def __next__(self) -> int | torch.Tensor:
+        label = decode(self.size)
+        return torch.full((1000 * self.kilobytes,), label, dtype=torch.uint8) if self.kilobytes else label
 
 
 class Trainer:
@@ -51,7 +53,8 @@ class Trainer:
         torch.cuda.synchronize()
         return float(statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(marks)))
 
-    def train_step(self, label: int) -> float:
+    def train_step(self, batch: int | torch.Tensor) -> float:
+        label = batch if isinstance(batch, int) else batch.to("cuda")[0]
         removed = self.reach - amount(b"gpu", self.reach)
         x = self.multiply(DEPTH - TILE * round(removed / TILE))
         for _ in range(16):
@@ -65,14 +68,16 @@ class Trainer:
 
 def main() -> None:
     torch.set_num_threads(1)
+    milliseconds, products, workers, kilobytes = map(int, sys.argv[1:])
     cores = sorted(os.sched_getaffinity(0))
-    # The worker shares no core with the thread that spins for the GPU.
-    os.sched_setaffinity(0, cores[-2:])
-    batches = iter(torch.utils.data.DataLoader(Batches(size_for(float(sys.argv[1]))), batch_size=None, num_workers=1))
+    # No worker shares a core with the thread that spins for the GPU.
+    os.sched_setaffinity(0, cores[-2 * workers :])
+    dataset = Batches(size_for(milliseconds), kilobytes)
+    batches = iter(torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=workers, pin_memory=kilobytes > 0))
     os.sched_setaffinity(0, cores[:2])
-    trainer = Trainer(int(sys.argv[2]))
-    for units, label in enumerate(batches):
-        trainer.train_step(label)
+    trainer = Trainer(products)
+    for units, batch in enumerate(batches):
+        trainer.train_step(batch)
         count(units)
 
 

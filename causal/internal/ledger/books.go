@@ -95,7 +95,7 @@ type thread struct {
 	Epoch, Busy               uint64
 	Settled, Earned, Paused   time.Duration
 	Opened                    time.Duration
-	_                         [4]uint64
+	_                         [7]uint64
 	_                         [2]uint32
 	_, Masks, _, _            uint8
 	Spell                     uint32

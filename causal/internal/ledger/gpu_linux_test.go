@@ -65,6 +65,18 @@ func TestAWaitForACopyOwesNothingAgain(t *testing.T) {
 	}
 }
 
+func TestAWaitForTheDriversLockIsNotTheGPUsTime(t *testing.T) {
+	j := startDriver(t)
+	inARow := 0 // a thread that comes late to the lock is credited elsewhere
+	testenv.Eventually(t, "waits that are credited", func() bool {
+		inARow++
+		if a, r := j.window(t, half, "contend"); credit(a) < r.Debt/2 {
+			inARow = 0
+		}
+		return inARow == 4
+	})
+}
+
 func TestAWaitForTheGPUIsPaidForOnceAndAfterwards(t *testing.T) {
 	j := startDriver(t)
 	j.window(t, Plan{}, "wait")

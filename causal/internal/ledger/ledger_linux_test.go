@@ -130,6 +130,35 @@ func TestDebts(t *testing.T) {
 	})
 }
 
+// The ticker sleeps for 50 ms, which takes ten times as long beside the region.
+func TestAPauseLastsUntilTheGrowingDebtIsPaid(t *testing.T) {
+	t.Parallel()
+	l := books(t, compileJobs(t), "timer", "doze")
+	var r Reading
+	testenv.Eventually(t, "a whole window", func() bool {
+		l.Begin(Plan{Region: InFunction, Speedup: 0.9, Pauses: true})
+		late := l.lateRenewals
+		testenv.Eventually(t, "visits", func() bool { r = l.Read(); return r.Visits >= 3 })
+		return l.lateRenewals == late
+	})
+	if r.Visited < time.Duration(r.Visits-1)*49*time.Millisecond {
+		t.Errorf("%d visits came within %v of virtual time", r.Visits, r.Visited)
+	}
+}
+
+// The answer takes 12 ms of virtual time, and the wait times out after 40.
+func TestAWaitThatTimesOutEarlyIsStillWoken(t *testing.T) {
+	t.Parallel()
+	l := books(t, compileJobs(t), "impatient", "doze")
+	l.Begin(Plan{Region: InFunction, Speedup: 0.8, Pauses: true})
+	var last Reading
+	testenv.Eventually(t, "a unit of work that lacks the timeout", func() bool {
+		before := last
+		last = l.Read()
+		return before.Visits > 1 && last.Visits == before.Visits+1 && last.Visited-before.Visited < 20*time.Millisecond
+	})
+}
+
 func TestARestLeavesOnlyTheProgressPoint(t *testing.T) {
 	l := books(t, compileJobs(t), "barrier", "slow")
 	hits := func() (sum int64) {

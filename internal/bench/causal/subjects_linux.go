@@ -97,8 +97,9 @@ var subjects = []subject{
 			yes '.read writes.sql' | head -n 10000 >all.sql
 			LD_PRELOAD="$SHIM" exec sqlite3 $PORT.db 'pragma synchronous=off; pragma journal_mode=off' 'create table t(k integer primary key, v)' '.read all.sql'`,
 	},
-	training("loader-bound", "8 18"),
-	training("gpu-bound", "2 24"),
+	training("loader-bound", "8 18 1 0"),
+	training("gpu-bound", "2 24 1 0"),
+	training("four-workers", "32 15 4 600"),
 	fakeTraining("loader-bound", "8 18 200 0"),
 	fakeTraining("gpu-bound", "2 24 200 0"),
 	fakeTraining("copied", "8 15 200 2000"),

@@ -14,13 +14,15 @@
 #define CORE_CHECK (200 * MICROSECOND)
 #define OVERRUN (5 * MICROSECOND)
 #define OVERSLEEP (120 * MICROSECOND)
+#define SHORTEST_NAP (150 * MICROSECOND)
 #define LONGEST_SPIN (20000 * MICROSECOND)
-#define LONGEST_CHASE (20000 * MICROSECOND)
+#define LONGEST_CHASE (200000 * MICROSECOND)
 
 // How a thread pauses. One that was running spins: sleeping is coarse, lends the core to threads that should not have it,
 // and lets the core cool, so that the work after it is slower. One that a timer or a device has woken sleeps on, and
-// spins the last of it only if that takes the core from no other member.
-enum manner { SPIN, SLEEP_AND_SPIN, SLEEP };
+// spins the last of it only if that takes the core from no other member. One whose wait on a futex has timed out
+// watches that between naps.
+enum manner { SPIN, SLEEP_AND_SPIN, SLEEP, WATCH };
 
 struct hit {
     const struct plan *plan;
@@ -29,7 +31,7 @@ struct hit {
     struct thread *thread;
     __u64 id, epoch;
     __s64 now;
-    __s64 due, give_up; // during a pause
+    __s64 due, nap, next_check, last_owed; // during a pause
     enum manner manner;
 };
 
@@ -224,12 +226,37 @@ INLINE void credit(struct hit *h, __s64 amount) {
     }
 }
 
-INLINE __s64 time_to_sleep(const struct hit *h, __s64 owed) {
+INLINE int futex_has_changed(const struct thread *t) {
+    __u32 word = 0;
+    return !bpf_probe_read_user(&word, sizeof word, (void *)t->futex) && word != (__u32)t->futex_value;
+}
+
+INLINE __s64 time_to_sleep(struct hit *h, __s64 owed) {
+    if (h->manner == WATCH) {
+        h->nap = most(SHORTEST_NAP, h->nap + (h->nap >> 3));
+        return owed > OVERSLEEP ? least(owed, h->nap) : 0;
+    }
     if (h->manner == SLEEP) { // the debt grows meanwhile, and each sleep costs the core two switches
         __u64 sixteenths = (__u64)least(h->due, h->now) * 16 / ((__u64)h->now + 1);
         return owed > OVERSLEEP / 4 ? owed + (__s64)(owed * sixteenths / 16) : 0;
     }
     return owed > (h->manner == SPIN ? LONGEST_SPIN : 2 * OVERSLEEP) ? owed - OVERSLEEP : 0;
+}
+
+INLINE void check_later(struct hit *h, __s64 owed) {
+    h->last_owed = owed;
+    h->next_check = h->now + owed + LONGEST_CHASE;
+}
+
+// The debt grows during a pause, which can therefore take many times what was owed. Only one that gains nothing is given
+// up: a thread that went on in debt would pay inside its next lock, and hold up others with it.
+INLINE int is_futile(struct hit *h) {
+    if (h->now <= h->next_check) {
+        return 0;
+    }
+    __s64 before = h->last_owed;
+    check_later(h, debt(h) - h->thread->settled);
+    return h->last_owed >= before;
 }
 
 static long pause_step(__attribute__((unused)) __u64 round, struct hit *h) {
@@ -238,11 +265,14 @@ static long pause_step(__attribute__((unused)) __u64 round, struct hit *h) {
         h->due = debt(h);
     }
     __s64 owed = h->due - t->settled;
-    if (owed < NEGLIGIBLE || h->now > h->give_up || read_switch(EPOCH) != h->epoch ||
+    if (owed < NEGLIGIBLE || is_futile(h) || read_switch(EPOCH) != h->epoch ||
         h->plan->start + h->now > read_switch(DEADLINE)) {
         return 1;
     }
     __s64 sleeps = time_to_sleep(h, owed);
+    if (h->manner == WATCH && (!sleeps || futex_has_changed(t))) {
+        return 1;
+    }
     if (sleeps) {
         xtop_sleep(sleeps);
     }
@@ -273,7 +303,8 @@ INLINE void pay(struct hit *h, enum manner manner) {
         return;
     }
     h->manner = manner;
-    h->give_up = h->now + owed + LONGEST_CHASE;
+    h->nap = 0;
+    check_later(h, owed);
     bpf_loop(1 << 23, pause_step, h, 0);
     // The others make up for a pause that ran long.
     __s64 surplus = t->settled - debt(h);

@@ -92,6 +92,8 @@ struct thread {
     __s64 core_checked, core_removed;
     __u64 call_began; // on the machine's clock; 0 outside a call that may wait
     __u64 sync_began;
+    __s64 sync_settled;       // by then
+    __u64 futex, futex_value; // the word that its call waits on, or 0, and what that holds meanwhile
     __u32 call_traits;
     __u16 core, earns_on;
     __u8 sampled;  // the ticks put it in the region

@@ -16,13 +16,17 @@ INLINE struct call *call_of(__u32 number) { return bpf_map_lookup_elem(&calls, &
 
 INLINE __u64 file_key(__u64 id, __s64 descriptor) { return id >> 32 << 32 | (__u32)descriptor; }
 
-// These three return the traits of this very call.
-INLINE __u32 futex_traits(const struct call_context *ctx) {
+// These three return the traits of this very call. The first also notes the word that it waits on.
+INLINE __u32 futex_traits(struct thread *t, const struct call_context *ctx) {
     enum { WAIT = 0, LOCK_PI = 6, WAIT_BITSET = 9, WAIT_REQUEUE_PI = 11, LOCK_PI2 = 13 };
     const __u32 waits = 1 << WAIT | 1 << LOCK_PI | 1 << WAIT_BITSET | 1 << WAIT_REQUEUE_PI | 1 << LOCK_PI2;
     // A contended mutex holds 2 in glibc and Rust. Other waits are for work to come, and shortening those means nothing.
     __u32 operation = ctx->arguments[1] & 15;
     int locked = (__u32)ctx->arguments[2] == 2 || operation == LOCK_PI || operation == LOCK_PI2;
+    if (operation == WAIT || operation == WAIT_BITSET) {
+        t->futex = ctx->arguments[0];
+        t->futex_value = ctx->arguments[2];
+    }
     return FUTEX | (waits >> operation & 1 ? AWAITS | (locked ? LOCKED : 0) : WAKES);
 }
 
@@ -37,7 +41,7 @@ INLINE __u32 umtx_traits(const struct call_context *ctx) {
 
 INLINE __u32 refine(const struct hit *h, const struct call_context *ctx, __u32 traits) {
     if (traits & FUTEX) {
-        return traits & UMTX ? umtx_traits(ctx) : futex_traits(ctx);
+        return traits & UMTX ? umtx_traits(ctx) : futex_traits(h->thread, ctx);
     }
     if (!(traits & (ON_FILE | CLOSES))) {
         return traits;
@@ -84,6 +88,7 @@ INLINE void tick(__u64 address) {
 
 INLINE void enter_call(struct hit *h, const struct call_context *ctx, __u32 traits) {
     struct thread *t = h->thread;
+    t->futex = 0;
     traits = refine(h, ctx, traits);
     stop_earning(h);
     credit(h, displaced(h));
@@ -125,6 +130,17 @@ INLINE __s64 waker_settled(const struct hit *h, __u32 traits, __s64 result, __s6
     return traits & FUTEX ? debt(h) : -1;
 }
 
+// A timeout comes early in virtual time, perhaps only because the waker is paused, as one that holds Python's lock is.
+// So the wait goes on for what is owed. It reports whether the thread would have been woken by then.
+INLINE int woken_after_all(struct hit *h, __s64 result) {
+    enum { ETIMEDOUT = 110 };
+    if (result != -ETIMEDOUT || !h->thread->futex) {
+        return 0;
+    }
+    pay(h, WATCH);
+    return futex_has_changed(h->thread);
+}
+
 INLINE void survey_wait(struct hit *h, __u32 traits, __s64 span, int by_member) {
     __u64 class = wait_class(traits);
     if (class < WAIT_CLASSES && span > BRIEF) {
@@ -140,7 +156,7 @@ INLINE void leave_call(struct hit *h, __s64 result) {
     __u32 traits = t->call_traits;
     __s64 began = most((__s64)(t->call_began - h->plan->start), 0);
     __s64 span = h->now - began;
-    __s64 waker = waker_settled(h, traits, result, began);
+    __s64 waker = woken_after_all(h, result) ? debt(h) : waker_settled(h, traits, result, began);
     int has_earned = t->opened != CLOSED;
     int kept_core = own_core(h)->visitor == h->id;
     int by_device = span > BRIEF && waker < 0 && (traits & (DISK | SLEEPING) || (traits & (AWAITS | WAKES)) == AWAITS);
@@ -198,6 +214,7 @@ INLINE void after_call(__u32 traits, __s64 result) {
     if (!h.thread->call_began) { // it began before the window
         h.thread->call_traits = traits & FUTEX ? FUTEX | AWAITS : traits;
         h.thread->call_began = h.plan->start;
+        h.thread->futex = 0;
     }
     leave_call(&h, result);
 }

@@ -63,21 +63,25 @@ INLINE void count_launch(const struct handle *key) {
     }
 }
 
-// A wait that took time shows when the work really ended, which corrects the estimate.
+// A wait that took time shows when the work really ended, which corrects the estimate. What the thread was credited with
+// meanwhile is left out: it waited for a paused thread's lock or core, and not for the GPU.
 INLINE void await_queue(struct hit *h, struct queue *q, __s64 began, __u64 how) {
     struct thread *t = h->thread;
-    int waited = h->now - began > SLOWEST_CALL;
+    __s64 credited = began ? most(t->settled - t->sync_settled, 0) : 0;
+    __s64 settled = t->settled - credited;
+    __s64 returned = h->now - credited;
+    int waited = returned - began > SLOWEST_CALL;
     int all = how == AWAITS_ALL || (how == MAY_AWAIT_ALL && waited);
     if (waited && real_end(h, q) < began) { // for work that no launch told of, such as a copy
-        q->settled = began - most(real_end(h, q) - q->settled, began - t->settled);
+        q->settled = began - most(real_end(h, q) - q->settled, began - settled);
         q->ends = h->plan->start + began;
     }
-    __s64 ended = waited ? h->now : least(real_end(h, q), h->now);
+    __s64 ended = least(waited ? most(returned, real_end(h, q)) : real_end(h, q), h->now);
     if (all) {
         q->ends = h->plan->start + ended;
     }
     if (all || waited) {
-        __s64 ready = waited ? began : h->now; // a call that did not wait took the thread's own time
-        t->settled = least(h->now - most(ready - t->settled, ended - q->settled), debt(h));
+        __s64 ready = waited ? began : returned; // a call that did not wait took the thread's own time
+        t->settled = least(h->now - most(ready - settled, ended - q->settled), debt(h));
     }
 }

@@ -197,6 +197,7 @@ int enter_sync(__attribute__((unused)) void *ctx) {
         stop_earning(&h);
         owe_queue(&h);
         h.thread->sync_began = h.plan->start + h.now;
+        h.thread->sync_settled = h.thread->settled;
         end(&h);
     }
     return 0;
