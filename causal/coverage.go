@@ -40,5 +40,5 @@ func (c *coverage) warnings() []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("sampled regions can come out too low: over %d0%% of the job's CPU time is in threads that cannot be sampled, "+
-		"such as those that block signals, start others or end soon. Name whole native functions or waits", min(9, int(10*share)))}
+		"as they block signals, start others, end soon or each run too little. Name whole native functions or waits", min(9, int(10*share)))}
 }

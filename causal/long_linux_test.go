@@ -200,6 +200,17 @@ func TestLongNoExperimentIsBlindToAThreadThatStartsOthers(t *testing.T) {
 	})
 }
 
+func TestLongASpeedUpThatStopsTheJobIsGivenUp(t *testing.T) {
+	program := testenv.Start(t, exec.Command(testenv.Compile(t, "gcc", "causal/crowd.c", "-O2", "-pthread")))
+	l := experiment(t, program.PID, experiments.Plan{Progress: "done", Regions: []string{"doze"}, Speedups: []int{90, 1}})
+	c := l.await(t, "a note, and experiments at the other speed-up", func(c query.Causal) bool {
+		return strings.Contains(strings.Join(c.Study.RegionNotes, ""), "90% all but stops the job") && c.Experiments >= 2
+	})
+	if c.Regions[0].Headline.Experiments != 0 {
+		t.Errorf("the headline has %+v", c.Regions[0].Headline)
+	}
+}
+
 // startOfCode reads how a process's C library begins a function that the ledger hooks.
 func startOfCode(t *testing.T, pid int, function string) (code [5]byte) {
 	t.Helper()

@@ -22,7 +22,8 @@ type members struct {
 	// Once armed is set, these are the threads that can have ticks, and those that are sampled by stops. A refresh unsets it.
 	tickable, stoppable []*thread
 	armed               bool
-	awaitsTicks         bool // a thread has lost them, and may soon have them again
+	// awaitedSince is when threads began to be awaited that have lost their ticks, or zero if none is.
+	awaitedSince time.Time
 }
 
 type member struct {

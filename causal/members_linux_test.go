@@ -35,6 +35,18 @@ func TestHooksDoNotMakeAMemberNew(t *testing.T) {
 	}
 }
 
+func TestThreadsThatTakeTurnsAtLosingTicksAreNotAwaitedForEver(t *testing.T) {
+	worker := &thread{process: &member{clocksTried: true, clockless: true}, justRan: lookEvery, unfitSince: time.Now()}
+	s := study{members: members{threads: map[int]*thread{1: worker}}, regions: []*region{{spelling: spelling{kind: ownCode}}}}
+	if s.arm(t.Context()); !s.members.awaitsTicks() {
+		t.Fatal("the first loss is not awaited")
+	}
+	s.members.awaitedSince, worker.unfitSince = s.members.awaitedSince.Add(-ticksReturnWithin), time.Now()
+	if s.arm(t.Context()); s.members.awaitsTicks() {
+		t.Error("a later loss draws out the wait")
+	}
+}
+
 func TestAThreadsPastCountsForOneLookAtMost(t *testing.T) {
 	var old thread
 	old.setTimes(9*time.Hour, time.Hour)

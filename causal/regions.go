@@ -37,6 +37,8 @@ type region struct {
 	why     string // it is sampled, though it was asked for whole
 	idle    int    // experiments in a row in which it never ran
 	dropped int    // those in a row that may have missed it, for want of samples
+	// smothersAt is the least speed-up at which its pauses have stalled the job, or 0.
+	smothersAt int
 	// It has run in some experiment, and when it was last tried.
 	hasRun bool
 	tried  time.Time
@@ -134,6 +136,8 @@ func (s *study) locate(r *region) bool {
 	switch {
 	case r.setAside():
 		missing = "it does not run"
+	case r.refuses(slices.Min(s.plan.Speedups)):
+		missing = r.whyRefused()
 	case r.kind == waitsInFunction && r.hooks == nil:
 		missing = r.why
 	case r.kind == gpuKernels && !s.gpu.runs(r.name):
@@ -151,6 +155,8 @@ func (s *study) locate(r *region) bool {
 	}
 	r.ready, r.note = missing == "", missing
 	switch {
+	case r.ready && r.smothersAt > 0:
+		r.note = r.whyRefused()
 	case r.ready && r.keepsBeingDropped():
 		r.note = "its latest experiments were dropped, as some busy threads could not be sampled"
 	case r.ready && r.idle >= 2:
@@ -169,6 +175,12 @@ func (r *region) noteDebt(e *recorder.Experiment) {
 	if r.idle++; ran || e.Speedup == 0 {
 		r.idle = 0
 	}
+}
+
+func (r *region) refuses(speedup int) bool { return r.smothersAt > 0 && speedup >= r.smothersAt }
+
+func (r *region) whyRefused() string {
+	return fmt.Sprintf("so many threads are in it that a speed-up of %d%% all but stops the job; give a smaller --speedup", r.smothersAt)
 }
 
 func (r *region) keepsBeingDropped() bool { return r.dropped >= 3 }

@@ -61,12 +61,19 @@ func (s *study) arm(ctx context.Context) {
 		}
 	}
 	m.tickable = s.tickable(ctx, clocked)
-	m.awaitsTicks = slices.ContainsFunc(busy, func(t *thread) bool { return time.Since(t.unfitSince) < ticksReturnWithin })
-	m.armed = !m.awaitsTicks
+	if !slices.ContainsFunc(busy, func(t *thread) bool { return time.Since(t.unfitSince) < ticksReturnWithin }) {
+		m.awaitedSince = time.Time{}
+	} else if m.awaitedSince.IsZero() {
+		m.awaitedSince = time.Now()
+	}
+	m.armed = !m.awaitsTicks()
 	for _, r := range s.regions {
 		r.located = false
 	}
 }
+
+// awaitsTicks ends in time even if threads take turns at losing them.
+func (m *members) awaitsTicks() bool { return time.Since(m.awaitedSince) < ticksReturnWithin }
 
 func (t *thread) setFit(fit bool) {
 	if fit {

@@ -295,8 +295,13 @@ func (s *study) experiment(ctx context.Context) error {
 	}
 	t := s.chooser.next(ready)
 	r := s.regions[t.region]
+	if r.refuses(t.speedup) {
+		return nil
+	}
 	e, err := s.measurePair(ctx, r, t.speedup)
 	switch baseline, trial, ok := e.Costs(); {
+	case errors.Is(err, errSmothered):
+		r.smothersAt, r.located = t.speedup, false
 	case errors.Is(err, errStalled):
 		return s.awaitVisits(ctx)
 	case err != nil:
@@ -316,7 +321,7 @@ func (s *study) experiment(ctx context.Context) error {
 // readyRegions returns those that can be tried now, and whether any has to wait for a better chance of samples.
 func (s *study) readyRegions() (ready []int, putOff bool) {
 	for i, r := range s.regions {
-		if r.sampled() && s.members.awaitsTicks || r.keepsBeingDropped() && time.Since(r.tried) < lookEvery {
+		if r.sampled() && s.members.awaitsTicks() || r.keepsBeingDropped() && time.Since(r.tried) < lookEvery {
 			putOff = true
 		} else if s.locate(r) {
 			ready = append(ready, i)

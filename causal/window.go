@@ -20,7 +20,10 @@ const (
 	longestPoll  = ledger.Lease / 4
 )
 
-var errStalled = errors.New("the progress point is not being reached")
+var (
+	errStalled   = errors.New("the progress point is not being reached")
+	errSmothered = errors.New("the pauses keep the job from its progress point")
+)
 
 // A measurement is the part of a window that counts, from one visit to another.
 type measurement struct {
@@ -72,11 +75,11 @@ func (s *study) measure(ctx context.Context, plan ledger.Plan) (m measurement, e
 	}
 	first, err := s.warmUp(ctx)
 	if err != nil {
-		return m, err
+		return m, blamePauses(err, first, plan)
 	}
 	last, err := s.await(ctx, first, s.plan.Window, leastVisits)
 	if err != nil {
-		return m, err
+		return m, blamePauses(err, last, plan)
 	}
 	m = measurement{units: last.Visits - first.Visits, virtual: last.Visited - first.Visited, removed: last.Debt - first.Debt, length: last.Elapsed, debt: last.Debt}
 	if m.paused = s.backend.paused(s.books); plan.Speedup == 0 && m.virtual > 0 {
@@ -86,6 +89,14 @@ func (s *study) measure(ctx context.Context, plan ledger.Plan) (m measurement, e
 		m.units, m.virtual = last.Departures-first.Departures, last.InFlight-first.InFlight
 	}
 	return m, nil
+}
+
+// blamePauses knows a stall for xtop's own if nearly all of the window is debt, and more than one thread could earn.
+func blamePauses(err error, r ledger.Reading, plan ledger.Plan) error {
+	if errors.Is(err, errStalled) && float64(r.Debt) > max(0.9, (1+plan.Speedup)/2)*float64(r.Elapsed) {
+		return errSmothered
+	}
+	return err
 }
 
 // Queues fill and drain in virtual time, so a warm-up is drawn out by its debt, within reason.

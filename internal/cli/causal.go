@@ -155,7 +155,7 @@ func (f *causalFlags) print(news *studyNews) error {
 	case news.gaveUp():
 		return fault.New("See: xtop doctor", "%s", c.Study.Note)
 	case strings.Join(c.Study.RegionNotes, "") != "":
-		return fault.New("Name another region with --region", "no experiment was completed")
+		return fault.New("Let it run for longer, or name another region with --region", "no experiment was completed")
 	}
 	return fault.New("Let it run for longer", "no experiment was completed")
 }

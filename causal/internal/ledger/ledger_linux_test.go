@@ -152,10 +152,17 @@ func TestAWaitThatTimesOutEarlyIsStillWoken(t *testing.T) {
 	l := books(t, compileJobs(t), "impatient", "doze")
 	l.Begin(Plan{Region: InFunction, Speedup: 0.8, Pauses: true})
 	var last Reading
-	testenv.Eventually(t, "a unit of work that lacks the timeout", func() bool {
+	inARow := 0 // a waiter that is scheduled late has no timeout
+	testenv.Eventually(t, "units of work that lack the timeout", func() bool {
 		before := last
-		last = l.Read()
-		return before.Visits > 1 && last.Visits == before.Visits+1 && last.Visited-before.Visited < 20*time.Millisecond
+		if last = l.Read(); last.Visits == before.Visits {
+			return false
+		}
+		inARow++
+		if last.Visited-before.Visited > time.Duration(last.Visits-before.Visits)*25*time.Millisecond {
+			inARow = 0
+		}
+		return inARow == 4
 	})
 }
 

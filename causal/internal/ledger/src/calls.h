@@ -156,9 +156,9 @@ INLINE void leave_call(struct hit *h, __s64 result) {
     __u32 traits = t->call_traits;
     __s64 began = most((__s64)(t->call_began - h->plan->start), 0);
     __s64 span = h->now - began;
-    __s64 waker = woken_after_all(h, result) ? debt(h) : waker_settled(h, traits, result, began);
     int has_earned = t->opened != CLOSED;
     int kept_core = own_core(h)->visitor == h->id;
+    __s64 waker = woken_after_all(h, result) ? debt(h) : waker_settled(h, traits, result, began);
     int by_device = span > BRIEF && waker < 0 && (traits & (DISK | SLEEPING) || (traits & (AWAITS | WAKES)) == AWAITS);
     t->call_began = 0;
     stop_earning(h);
