@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"xtop/recorder"
 )
 
 // muchUnsampled is the share of the job's CPU time that may go unsampled without doubt on sampled regions.
@@ -29,9 +31,9 @@ type coverage struct{ experiments, unsampled float64 }
 
 // admit reports whether an experiment on a sampled region counts. One that never found its region says nothing, if
 // the region may have run unseen.
-func (c *coverage) admit(ran bool, unsampled float64) bool {
+func (c *coverage) admit(e *recorder.Experiment, unsampled float64) bool {
 	c.experiments, c.unsampled = c.experiments+1, c.unsampled+unsampled
-	return ran || unsampled <= muchUnsampled
+	return !regionMissed(e) || unsampled <= muchUnsampled
 }
 
 func (c *coverage) warnings() []string {

@@ -6,10 +6,13 @@ import (
 	"time"
 
 	"xtop/internal/target"
+	"xtop/recorder"
 )
 
 func TestTimeThatCannotBeSampledIsToldOf(t *testing.T) {
 	const ms = time.Millisecond
+	found, missed := &recorder.Experiment{Speedup: 50, Length: 100 * ms, Debt: 10 * ms}, &recorder.Experiment{Speedup: 50, Length: 100 * ms}
+	control := &recorder.Experiment{Length: 100 * ms}
 	for name, c := range map[string]struct {
 		process, ticked, stopped time.Duration
 		warning                  string
@@ -22,7 +25,8 @@ func TestTimeThatCannotBeSampledIsToldOf(t *testing.T) {
 		m := members{tickable: []*thread{{justRan: c.ticked}}, stoppable: []*thread{{justRan: c.stopped}}}
 		m.processes = map[*target.Process]*member{nil: {justRan: c.process}}
 		var seen coverage
-		if !seen.admit(true, m.unsampledShare()) || seen.admit(false, m.unsampledShare()) != (c.warning == "") {
+		share := m.unsampledShare()
+		if !seen.admit(found, share) || !seen.admit(control, share) || seen.admit(missed, share) != (c.warning == "") {
 			t.Errorf("%s: the wrong experiments count", name)
 		}
 		if got := strings.Join(seen.warnings(), ""); !strings.Contains(got, c.warning) || (got == "") != (c.warning == "") {

@@ -169,10 +169,12 @@ func (s *study) locate(r *region) bool {
 
 func regionRan(e *recorder.Experiment) bool { return e.Debt > e.Length/1000 }
 
+// regionMissed is never true of a control, which has no debt to tell by.
+func regionMissed(e *recorder.Experiment) bool { return e.Speedup > 0 && !regionRan(e) }
+
 func (r *region) noteDebt(e *recorder.Experiment) {
-	ran := regionRan(e)
-	r.hasRun, r.tried, r.dropped = r.hasRun || ran, time.Now(), 0
-	if r.idle++; ran || e.Speedup == 0 {
+	r.hasRun, r.tried, r.dropped = r.hasRun || regionRan(e), time.Now(), 0
+	if r.idle++; !regionMissed(e) {
 		r.idle = 0
 	}
 }

@@ -307,7 +307,7 @@ func (s *study) experiment(ctx context.Context) error {
 	case err != nil:
 		s.publish() // a region may have a new note
 		return s.fallBack(err)
-	case ok && r.sampled() && !s.coverage.admit(regionRan(&e), s.members.unsampledShare()):
+	case ok && r.sampled() && !s.coverage.admit(&e, s.members.unsampledShare()):
 		r.dropped, r.tried = r.dropped+1, time.Now()
 	case ok:
 		s.chooser.effects[t] = append(s.chooser.effects[t], gain.Effect(baseline, trial))
