@@ -149,8 +149,9 @@ boot() {
         [[ -S $dir/host.sock && -S $dir/exchange.sock ]] || sleep 0.1
     done
 
+    # With a thread for each CPU, qemu loses patches of code: an x86-64 guest panics, and on arm64 a tracepoint stays off.
     # Without no_timer_check, an x86-64 guest panics on a busy host.
-    timeout --foreground "$time_limit" "${emulator[@]}" "${clock[@]}" -smp 2 -m 2G \
+    timeout --foreground "$time_limit" "${emulator[@]}" "${clock[@]}" -accel tcg,thread=single -smp 2 -m 2G \
         -object memory-backend-memfd,id=memory,size=2G,share=on -machine memory-backend=memory \
         -nodefaults -display none -no-reboot -serial "file:$dir/console" \
         -chardev "socket,id=host,path=$dir/host.sock" -device vhost-user-fs-pci,chardev=host,tag=host \
@@ -205,12 +206,11 @@ wanted=("$@")
 arch=$(architecture "${series[0]}")
 if [ "$arch" = arm64 ]; then
     # This processor has pointer authentication, BTI and SVE. Its own signing algorithm is quicker to emulate.
-    emulator=(qemu-system-aarch64 -accel 'tcg,thread=multi' -machine virt -cpu 'max,pauth-impdef=on,sve256=on,sme=off')
+    emulator=(qemu-system-aarch64 -machine virt -cpu 'max,pauth-impdef=on,sve256=on,sme=off')
     console=ttyAMA0 system=$arm64_root suite_list=.ci/vm/suites-arm64
     fetch_arm64_root
 else
-    # With a thread for each CPU, qemu's emulation loses the kernel's patches of its own code, and the guest panics.
-    emulator=(qemu-system-x86_64 -accel 'tcg,thread=single' -machine q35 -cpu max)
+    emulator=(qemu-system-x86_64 -machine q35 -cpu max)
     console=ttyS0 system='' suite_list=.ci/vm/suites
 fi
 
