@@ -273,6 +273,7 @@ static __always_inline int report_end(struct thread *t, __u64 previous, __u64 no
     return 1;
 }
 
+// previous is 0 for a switch that was not seen.
 static __always_inline void switch_in(struct thread *t, __u64 previous, __u64 now) {
     struct wait *wait = &t->wait;
     // A wait that lacks a wake-up had it before the thread had quite left the CPU.
@@ -288,7 +289,7 @@ static __always_inline void switch_in(struct thread *t, __u64 previous, __u64 no
     } else {
         t->totals.runnable += runnable;
     }
-    if (wait->woke != t->epoch) { // or its start was not seen
+    if (previous && wait->woke != t->epoch) { // or its end or its start was not seen
         count_latency(t->id.pid, runnable);
     }
     __u64 *worth = wait->preempted ? &t->worth[1] : &t->worth[0];
@@ -327,6 +328,10 @@ int on_switch(struct bpf_raw_tracepoint_args *ctx) {
     }
     if (out) {
         now = now ? now : bpf_ktime_get_ns();
+        // A kernel can leave out a switch, and the whole wait before it would pass for running.
+        if (out->wait.state != RUNNING && out->wait.since != current_epoch) {
+            switch_in(out, 0, out->wait.state == RUNNABLE ? out->wait.woke : now);
+        }
         switch_out(ctx, out, state, now, w);
     } else if (!now) {
         w->strangers++;
