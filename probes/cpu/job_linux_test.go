@@ -103,34 +103,6 @@ func TestFollowsTheJob(t *testing.T) {
 	}
 }
 
-// checkTimeAddsUp compares the samples with the kernel's count of CPU time.
-func checkTimeAddsUp(t *testing.T, toy *toy, p *profile) {
-	t.Helper()
-	used := func() time.Duration {
-		total, err := cputime.Total(toy.Process)
-		if err != nil {
-			t.Fatal(err)
-		}
-		return total
-	}
-	from, before := recorder.Now(), used()
-	p.await("CPU time", func() bool { return used()-before > time.Second })
-	to, want := recorder.Now(), used()-before
-	p.finish()
-	var got time.Duration
-	for _, s := range p.samples {
-		if from <= s.Time && s.Time <= to {
-			got += s.Period
-		}
-	}
-	t.Logf("samples stand for %v of %v; losses %v", got, want, p.losses)
-	// On a busy machine the sampler can fall behind at this rate, and then says so.
-	lost := time.Duration(p.losses[collect.LostBufferFull]) * time.Second / 1999
-	if got > want*11/10 || got+lost < want*9/10 {
-		t.Errorf("samples stand for %v, and the toy used %v; losses %v", got, want, p.losses)
-	}
-}
-
 func TestOnlyTheJobIsSampled(t *testing.T) {
 	t.Parallel()
 	program := testenv.Toys[0].Build(t)

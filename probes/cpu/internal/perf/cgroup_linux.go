@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"xtop/internal/target"
+	"xtop/probes/internal/perfevent"
 )
 
 // cgroupInterval is how often the events are brought in line with a cgroup's members.
@@ -46,6 +47,7 @@ func (s *source) closeUnusedEvents() {
 
 func (s *source) closeEventsOf(origin int) {
 	for _, e := range s.events[origin] {
+		s.untold += perfevent.Lost(e.fd)
 		_ = unix.Close(e.fd)
 		delete(s.openedOn, e.id)
 	}

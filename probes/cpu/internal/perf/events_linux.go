@@ -20,6 +20,9 @@ const attachRounds = 3
 func sampling(period time.Duration, ringSize int, userOnly bool) unix.PerfEventAttr {
 	attr := perfevent.WithStacks(perfevent.Timer(period), recordSize(ringSize))
 	attr.Wakeup = 1
+	if perfevent.CountsLosses() {
+		attr.Read_format = unix.PERF_FORMAT_LOST
+	}
 	if userOnly {
 		attr.Bits |= unix.PerfBitExcludeKernel | unix.PerfBitExcludeCallchainKernel
 	}
@@ -128,10 +131,9 @@ func (s *source) followBusyThreads() {
 			busy[t.TID], t.Owed = true, 0
 		}
 	})
-	for tid, r := range s.rings {
+	for tid := range s.rings {
 		if !busy[tid] {
-			r.Close()
-			delete(s.rings, tid)
+			s.closeRing(tid)
 		}
 	}
 	for tid := range busy {
@@ -168,5 +170,13 @@ func (s *source) closeEvents() {
 	for origin := range s.events {
 		s.closeEventsOf(origin)
 	}
-	perfevent.CloseRings(s.rings)
+	for key := range s.rings {
+		s.closeRing(key)
+	}
+}
+
+func (s *source) closeRing(key int) {
+	s.untold += perfevent.Lost(s.rings[key].FD)
+	s.rings[key].Close()
+	delete(s.rings, key)
 }

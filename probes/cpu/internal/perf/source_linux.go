@@ -34,6 +34,7 @@ type source struct {
 	heirOf   map[int]int             // a thread to the one whose events sample it
 	busy     *cputime.Job            // nil when events are inherited
 	accounts accounts
+	untold   int64 // the losses that closed events had counted, less those that the rings have told of
 
 	promptUntil time.Time
 	waiter      *waiter
@@ -137,6 +138,8 @@ func (s *source) Run(ctx context.Context) error {
 		}
 	}
 	s.drain()
+	s.closeEvents()
+	s.lost(max(0, s.untold))
 	s.settleAccounts()
 	return nil
 }
@@ -171,6 +174,7 @@ func (s *source) drain() { s.reader.Drain(s.rings) }
 func (s *source) lost(records int64) {
 	s.Lose(collect.LostBufferFull, records)
 	s.accounts.sampled += time.Duration(records) * s.Period
+	s.untold -= records
 }
 
 func (s *source) forked(pid, parent int, _ recorder.Time) {
