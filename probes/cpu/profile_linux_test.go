@@ -94,6 +94,7 @@ func python(t testing.TB, script string, args ...string) []string {
 // A profile is what a running sampler has sent so far.
 type profile struct {
 	t        *testing.T
+	source   cpu.Source
 	cmd      *exec.Cmd
 	stdin    io.Closer
 	messages chan message
@@ -131,7 +132,7 @@ func startSampler(t *testing.T, r request, unprivileged bool) *profile {
 		t.Fatal(err)
 	}
 	p := &profile{
-		t: t, cmd: cmd, stdin: stdin, messages: make(chan message, 1<<14),
+		t: t, source: r.Source, cmd: cmd, stdin: stdin, messages: make(chan message, 1<<14),
 		processes: map[int]recorder.Process{}, threads: map[int]string{},
 		statuses: map[string]recorder.ProbeStatus{}, losses: map[string]int64{},
 	}

@@ -52,7 +52,10 @@ func checkTimeAddsUp(t *testing.T, toy *toy, p *profile) {
 		to, after = toy.used(t)
 		return after-before > time.Second
 	})
-	want, stolen := after-before, stolenTime(t)-stolen
+	want := after - before
+	if stolen = min(stolenTime(t)-stolen, want/4); p.source == cpu.Stop { // which needs no timer
+		stolen = 0
+	}
 	p.finish()
 	var got time.Duration
 	last := map[int]recorder.Time{}
@@ -68,42 +71,68 @@ func checkTimeAddsUp(t *testing.T, toy *toy, p *profile) {
 	}
 	// On a busy machine the sampler can fall behind at this rate, and then says so.
 	lost := time.Duration(p.losses[collect.LostBufferFull]) * time.Second / 1999
-	t.Logf("samples stand for %v of %v; losses %v; the host took %v", got, want, p.losses, stolen)
+	t.Logf("samples stand for %v of %v; losses %v; %v may be stolen", got, want, p.losses, stolen)
 	if got > want*11/10 || got+lost+stolen < want*9/10 {
 		t.Error("the samples do not add up to the toy's CPU time")
 	}
 }
 
-func TestPerfCountsTheLossesOfItsLastMoments(t *testing.T) {
+// stall stops the sampler while the toy uses that much CPU time.
+func (p *profile) stall(toy *toy, length time.Duration) {
+	halt(p.cmd.Process.Pid)
+	_, before := toy.used(p.t)
+	testenv.Eventually(p.t, "CPU time", func() bool { _, now := toy.used(p.t); return now-before > length })
+}
+
+// halt returns once a child has stopped.
+func halt(pid int) {
+	_ = unix.Kill(pid, unix.SIGSTOP)
+	_, _ = unix.Wait4(pid, nil, unix.WUNTRACED, nil)
+}
+
+// A ring tells of the first stall's losses with its next record. After the second there is none.
+func TestPerfCountsEachLossOnce(t *testing.T) {
 	t.Parallel()
 	need(t, cpu.Perf)
 	if !perfevent.CountsLosses() {
 		t.Skip("needs Linux 6.0")
 	}
-	for name, descriptors := range map[string]uint64{"inherited": 0, "busy threads": 64} {
+	const first, period = 100 * time.Millisecond, time.Second / 1999
+	for name, c := range map[string]struct {
+		scene       string
+		descriptors uint64
+		second      time.Duration
+		sweep       bool // the stall is long enough to show in the accounts, before the end
+	}{
+		"inherited events":  {"threads", 0, 200 * time.Millisecond, false},
+		"events of threads": {"idle-threads", 64, 1200 * time.Millisecond, true},
+	} {
 		t.Run(name, func(t *testing.T) {
-			toy := startToy(t, awkward(t), "idle-threads")
-			p := startSampler(t, request{PID: toy.PID, Source: cpu.Perf, Hz: 1999, Descriptors: descriptors}, true)
-			toy.proceed()
-			p.awaitCalls(10, "burn")
-			halt := func(pid int) {
-				_ = unix.Kill(pid, unix.SIGSTOP)
-				_, _ = unix.Wait4(pid, nil, unix.WUNTRACED, nil)
-			}
-			halt(p.cmd.Process.Pid)
+			t.Parallel()
+			toy := startToy(t, awkward(t), c.scene)
 			_, before := toy.used(t)
+			p := startSampler(t, request{PID: toy.PID, Source: cpu.Perf, Hz: 1999, Descriptors: c.descriptors}, true)
+			toy.proceed()
+			p.awaitCalls(10, "new_work")
 			stolen := stolenTime(t)
-			var missed time.Duration
-			testenv.Eventually(t, "CPU time", func() bool {
-				_, now := toy.used(t)
-				missed = now - before - (stolenTime(t) - stolen)
-				return missed > 200*time.Millisecond
-			})
-			halt(toy.PID)
+			p.stall(toy, first)
+			resumed := recorder.Now()
 			_ = p.cmd.Process.Signal(unix.SIGCONT)
+			p.await("a later sample", func() bool { return p.samples[len(p.samples)-1].Time > resumed })
+
+			p.stall(toy, c.second)
+			halt(toy.PID)
+			stolen = stolenTime(t) - stolen
+			_ = p.cmd.Process.Signal(unix.SIGCONT)
+			lost := func(reason string) time.Duration { return time.Duration(p.losses[reason]) * period }
+			if c.sweep {
+				p.await("a sweep", func() bool { return lost(collect.LostBufferFull)+lost(collect.LostUnseen) > c.second/2 })
+			}
 			p.finish()
-			if lost := time.Duration(p.losses[collect.LostBufferFull]) * time.Second / 1999; lost < missed/2 {
-				t.Errorf("the sampler stood still for %v of CPU time, and counts %v as lost", missed, lost)
+			_, after := toy.used(t)
+			sampled := time.Duration(len(p.samples)) * period
+			if full := lost(collect.LostBufferFull); full+stolen < (first+c.second)/2 || sampled+full+lost(collect.LostUnseen) > (after-before)*11/10 {
+				t.Errorf("of %v, %v came in stalls; %v has samples, and the losses are %v", after-before, first+c.second, sampled, p.losses)
 			}
 		})
 	}

@@ -44,21 +44,27 @@ func (s *source) settleAccounts() {
 	if a.due += used.User; !s.userOnly {
 		a.due += used.Kernel
 	}
+	if a.isShort(s.Period) {
+		s.askForLosses()
+	}
 	s.Lose(collect.LostUnseen, int64(a.shortfall(s.Period)/s.Period))
 	s.reportStatus()
 }
 
-// shortfall returns the CPU time that has no samples, once chance cannot explain it, and starts the account again.
-func (a *account) shortfall(period time.Duration) time.Duration {
-	missing := a.due - a.sampled
-	chance := a.due/10 + time.Duration(4*math.Sqrt(float64(a.due)*float64(period+tick)))
-	if missing > chance || a.due > accountLife {
+// isShort reports whether more samples are missing than chance can explain.
+func (a *account) isShort(period time.Duration) bool {
+	return a.due-a.sampled > a.due/10+time.Duration(4*math.Sqrt(float64(a.due)*float64(period+tick)))
+}
+
+// shortfall returns the CPU time that has no samples, once the account is short, and starts it again.
+func (a *account) shortfall(period time.Duration) (missing time.Duration) {
+	if a.isShort(period) {
+		missing = a.due - a.sampled
+	}
+	if missing > 0 || a.due > accountLife {
 		a.due, a.sampled = 0, 0
 	}
-	if missing > chance {
-		return missing
-	}
-	return 0
+	return missing
 }
 
 func (s *source) reportStatus() {

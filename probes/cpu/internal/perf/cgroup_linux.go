@@ -47,7 +47,7 @@ func (s *source) closeUnusedEvents() {
 
 func (s *source) closeEventsOf(origin int) {
 	for _, e := range s.events[origin] {
-		s.untold += perfevent.Lost(e.fd)
+		s.losses.closed += perfevent.Lost(e.fd)
 		_ = unix.Close(e.fd)
 		delete(s.openedOn, e.id)
 	}

@@ -131,9 +131,11 @@ func (s *source) followBusyThreads() {
 			busy[t.TID], t.Owed = true, 0
 		}
 	})
-	for tid := range s.rings {
+	for tid, r := range s.rings {
 		if !busy[tid] {
-			s.closeRing(tid)
+			s.losses.closed += perfevent.Lost(r.FD)
+			r.Close()
+			delete(s.rings, tid)
 		}
 	}
 	for tid := range busy {
@@ -170,13 +172,5 @@ func (s *source) closeEvents() {
 	for origin := range s.events {
 		s.closeEventsOf(origin)
 	}
-	for key := range s.rings {
-		s.closeRing(key)
-	}
-}
-
-func (s *source) closeRing(key int) {
-	s.untold += perfevent.Lost(s.rings[key].FD)
-	s.rings[key].Close()
-	delete(s.rings, key)
+	perfevent.CloseRings(s.rings)
 }

@@ -34,7 +34,7 @@ type source struct {
 	heirOf   map[int]int             // a thread to the one whose events sample it
 	busy     *cputime.Job            // nil when events are inherited
 	accounts accounts
-	untold   int64 // the losses that closed events had counted, less those that the rings have told of
+	losses   losses
 
 	promptUntil time.Time
 	waiter      *waiter
@@ -137,9 +137,8 @@ func (s *source) Run(ctx context.Context) error {
 			s.Sweep()
 		}
 	}
+	s.askForLosses()
 	s.drain()
-	s.closeEvents()
-	s.lost(max(0, s.untold))
 	s.settleAccounts()
 	return nil
 }
@@ -170,12 +169,6 @@ func (s *source) wait(ctx context.Context) {
 }
 
 func (s *source) drain() { s.reader.Drain(s.rings) }
-
-func (s *source) lost(records int64) {
-	s.Lose(collect.LostBufferFull, records)
-	s.accounts.sampled += time.Duration(records) * s.Period
-	s.untold -= records
-}
 
 func (s *source) forked(pid, parent int, _ recorder.Time) {
 	if s.Job.Cgroup != nil {
