@@ -9,6 +9,7 @@ import (
 
 	"xtop/internal/target"
 	"xtop/internal/testenv"
+	"xtop/recorder"
 )
 
 // It is not parallel, because another test's fork would keep the closed link open.
@@ -45,15 +46,21 @@ func TestAWaitWhoseEndWasMissedIsNotRunningTime(t *testing.T) {
 	must(t, os.Remove(flag))
 	await(stateBlocked)
 
-	must(t, k.links[0].Close())
-	spin()
-	before := await(stateRunnable)
-	k.links[0], err = k.Link(switchPrograms[0][0], switchPrograms[0][1])
-	must(t, err)
-	must(t, os.Remove(flag))
-	after := await(stateBlocked)
+	// If the thread is preempted as the program comes back, its next event is an ordinary switch-in.
+	testenv.Eventually(t, "a switch-out that follows no switch-in", func() bool {
+		must(t, k.links[0].Close())
+		spin()
+		before := await(stateRunnable)
+		unseen := recorder.Now().Sub(before.Wait.Woke)
+		link, err := k.Link(switchPrograms[0][0], switchPrograms[0][1])
+		must(t, err)
+		k.links[0] = link
+		must(t, os.Remove(flag))
+		after := await(stateBlocked)
 
-	if ran, awake := after.Totals.Running-before.Totals.Running, after.Wait.Since.Sub(before.Wait.Woke); ran <= 0 || ran > awake {
-		t.Errorf("the thread ran for %v of the %v that it was awake", ran, awake)
-	}
+		if ran, awake := after.Totals.Running-before.Totals.Running, after.Wait.Since.Sub(before.Wait.Woke); ran <= 0 || ran > awake {
+			t.Fatalf("the thread ran for %v of the %v that it was awake", ran, awake)
+		}
+		return after.Totals.Runnable-before.Totals.Runnable < unseen
+	})
 }
