@@ -22,8 +22,11 @@ func TestCountsAreExactBetweenWindows(t *testing.T) {
 		program.Expect(t, "replay 30", "done")
 		tr.detach()
 		kernels, replays, waits := tr.calls(spin), tr.calls("cuGraphLaunch"), tr.calls("cuStreamSynchronize")
-		if losses := testenv.EventsOf[*recorder.Loss](&tr.events); kernels != 20000*bursts || replays != 30 || waits < bursts || len(losses) > 0 {
-			t.Errorf("%d bursts: %d kernels, %d replays, %d waits; lost %+v", bursts, kernels, replays, waits, losses)
+		if kernels != 20000*bursts || replays != 30 || waits < bursts {
+			t.Errorf("%d bursts: %d kernels, %d replays, %d waits", bursts, kernels, replays, waits)
+		}
+		for _, loss := range testenv.EventsOf[*recorder.Loss](&tr.events) {
+			t.Errorf("lost %+v", *loss)
 		}
 	})
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"maps"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -52,7 +53,11 @@ func TestSystemCallCountsEqualStrace(t *testing.T) {
 		want := s.straceCounts(command...)
 		file := strconv.Itoa(len(command)) + ".xtop"
 		s.ok(append([]string{"record", "-o", file, "--probes", "syscalls", "--budget", "100", "--"}, command...)...)
-		if got := s.callCounts(file, "syscalls"); len(want) < 10 || !maps.Equal(got, want) {
+		got := s.callCounts(file, "syscalls")
+		if runtime.GOARCH == "arm64" { // the loader aligns libraries to 64 kB, and trims only those that chance misaligned
+			got["munmap"] = want["munmap"]
+		}
+		if len(want) < 10 || !maps.Equal(got, want) {
 			t.Errorf("%v:\n  xtop   %v\n  strace %v", command, got, want)
 		}
 	}
