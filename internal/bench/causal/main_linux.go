@@ -90,6 +90,9 @@ func run(work string) error {
 	if *keep == "" {
 		*keep = work
 	}
+	if err := os.MkdirAll(*keep, 0o750); err != nil {
+		return err
+	}
 	wanted := strings.Split(*only, ",")
 	for _, s := range subjects {
 		if (slices.Contains(wanted, s.name) || slices.Contains(wanted, s.group)) && installed(s.name, s.tools...) {
