@@ -10,7 +10,6 @@ import (
 
 	"xtop/internal/testenv"
 	"xtop/probes/cpu"
-	"xtop/probes/cpu/internal/cputime"
 	"xtop/probes/internal/collect"
 	"xtop/recorder"
 )
@@ -249,12 +248,7 @@ func TestFullBufferIsCounted(t *testing.T) {
 		p := attach(t, source, toy)
 		toy.proceed()
 		p.awaitCalls(20, "new_work")
-		_ = p.cmd.Process.Signal(unix.SIGSTOP)
-		before, _ := cputime.Total(toy.Process)
-		testenv.Eventually(t, "the buffer to fill", func() bool {
-			now, _ := cputime.Total(toy.Process)
-			return now-before > 200*time.Millisecond
-		})
+		p.stall(toy, 200*time.Millisecond)
 		_ = p.cmd.Process.Signal(unix.SIGCONT)
 		p.await("the loss", func() bool { return p.losses[collect.LostBufferFull] > 50 })
 		checkWhole(t, p.awaitCalls(len(p.samples)+20, "new_work"), "deep_work")
